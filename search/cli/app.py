@@ -1,0 +1,47 @@
+"""The entry point: the table of commands, and how errors become exit codes."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from taskpick.search.cli import data, model, run
+from taskpick.search.cli.terminal import printable, progress
+from taskpick.spaces.errors import InputError, RunError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (run, data, model):
+    app.add_typer(module.commands)
+
+
+@app.callback()
+def _root(
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
+) -> None:
+    """Find which data sets and encoders help a small labelled text task, and how sure that is."""
+
+
+def main() -> None:
+    # Taken out here so that it is accepted before or after the command's name.
+    debug = "--debug" in sys.argv
+    try:
+        app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="taskpick")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if debug:
+            progress.print_exception()
+        progress.print(f"error: {printable(_describe(error))}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, InputError | RunError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error}\nRun again with --debug for the traceback."

@@ -1,0 +1,5 @@
+"""Commands that read data without training."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that use a shipped model."""
+
+import typer
+
+commands = typer.Typer()

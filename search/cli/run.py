@@ -1,0 +1,5 @@
+"""Commands that start a search."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,21 @@
+"""The two errors that users meet, and help with writing their messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad usage, spec or data. The message says where, what was found and the fix."""
+
+
+class RunError(RuntimeError):
+    """The input was fine, but the run could not finish."""
+
+
+def suggest_name(found: str, valid: Iterable[str]) -> str:
+    """A sentence that gives the nearest valid name, or lists them all when none is near."""
+    names = sorted(valid)
+    nearest = difflib.get_close_matches(found, names, n=1)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

@@ -1,0 +1,88 @@
+"""A data set in memory, whatever file it came from."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Kind = Literal["similarity", "pair_class", "text_class", "tagging"]
+
+Texts = tuple[str, ...]
+"""One row's input: two texts for the pair kinds, one for `text_class`, words for `tagging`."""
+
+Predictions = NDArray[np.float32]
+"""A model's output. `similarity`: (rows,) in the labels' units. Class kinds: (rows, classes)
+probabilities. `tagging`: (words, tags) probabilities, with the rows' words end to end."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows of one kind.
+
+    A label is a float (`similarity`), a class name, or a tuple with a BIO tag for each word.
+    """
+
+    kind: Kind
+    texts: Sequence[Texts]
+    labels: Sequence[Any] | None
+    classes: tuple[str, ...] = ()
+    """Class or tag names, in the order of a prediction's columns."""
+    rows: Sequence[int] | None = None
+    """Each row's position among those read from its file, from 0; `None` if none was left out."""
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Further columns that the spec names, for grouping and slicing."""
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @property
+    def gold(self) -> Sequence[Any]:
+        """The labels, for code that cannot do without them."""
+        if self.labels is None:
+            raise ValueError("these examples have no labels")
+        return self.labels
+
+    @property
+    def row_numbers(self) -> Sequence[int]:
+        return range(len(self)) if self.rows is None else self.rows
+
+    def take(self, positions: Iterable[int]) -> "Examples":
+        chosen = [int(position) for position in positions]
+        numbers = self.row_numbers
+        return replace(
+            self,
+            texts=[self.texts[i] for i in chosen],
+            labels=None if self.labels is None else [self.labels[i] for i in chosen],
+            rows=[numbers[i] for i in chosen],
+            columns={name: [cells[i] for i in chosen] for name, cells in self.columns.items()},
+        )
+
+    def prediction_positions(self, positions: Iterable[int]) -> NDArray[np.intp]:
+        """Where the given rows lie along the first axis of this set's `Predictions`."""
+        if self.kind != "tagging":
+            return np.fromiter(positions, dtype=np.intp)
+        starts = np.cumsum([0, *map(len, self.texts)])
+        return np.array([i for p in positions for i in range(starts[p], starts[p + 1])], np.intp)
+
+    def decode(self, predictions: Predictions) -> list[Any]:
+        """A label for each row, in the form of `labels`."""
+        if self.kind == "similarity":
+            return [float(value) for value in predictions]
+        names = (self.classes[best] for best in predictions.argmax(axis=1))
+        if self.kind == "tagging":
+            return [tuple(next(names) for _ in words) for words in self.texts]
+        return list(names)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of everything that training or scoring could depend on."""
+        digest = hashlib.sha256(json.dumps([self.kind, self.classes]).encode())
+        for part in (self.texts, self.labels or ()):
+            for start in range(0, len(part), 10_000):
+                digest.update(json.dumps(list(part[start : start + 10_000])).encode())
+        return digest.hexdigest()[:32]

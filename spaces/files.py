@@ -1,0 +1,49 @@
+"""Writing files so that a crash leaves the old one or the new one, and where caches live."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder(purpose: str) -> Path:
+    """A folder in the user's cache, which `TASKPICK_CACHE_DIR` moves. Not created here."""
+    root = os.environ.get("TASKPICK_CACHE_DIR") or platformdirs.user_cache_dir("taskpick")
+    return Path(root) / purpose
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a free path beside `path`; the file or folder written there then takes its place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    aside = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    retired = aside.with_suffix(".old")
+    try:
+        yield aside
+        if aside.is_dir() and path.is_dir():
+            # A rename cannot replace a folder that holds files.
+            path.rename(retired)
+        aside.replace(path)
+    finally:
+        if retired.exists() and not path.exists():
+            retired.rename(path)
+        _remove(aside)
+        _remove(retired)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with replacing(path) as aside, aside.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

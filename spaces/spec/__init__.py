@@ -1,0 +1,1 @@
+"""The YAML file that describes a search, one module a section."""

@@ -1,0 +1,154 @@
+"""The whole spec, and the sections that describe the space: encoders, ranges and pins."""
+
+from collections.abc import Collection
+from typing import Any, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
+
+from taskpick.spaces.recipe import Mode, Recipe, encoder_label
+from taskpick.spaces.spec.data import Source, Target
+from taskpick.spaces.spec.ensemble import Ensemble
+from taskpick.spaces.spec.running import Resources, Tracking
+from taskpick.spaces.spec.search import Search
+from taskpick.spaces.spec.section import Section
+from taskpick.spaces.spec.training import Training
+
+DEFAULT_SOURCES = ("stsb", "sick", "rqe", "mqp", "snli", "phee")
+
+Setting = bool | int | float | str | None
+
+
+class Range(Section):
+    """An interval for the search to draw a training setting from."""
+
+    low: int | float
+    """The smallest value."""
+    high: int | float
+    """The largest value."""
+    log: bool = False
+    """Draw on a logarithmic scale, as suits learning rates."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"low ({self.low}) must be below high ({self.high})")
+        if self.log and self.low <= 0:
+            raise ValueError(f"low ({self.low}) must be above 0 on a log scale")
+        return self
+
+
+class Encoder(Section):
+    """A pretrained transformer and how it is used."""
+
+    name: str
+    """A Hugging Face id, or a folder relative to the spec."""
+    mode: Mode = "cross"
+    """`cross` reads a pair as one input; `bi` encodes each text alone."""
+    training: Training = Training()
+    """Settings for this encoder alone. They beat the spec's `training` and `ranges`."""
+    cpus: PositiveFloat | None = None
+    """Overrides `resources.cpus`."""
+    gpus: NonNegativeFloat | None = None
+    """Overrides `resources.gpus`."""
+
+    @property
+    def label(self) -> str:
+        return encoder_label(self.name, self.mode)
+
+
+class Pin(Section):
+    """A trial that the spec fixes. Pins run first, and are never pruned."""
+
+    name: str | None = None
+    """Shown on leaderboards."""
+    encoder: Encoder | None = None
+    """By default the spec's first encoder."""
+    sources: tuple[str, ...] = ()
+    """Names from the spec's `sources`."""
+    training: Training = Training()
+    """Settings that beat all others."""
+    seed: NonNegativeInt | None = None
+    """By default `search.seed`."""
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _name_alone(cls, value: Any) -> Any:
+        return _encoder_mapping(value)
+
+
+class Spec(Section):
+    """A search. Only `target` is required."""
+
+    target: Target
+    """The data set to do well on."""
+    sources: dict[str, Source] = Field(
+        default_factory=lambda: {name: Source(use=name) for name in DEFAULT_SOURCES}
+    )
+    """Candidate data sets by name, or a list of catalog names."""
+    encoders: tuple[Encoder, ...] = ()
+    """Candidate encoders. By default they are chosen for the hardware."""
+    training: Training = Training()
+    """Settings for every trial."""
+    ranges: dict[str, Range | tuple[Setting, ...]] = Field(default_factory=dict)
+    """Training settings to search over, each with an interval or a list of values."""
+    pins: tuple[Pin, ...] = ()
+    """Trials fixed by hand."""
+    search: Search = Search()
+    """Budget and strategy."""
+    ensemble: Ensemble = Ensemble()
+    """What is shipped."""
+    resources: Resources = Resources()
+    """What each trial gets."""
+    tracking: Tracking = Tracking()
+    """Where MLflow runs go."""
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _catalog_names_alone(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+            return {name: {"use": name} for name in value}
+        return value
+
+    @field_validator("encoders", mode="before")
+    @classmethod
+    def _names_alone(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            value = [value]
+        return [*map(_encoder_mapping, value)] if isinstance(value, list | tuple) else value
+
+    def recipe(
+        self,
+        encoder: Encoder,
+        sources: Collection[str],
+        drawn: dict[str, Setting] | None = None,
+    ) -> Recipe:
+        """The recipe for an encoder, a subset of sources and the values drawn from `ranges`."""
+        settings = {**_given(self.training), **(drawn or {}), **_given(encoder.training)}
+        chosen = {name: source for name, source in self.sources.items() if name in sources}
+        return Recipe(
+            encoder=encoder.name,
+            mode=encoder.mode,
+            sources=tuple(chosen),
+            weights={name: source.weight for name, source in chosen.items() if source.weight != 1},
+            training=Training.model_validate(settings),
+        )
+
+    def pinned_recipe(self, pin: Pin) -> Recipe:
+        encoder = pin.encoder or self.encoders[0]
+        training = encoder.training.model_copy(update=_given(pin.training))
+        return self.recipe(encoder.model_copy(update={"training": training}), pin.sources)
+
+
+def _encoder_mapping(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+def _given(training: Training) -> dict[str, Any]:
+    return training.model_dump(exclude_unset=True)

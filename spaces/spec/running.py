@@ -1,0 +1,29 @@
+"""The `resources` and `tracking` sections: where trials run and where they are logged."""
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from taskpick.spaces.spec.section import Section
+
+
+class Resources(Section):
+    """What each trial gets. Left out, it is chosen from what the cluster has."""
+
+    cpus: PositiveFloat | None = None
+    """CPUs for each trial."""
+    gpus: NonNegativeFloat | None = None
+    """GPUs for each trial; a fraction shares a card."""
+    parallel: PositiveInt | None = None
+    """The most trials at once. With 1, a search repeats exactly."""
+    trial_minutes: PositiveFloat | None = None
+    """A trial that runs longer is stopped and recorded as failed."""
+
+
+class Tracking(Section):
+    """Where MLflow runs go."""
+
+    uri: str | None = None
+    """By default `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the run folder."""
+    experiment: str = "taskpick"
+    """The MLflow experiment's name."""
+    upload_text: bool = False
+    """Allow the model, whose vocabulary is text, to be sent to a remote server."""

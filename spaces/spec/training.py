@@ -1,0 +1,42 @@
+"""The `training` section: the settings of one trial."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from taskpick.spaces.spec.section import Section
+
+
+class Training(Section):
+    """Training settings. One that is left out is chosen from the encoder and the target."""
+
+    learning_rate: PositiveFloat | None = None
+    """Peak learning rate of target fine-tuning."""
+    epochs: NonNegativeInt | None = None
+    """Passes over the target's training rows."""
+    batch_size: PositiveInt = 16
+    """Rows in a step of target fine-tuning."""
+    source_learning_rate: PositiveFloat | None = None
+    """Peak learning rate of the multi-task stage."""
+    source_steps: PositiveInt | None = None
+    """A fixed number of steps for the multi-task stage, shared among its sources."""
+    source_epochs: PositiveInt | None = None
+    """Passes over every source, instead of `source_steps`."""
+    source_batch_size: PositiveInt = 16
+    """Rows in a step of the multi-task stage."""
+    temperature: PositiveFloat | None = None
+    """A source's share of batches goes with rows ** (1 / temperature); 1 is proportional."""
+    target_in_stage: bool = False
+    """Add the target's training folds to the multi-task stage."""
+    max_length: int = Field(128, ge=8)
+    """Tokens kept of each input."""
+    optimizer: Literal["adamw", "adamax"] = "adamw"
+    """The optimiser of both stages."""
+    warmup: float = Field(0.1, ge=0, lt=1)
+    """The share of steps over which the learning rate rises, before it falls linearly."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Weight decay."""
+    clip: PositiveFloat | None = 1.0
+    """The largest gradient norm."""
+    dropout: float | None = Field(None, ge=0, lt=1)
+    """Replaces the encoder's own dropout rates."""

@@ -1,0 +1,1 @@
+"""How one recipe becomes a model."""
