@@ -1,0 +1,1 @@
+"""What the trials show: effects, comparisons and the answer."""

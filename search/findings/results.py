@@ -1,0 +1,69 @@
+"""What a search found, as plain values. Every interval is a 90% one."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from taskpick.spaces.recipe import Recipe
+
+Verdict = Literal["helps", "hurts", "unclear"]
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Difference(_Result):
+    """One score minus another, allowing for seeds and for the finite validation rows."""
+
+    mean: float
+    low: float
+    high: float
+
+
+class Effect(Difference):
+    """What adding a source does, averaged over the subsets that it could be added to."""
+
+    verdict: Verdict
+    """Allows for the number of sources, so it is stricter than the interval."""
+
+
+class Estimate(_Result):
+    """The score to expect with a new seed. The interval covers new rows too."""
+
+    score: float
+    low: float
+    high: float
+    trials: list[int]
+    """The numbers of the complete trials behind it."""
+
+
+class Recommendation(Estimate):
+    recipe: Recipe
+    confirmed: bool
+    """Whether the recipe was rerun on fresh seeds."""
+
+
+class Finalist(Estimate):
+    """A recipe's mean score over its confirmation trials alone."""
+
+    recipe: Recipe
+    roles: list[str]
+    """`finalist`, or the baselines that this recipe is."""
+    differences: dict[str, Difference]
+    """From each baseline, by role, paired by seed and by row."""
+
+
+class Findings(_Result):
+    recommended: Recommendation
+    effects: dict[str, Effect]
+    """By source, with the recommended encoder."""
+    finalists: list[Finalist]
+    """Best first, baselines included."""
+    encoders: dict[str, Estimate]
+    """By label: each encoder's best recipe."""
+    estimates: dict[int, float]
+    """By trial number: the model's estimate for each complete trial's recipe."""
+    seed_deviation: float
+    """The standard deviation of one trial's score, with the recommended encoder."""
+    answer: str

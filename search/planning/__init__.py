@@ -1,0 +1,1 @@
+"""The order of a run's trials: pins, search, then confirmation."""
