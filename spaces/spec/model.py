@@ -123,6 +123,24 @@ class Spec(Section):
             value = [value]
         return [*map(_encoder_mapping, value)] if isinstance(value, list | tuple) else value
 
+    @field_validator("encoders")
+    @classmethod
+    def _labels_differ(cls, encoders: tuple[Encoder, ...]) -> tuple[Encoder, ...]:
+        labels = [encoder.label for encoder in encoders]
+        for label in labels:
+            if labels.count(label) > 1:
+                raise ValueError(
+                    f"two encoders would both be shown as {label!r}. Remove one, or rename its "
+                    "folder; to compare settings for one encoder, use `ranges`"
+                )
+        return encoders
+
+    @property
+    def encoder_names(self) -> list[str]:
+        """Every encoder that a trial may load, pinned ones too."""
+        pinned = (pin.encoder for pin in self.pins if pin.encoder)
+        return list(dict.fromkeys(encoder.name for encoder in (*self.encoders, *pinned)))
+
     def recipe(
         self,
         encoder: Encoder,
