@@ -21,7 +21,7 @@ class Training(Section):
     source_steps: PositiveInt | None = None
     """A fixed number of steps for the multi-task stage, shared among its sources."""
     source_epochs: PositiveInt | None = None
-    """Passes over every source, instead of `source_steps`."""
+    """Passes over every source. If given, `source_steps` is not used."""
     source_batch_size: PositiveInt = 16
     """Rows in a step of the multi-task stage."""
     temperature: PositiveFloat | None = None
@@ -40,3 +40,7 @@ class Training(Section):
     """The largest gradient norm."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """Replaces the encoder's own dropout rates."""
+    micro_batch_size: PositiveInt | None = None
+    """Accumulate each batch's gradient over parts of this many rows. Halved if memory runs out."""
+    checkpointing: bool = False
+    """Recompute activations in the backward pass to save memory. Switched on if memory runs out."""

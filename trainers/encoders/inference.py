@@ -1,0 +1,39 @@
+"""Running a body over many rows, without gradients."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.tokens import Row
+
+_CPU_TOKENS = 1024  # Enough for matrix products at full rate, and the activations stay in cache.
+_GPU_TOKENS = 16_384
+
+
+@torch.no_grad()
+def infer(
+    body: Body, rows: Sequence[Row], finish: Callable[[Tensor], Tensor] = lambda features: features
+) -> Tensor:
+    """`finish` of the features, in the order of `rows`, which must not be empty.
+
+    Always in float32, so that a model scores on a GPU what it will predict on a CPU.
+    """
+    body.eval()
+    tokens = np.array([row.tokens for row in rows])
+    order = np.argsort(-tokens, kind="stable")
+    budget = _CPU_TOKENS if body.device.type == "cpu" else _GPU_TOKENS
+    results, done = [], 0
+    while done < len(rows):
+        chosen = order[done : done + max(1, budget // tokens[order[done]])]
+        try:
+            results.append(finish(body([rows[i] for i in chosen])))
+            done += len(chosen)
+        except torch.OutOfMemoryError:
+            if len(chosen) == 1:
+                raise
+            budget = tokens[chosen].sum() // 2
+    owners = np.repeat(order, [1 if (w := rows[i].words) is None else len(w) for i in order])
+    return torch.cat(results)[torch.from_numpy(np.argsort(owners, kind="stable"))]

@@ -1,0 +1,1 @@
+"""One trial: the multi-task stage, fine-tuning on each fold, and scoring."""

@@ -1,0 +1,89 @@
+"""The multi-task stage: one body under a head for each source."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+import transformers
+from torch import nn
+
+from taskpick.spaces.seeds import derive_seed
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.kinds.head import Head
+from taskpick.trainers.training import stage_cache
+from taskpick.trainers.training.loop import Log, train
+from taskpick.trainers.training.schedule import Step, stage_schedule
+from taskpick.trainers.training.setup import Setup
+from taskpick.trainers.training.task import Task
+
+TARGET = "target/stage"
+"""The target's name among the stage's tasks."""
+
+_VERSION = 1
+"""Part of the cache key. Raise it with any change to what a stage learns."""
+_FINE_TUNING_ONLY = {"learning_rate", "epochs", "batch_size"}
+
+
+@dataclass(frozen=True)
+class Stage:
+    body: Body
+    """Shared, so copy it before training it further."""
+    heads: Mapping[str, Head]
+
+
+def run_stage(setup: Setup, target_rows: Sequence[int], seed: int, log: Log) -> Stage:
+    """Train on the recipe's sources and on `target_rows`, or fetch the result from the cache."""
+    if not setup.recipe.sources and not target_rows:
+        return Stage(setup.pretrained, {})
+    body = setup.copy_of(setup.pretrained)
+    tasks = stage_tasks(setup, body, target_rows)
+    heads = {name: task.head for name, task in tasks.items()}
+    network = nn.ModuleList([body, *heads.values()])
+    key = _key(setup, target_rows, seed)
+    if cached := stage_cache.read(key):
+        network.load_state_dict(cached.weights)
+        log.losses.update(cached.losses)
+    else:
+        for task in tasks.values():
+            task.calibrate(body)
+        schedule = stage_steps(setup, tasks, seed)
+        rate, dropout_seed = setup.training.source_learning_rate or 0, derive_seed(seed, "stage")
+        train(body, tasks, schedule, setup.training, rate=rate, seed=dropout_seed, log=log)
+        losses = {name: log.losses[name] for name in tasks}
+        stage_cache.write(key, stage_cache.Entry(network.state_dict(), losses))
+    body.cpu()  # Leaves the card to the fold in training.
+    return Stage(body, heads)
+
+
+def stage_tasks(setup: Setup, body: Body, target_rows: Sequence[int]) -> dict[str, Task]:
+    # A source can be left with no rows once its leaks are removed.
+    names = [name for name in setup.recipe.sources if len(setup.data.sources[name])]
+    tasks = {f"source/{name}": setup.source_task(body, name) for name in names}
+    return {**tasks, TARGET: setup.target_task(body, target_rows)} if target_rows else tasks
+
+
+def stage_steps(setup: Setup, tasks: Mapping[str, Task], seed: int) -> list[Step]:
+    sizes = {name: len(task.rows) for name, task in tasks.items()}
+    weights = {f"source/{name}": weight for name, weight in setup.recipe.weights.items()}
+    return stage_schedule(sizes, weights, setup.training, seed) if tasks else []
+
+
+def _key(setup: Setup, target_rows: Sequence[int], seed: int) -> str:
+    recipe, data = setup.recipe, setup.data
+    on_gpu = setup.device.type == "cuda"
+    inputs = {
+        "code": [_VERSION, torch.__version__, transformers.__version__],
+        # Rounding differs with these, and a hit must give what training here would.
+        "hardware": torch.cuda.get_device_name(setup.device)
+        if on_gpu
+        else [setup.device.type, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()],
+        "encoder": [setup.fingerprint, recipe.mode],
+        "sources": [(name, data.sources[name].fingerprint) for name in recipe.sources],
+        "weights": recipe.weights,
+        "target": data.train.take(target_rows).fingerprint if target_rows else None,
+        "training": setup.training.model_dump(exclude=_FINE_TUNING_ONLY),
+        "seed": seed,
+    }
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:40]

@@ -1,0 +1,40 @@
+"""A data set ready to train on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from taskpick.spaces.examples import Examples
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.inference import infer
+from taskpick.trainers.encoders.tokens import Row
+from taskpick.trainers.kinds.head import Head, Targets
+from taskpick.trainers.kinds.heads import HEADS
+
+CALIBRATION_ROWS = 96
+
+
+@dataclass(frozen=True)
+class Task:
+    head: Head
+    rows: Sequence[Row]
+    targets: Targets
+
+    @torch.no_grad()
+    def calibrate(self, body: Body) -> None:
+        def sample() -> tuple[Tensor, Targets]:
+            # Evenly spaced through the sorted labels: typical of the whole, and free of any seed.
+            ranked = np.argsort([target[0] for target in self.targets], kind="stable")
+            count = min(len(ranked), CALIBRATION_ROWS)
+            chosen = ranked[((np.arange(count) + 0.5) * len(ranked) / count).astype(int)]
+            return infer(body, [self.rows[i] for i in chosen]), [self.targets[i] for i in chosen]
+
+        self.head.calibrate(self.targets, sample)
+
+
+def new_task(body: Body, examples: Examples, rows: Sequence[Row]) -> Task:
+    head = HEADS[examples.kind][body.mode](body.width, len(examples.classes)).to(body.device)
+    return Task(head, rows, head.targets(examples))

@@ -1,0 +1,136 @@
+"""One recipe and one seed, from pretrained weights to a score."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+
+from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.seeds import derive_seed
+from taskpick.trainers.encoders.inference import infer
+from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.statistics.metrics import score
+from taskpick.trainers.training.loop import FailedTrainingError, Log, train
+from taskpick.trainers.training.member_files import FoldModel, MemberSettings, member_files
+from taskpick.trainers.training.schedule import target_schedule
+from taskpick.trainers.training.setup import Setup
+from taskpick.trainers.training.stage import TARGET, Stage, run_stage
+
+_FEWEST_TO_COLLAPSE = 5
+"""Fewer predictions than this may be alike because their texts are."""
+
+
+def run_trial(
+    request: TrialRequest,
+    data: SearchData,
+    *,
+    device: str = "cpu",
+    locations: Mapping[str, str] = {},
+) -> TrialOutcome:
+    """Train and score a recipe. `locations` maps encoder names to folders on this machine."""
+    started = time.perf_counter()
+    setup = Setup.of(request.recipe, data, device, locations)
+    log = Log()
+    fold_scores: list[float] = []
+    try:
+        outcome = _run_folds(setup, request, log, fold_scores)
+    except FailedTrainingError as failure:
+        outcome = TrialOutcome("failed", reason=str(failure))
+    return replace(
+        outcome,
+        fold_scores=tuple(fold_scores),
+        losses=log.losses,
+        seconds=time.perf_counter() - started,
+        step_seconds=log.step_seconds,
+        device=device,
+    )
+
+
+def _run_folds(
+    setup: Setup, request: TrialRequest, log: Log, fold_scores: list[float]
+) -> TrialOutcome:
+    data = setup.data
+    models, parts = [], []
+    for number, model in enumerate(_fold_models(setup, request.seed, log)):
+        positions = data.folds[number].scored_rows
+        parts.append(_predict(setup, model, positions))
+        if model not in models:
+            models.append(model)
+        fold_score = score(data.metric, data.scored.take(positions), parts[-1])
+        # Undefined where the fold's labels are all alike, which is no fault of the recipe.
+        fold_scores.append(fold_score if math.isfinite(fold_score) else 0.0)
+        bars = request.prune_below[: len(data.folds) - 1]
+        if number < len(bars) and fmean(fold_scores) < bars[number]:
+            reason = f"{fmean(fold_scores):.3f} after fold {number + 1}, below {bars[number]:.3f}"
+            return TrialOutcome("pruned", reason=reason)
+    places = data.scored.prediction_positions(row for f in data.folds for row in f.scored_rows)
+    predictions = np.concatenate(parts)[np.argsort(places)]
+    total = score(data.metric, data.scored, predictions)
+    if not math.isfinite(total) or _one_answer(data.scored, predictions):
+        raise FailedTrainingError("collapsed: every row got the same answer. Try more epochs.")
+    files = None
+    if total > request.keep_above:
+        target, length = data.train, setup.training.max_length
+        settings = MemberSettings(target.kind, setup.recipe.mode, target.classes, length)
+        files = member_files(settings, models)
+    return TrialOutcome("complete", total, predictions=predictions, member_files=files)
+
+
+def _fold_models(setup: Setup, seed: int, log: Log) -> Iterator[FoldModel]:
+    """Lazily, so that a pruned trial trains no more."""
+    folds = setup.data.folds
+    if setup.training.target_in_stage:
+        for number, fold in enumerate(folds):
+            stage = run_stage(setup, fold.train_rows, seed, log)
+            yield _fine_tune(setup, stage, fold.train_rows, number, seed, log)
+        return
+    stage = run_stage(setup, (), seed, log)
+    if setup.training.epochs == 0:
+        # Only the labels' level and spread are taken, which no metric rewards: one model will do.
+        yield from [_fine_tune(setup, stage, range(len(setup.data.train)), 0, seed, log)] * len(
+            folds
+        )
+        return
+    for number, fold in enumerate(folds):
+        yield _fine_tune(setup, stage, fold.train_rows, number, seed, log)
+
+
+def _fine_tune(
+    setup: Setup, stage: Stage, positions: Sequence[int], number: int, seed: int, log: Log
+) -> FoldModel:
+    body, name, training = setup.copy_of(stage.body), f"target/fold{number}", setup.training
+    task = setup.target_task(body, positions)
+    if TARGET in stage.heads:
+        task.head.load_state_dict(stage.heads[TARGET].state_dict())
+    else:
+        task.head.inherit(list(stage.heads.values()))
+        task.calibrate(body)
+    schedule = target_schedule(name, len(positions), training, seed)
+    rate = training.learning_rate or 0
+    train(body, {name: task}, schedule, training, rate=rate, seed=derive_seed(seed, name), log=log)
+    return FoldModel(body, task.head)
+
+
+def _predict(setup: Setup, model: FoldModel, positions: Sequence[int]) -> Predictions:
+    rows = setup.rows(setup.data.scored)
+    body, head = (part.to(setup.device) for part in model)
+    predictions: Predictions = infer(body, [rows[i] for i in positions], head.predict).cpu().numpy()
+    body.cpu(), head.cpu()
+    if not np.isfinite(predictions).all():
+        raise FailedTrainingError(
+            "diverged: predictions are not finite. Try a lower learning rate."
+        )
+    if len(predictions) >= _FEWEST_TO_COLLAPSE and head.collapsed(predictions):
+        raise FailedTrainingError(
+            "collapsed: predictions do not depend on the text. Try a lower learning rate."
+        )
+    return predictions
+
+
+def _one_answer(examples: Examples, predictions: Predictions) -> bool:
+    """Whether one class won everywhere. Such a model could top a skewed target's accuracy."""
+    return bool(examples.classes) and len(np.unique(predictions.argmax(axis=1))) == 1
