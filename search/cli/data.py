@@ -1,5 +1,179 @@
 """Commands that read data without training."""
 
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
+from taskpick.spaces.errors import InputError, RunError, suggest_name
+
+if TYPE_CHECKING:
+    from taskpick.spaces.reading.read import Reading
+
 commands = typer.Typer()
+catalog_commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+commands.add_typer(catalog_commands, name="data", help="List and download public data sets.")
+
+_SHOWN_ROWS = 5
+
+DataFile = Annotated[Path, typer.Argument(metavar="FILE", help="A data file or folder.")]
+KindOption = Annotated[
+    str | None, typer.Option("--kind", help="similarity, pair_class, text_class or tagging.")
+]
+TextOption = Annotated[
+    list[str] | None,
+    typer.Option("--text", help="A text column, by name or position from 0. Once a column."),
+]
+LabelOption = Annotated[
+    list[str] | None,
+    typer.Option("--label", help="The label column. Repeat it to average several raters."),
+]
+LabelFileOption = Annotated[
+    Path | None, typer.Option("--label-file", help="A second file with one label a line.")
+]
+SplitOption = Annotated[
+    str | None, typer.Option("--split", help="A workbook's sheet, or a saved data set's split.")
+]
+
+
+@commands.command()
+def peek(
+    file: DataFile,
+    kind: KindOption = None,
+    text: TextOption = None,
+    label: LabelOption = None,
+    label_file: LabelFileOption = None,
+    split: SplitOption = None,
+    every_row: Annotated[bool, typer.Option("--all", help="List every row.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show how a file is read."""
+    from taskpick.search.cli.data_views import reading_facts, reading_lines
+
+    reading = _read(
+        path=file, kind=kind, text=text, label=label, label_file=label_file, split=split
+    )
+    facts = reading_facts(reading, None if every_row else _SHOWN_ROWS)
+    if as_json:
+        print_json(facts)
+    else:
+        _print_lines(reading_lines(facts))
+
+
+@commands.command()
+def init(
+    file: DataFile,
+    kind: KindOption = None,
+    text: TextOption = None,
+    label: LabelOption = None,
+    label_file: LabelFileOption = None,
+    split: SplitOption = None,
+    out: Annotated[Path, typer.Option(help="Where to write the spec.")] = Path("taskpick.yaml"),
+) -> None:
+    """Write a commented spec with FILE as its target."""
+    from taskpick.spaces.files import write_atomically
+    from taskpick.spaces.prepare import check_learnable
+    from taskpick.spaces.spec.template import spec_template
+
+    if out.exists():
+        raise InputError(f"{out} exists already. Choose another name with --out, or remove it.")
+    reading = _read(
+        path=file, kind=kind, text=text, label=label, label_file=label_file, split=split
+    )
+    check_learnable(reading.where, reading.examples)
+    layout = reading.layout
+    target = {
+        "path": os.path.relpath(file, out.parent),
+        "split": split,
+        "kind": reading.examples.kind,
+        "text": layout.text,
+        "label": layout.label[0] if len(layout.label) == 1 else layout.label or None,
+        "label_file": label_file and os.path.relpath(label_file, out.parent),
+    }
+    write_atomically(out, spec_template({k: v for k, v in target.items() if v is not None}))
+    progress.print(f"{len(reading.examples):,} rows of kind {reading.examples.kind}. Wrote:")
+    results.print(printable(str(out)))
+    progress.print(printable(f"Next: taskpick check {out}"))
+
+
+@commands.command()
+def check(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="The spec's YAML file.")],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[a.b=value]...")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Read and audit a spec's data, without training."""
+    from taskpick.search.cli.data_views import audit_lines
+    from taskpick.spaces.prepare import prepare
+    from taskpick.spaces.spec.load import load_spec
+
+    audit = prepare(load_spec(spec, overrides or ())).audit
+    if as_json:
+        print_json(audit.model_dump(mode="json"))
+    else:
+        _print_lines(audit_lines(audit))
+
+
+@catalog_commands.command("list")
+def list_catalog(as_json: JsonFlag = False) -> None:
+    """Show the catalog: names for `use`, with their licences."""
+    from taskpick.search.cli.data_views import catalog_facts, catalog_lines
+
+    if as_json:
+        print_json(catalog_facts())
+    else:
+        _print_lines(catalog_lines(catalog_facts()))
+
+
+@catalog_commands.command()
+def fetch(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Catalog names. By default, the default sources.")
+    ] = None,
+    to: Annotated[
+        Path | None, typer.Option(help="A folder for TASKPICK_DATA_DIR, instead of the cache.")
+    ] = None,
+) -> None:
+    """Download catalog data sets and check their hashes."""
+    from taskpick.search.cli.data_views import download_progress
+    from taskpick.spaces.catalog.entries import catalog
+    from taskpick.spaces.catalog.fetch import NotAvailable, data_folders, fetch_entry
+    from taskpick.spaces.spec.model import DEFAULT_SOURCES
+
+    wanted = names or DEFAULT_SOURCES
+    for name in wanted:
+        if name not in catalog():
+            raise InputError(f"{name!r} is not in the catalog. {suggest_name(name, catalog())}")
+    failures = []
+    for name in wanted:
+        entry = catalog()[name]
+        progress.print(f"{name}: {entry.credit}. Licence: {entry.licence}.")
+        try:
+            with download_progress() as report:
+                paths = fetch_entry(entry, to or data_folders()[-1], report)
+        except NotAvailable as error:
+            failures.append(f"  {name}: {error}")
+        else:
+            _print_lines([*map(str, paths)])
+    if failures:
+        raise RunError("\n".join(["not fetched; the same command tries them again:", *failures]))
+
+
+def _read(**options: Any) -> "Reading":
+    from taskpick.spaces.reading.layout import TEXT_COUNTS
+    from taskpick.spaces.reading.read import read_examples
+    from taskpick.spaces.spec.data import DataReference
+
+    if (kind := options["kind"]) not in (None, *TEXT_COUNTS):
+        raise InputError(f"--kind {kind} is not a kind. {suggest_name(kind, TEXT_COUNTS)}")
+    if options["label"] and options["label_file"]:
+        raise InputError("give --label or --label-file, not both.")
+    return read_examples(DataReference(**{key: value for key, value in options.items() if value}))
+
+
+def _print_lines(lines: list[str]) -> None:
+    # Not through rich, which takes a minute over a large file's rows.
+    encoding = results.encoding
+    print(printable("\n".join(lines)).encode(encoding, "backslashreplace").decode(encoding))

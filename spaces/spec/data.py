@@ -1,36 +1,95 @@
 """The `target` and `sources` sections."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from taskpick.spaces.catalog.entries import catalog
+from taskpick.spaces.errors import suggest_name
 from taskpick.spaces.examples import Kind
+from taskpick.spaces.preprocess import PreprocessName
+from taskpick.spaces.spec.in_memory import InMemoryField, is_table
 from taskpick.spaces.spec.section import Section
 
 MetricName = Literal["pearson", "spearman", "macro_f1", "accuracy", "span_f1"]
 Column = str | int
 
+_PLACES = ("path", "hub", "use", "data")
+
 
 class DataReference(Section):
     """Where a data set is and how to read it."""
 
-    path: Path | None = None
-    """A file or folder, relative to the spec."""
+    path: Path | tuple[Path, ...] | None = None
+    """A file or folder, relative to the spec, or several to pool."""
     hub: str | None = None
     """A Hugging Face data set id."""
+    config: str | None = None
+    """The configuration of a `hub` data set, such as `qqp` in `nyu-mll/glue`."""
     use: str | None = None
     """A catalog name."""
+    data: InMemoryField | None = None
+    """From Python, a DataFrame or a Dataset. A saved spec only describes it."""
     kind: Kind | None = None
     """What the labels are. Inferred where only one reading is reasonable."""
     text: Column | tuple[Column, ...] | None = None
     """The text column or columns, by name or by position from 0."""
     label: Column | tuple[Column, ...] | None = None
     """The label column, or several rater columns to average."""
+    label_file: Path | None = None
+    """A second file with the labels, one a line."""
+    tags: dict[str, str] | None = None
+    """For `tagging`: the span types to keep, each with the name to give it."""
     split: str | tuple[str, ...] | None = None
-    """The split of a catalog or hub set, or several to pool."""
+    """The split of a catalog or hub set, or a workbook's sheet; or several to pool."""
     max_rows: PositiveInt | None = None
     """Keep a seeded random sample of this many rows."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_forms(cls, value: Any) -> Any:
+        if is_table(value):
+            return {"data": value}
+        if isinstance(value, str | Path):
+            return {"path": value}
+        if isinstance(value, Mapping) and is_table(value.get("path")):
+            return {**value, "path": None, "data": value["path"]}
+        return value
+
+    @field_validator("path", "text", "label", "split")
+    @classmethod
+    def _not_empty(cls, value: Any) -> Any:
+        if value == ():
+            raise ValueError("the list is empty; name at least one, or leave the key out")
+        return value
+
+    @field_validator("use")
+    @classmethod
+    def _in_catalog(cls, name: str | None) -> str | None:
+        if name is not None and name not in catalog():
+            raise ValueError(f"{name!r} is not in the catalog. {suggest_name(name, catalog())}")
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check_place()
+        if self.config is not None and (self.path or self.use or self.data):
+            raise ValueError("config belongs to a hub data set; remove it")
+        if self.label_file is not None and self.label is not None:
+            raise ValueError("give label or label_file, not both")
+        _check_splits(self.use, self.split)
+        return self
+
+    def _given(self, *keys: str) -> list[str]:
+        return [key for key in keys if getattr(self, key) is not None]
+
+    def _check_place(self) -> None:
+        given = self._given(*_PLACES)
+        if len(given) != 1:
+            found = " and ".join(given) or "none"
+            raise ValueError(f"give exactly one of path, hub and use (found {found})")
 
 
 class Source(DataReference):
@@ -40,22 +99,86 @@ class Source(DataReference):
     """Put this source in every sampled recipe."""
     weight: PositiveFloat = 1.0
     """Multiplies this source's share of the multi-task stage's batches."""
+    keep_leaks: bool = False
+    """Keep the rows that are also in the target. They are still reported."""
+
+
+class HeldOut(DataReference):
+    """Rows that are not trained on: a data set of their own, or a part of the target's."""
+
+    share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Carve this share out of the target's rows."""
+    rows: PositiveInt | None = None
+    """Carve this many out of the target's rows."""
+
+    @property
+    def carved(self) -> bool:
+        return self.share is not None or self.rows is not None
+
+    def _check_place(self) -> None:
+        if self.carved:
+            given = self._given(*type(self).model_fields)
+            if len(given) > 1:
+                found = " and ".join(given)
+                raise ValueError(f"share or rows must stand alone (found {found})")
+        elif len(given := self._given(*_PLACES) or self._given("split")) != 1:
+            found = " and ".join(given) or "none"
+            raise ValueError(f"give one of path, hub, use, split, share and rows (found {found})")
+
+    def within(self, target: DataReference) -> DataReference:
+        """This reference, in the target's place if it names only a split."""
+        inherited = ["tags"] if self._given(*_PLACES) else ["tags", "config", *_PLACES]
+        if self.hub is not None and self.hub == target.hub:
+            inherited.append("config")
+        own = {key: getattr(self, key) for key in self._given(*DataReference.model_fields)}
+        return DataReference(**{**{key: getattr(target, key) for key in inherited}, **own})
 
 
 class Target(DataReference):
     """The data set to do well on."""
 
-    validation: DataReference | None = None
+    validation: HeldOut | None = None
     """Score trials on this set instead of on out-of-fold predictions."""
-    test: DataReference | None = None
+    test: HeldOut | None = None
     """Scored once, at the end. Without it, `test_share` of the target is sealed off."""
-    held_out: dict[str, DataReference] = Field(default_factory=dict)
+    held_out: dict[str, HeldOut] = Field(default_factory=dict)
     """Further sets by name, which are only reported."""
     test_share: float = Field(0.2, gt=0, lt=1)
     """The share of rows sealed off when there is no `test`."""
     folds: int = Field(3, ge=2)
     """Cross-validation folds."""
+    group: Column | None = None
+    """A column, such as a patient id, whose rows stay together in splits and folds."""
+    group_by_sentence: bool = False
+    """Keep pairs that share a sentence together in splits and folds."""
+    preprocess: PreprocessName | None = None
+    """Rewrites every text, the sources' too. `yang`: lower case, spaces around punctuation."""
     metric: MetricName | None = None
     """By default `pearson`, `macro_f1` or `span_f1`, according to the kind."""
     slices: tuple[Column, ...] = ()
     """Columns by which the error analysis breaks down the score."""
+
+    @model_validator(mode="after")
+    def _splits_make_sense(self) -> Self:
+        if self.group is not None and self.group_by_sentence:
+            raise ValueError("give group or group_by_sentence, not both")
+        if taken := {"train", "validation", "test"} & set(self.held_out):
+            raise ValueError(f"held_out cannot be named {min(taken)!r}; choose another name")
+        for part in (self.validation, self.test, *self.held_out.values()):
+            if part is not None and not part._given(*_PLACES):
+                _check_splits(self.use, part.split)
+        return self
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """The values of a key that takes none, one or several."""
+    if value is None:
+        return ()
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _check_splits(use: str | None, splits: str | tuple[str, ...] | None) -> None:
+    known = catalog()[use].split_names if use else None
+    for split in as_tuple(splits):
+        if known is not None and split not in known:
+            raise ValueError(f"{use} has no split {split!r}. {suggest_name(split, known)}")

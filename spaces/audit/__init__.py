@@ -1,0 +1,1 @@
+"""What happens between reading and training: splits, leaks and label distributions."""

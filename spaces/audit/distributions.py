@@ -1,0 +1,80 @@
+"""How labels are spread in each split, and how far raters agree. Nothing is chosen from these."""
+
+import math
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taskpick.spaces.audit.report import Agreement
+from taskpick.spaces.examples import Examples
+
+_BINS = 5
+_SMALLEST_SHIFT = 0.1
+_KOLMOGOROV_1_PERCENT = 1.63
+
+
+def label_shares(examples: Examples, train: Examples) -> dict[str, float]:
+    """The share of each class or span type, or of each fifth of the training scores' range."""
+    if examples.kind != "similarity":
+        counts = _class_counts(examples)
+        return {
+            name: counts[name] / max(1, counts.total()) for name in _class_counts(train) | counts
+        }
+    edges = np.linspace(min(train.gold), max(train.gold), _BINS + 1)
+    bins = np.bincount(np.searchsorted(edges[1:-1] + 1e-9, examples.gold), minlength=_BINS)
+    names = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges)]
+    return dict(zip(names, (bins / len(examples)).tolist(), strict=True))
+
+
+def _class_counts(examples: Examples) -> Counter[str]:
+    if examples.kind == "tagging":
+        counts = Counter(t[2:] for tags in examples.gold for t in tags if t.startswith("B-"))
+    else:
+        counts = Counter(examples.gold)
+    return Counter(dict(sorted(counts.items())))
+
+
+def shift_warning(name: str, examples: Examples, train: Examples) -> str | None:
+    """A sentence, if the labels differ from the training split's by much and beyond chance."""
+    if examples.kind == "similarity":
+        points = np.unique(np.concatenate([train.gold, examples.gold]))
+        ours, theirs = (
+            np.searchsorted(np.sort(each.gold), points, "right") / len(each)
+            for each in (train, examples)
+        )
+        at = int(np.abs(ours - theirs).argmax())
+        what, before, after = f"score {points[at]:.4g} or less", ours[at], theirs[at]
+    else:
+        old, new = label_shares(train, train), label_shares(examples, train)
+        label = max(new, key=lambda key: abs(new[key] - old.get(key, 0)), default="")
+        what, before, after = f"are {label!r}", old.get(label, 0), new.get(label, 0)
+    chance = _KOLMOGOROV_1_PERCENT * math.sqrt(1 / len(train) + 1 / len(examples))
+    if abs(before - after) < max(_SMALLEST_SHIFT, chance):
+        return None
+    return (
+        f"The labels shift: {before:.0%} of training labels {what}, and {after:.0%} of {name} "
+        "labels. Scores on the two may differ for that reason alone."
+    )
+
+
+def agreement(ratings: NDArray[np.float64]) -> Agreement | None:
+    """From (rows, raters) with NaN for no rating. `None` if there is too little to compare."""
+    rated = ratings[(~np.isnan(ratings)).sum(axis=1) > 1]
+    given = ~np.isnan(rated)
+    if len(rated) < 2 or np.nanvar(rated) == 0:
+        return None
+    counts = given.sum(axis=1)
+    within = (counts * np.nanvar(rated, axis=1, ddof=1)).sum() / counts.sum()
+    others = (np.nansum(rated, axis=1, keepdims=True) - rated) / (counts[:, None] - 1)
+    correlations = [
+        np.corrcoef(own[rows], rest[rows])[0, 1]
+        for own, rest, rows in zip(rated.T, others.T, given.T, strict=True)
+        if rows.sum() > 2 and np.ptp(own[rows]) > 0 and np.ptp(rest[rows]) > 0
+    ]
+    return Agreement(
+        raters=ratings.shape[1],
+        alpha=float(1 - within / np.nanvar(rated, ddof=1)),
+        pearson=float(np.mean(correlations)) if correlations else None,
+    )

@@ -1,0 +1,261 @@
+"""From a spec to the data of a run: read, split, cleared of leaks and audited."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from taskpick.spaces.audit import distributions
+from taskpick.spaces.audit.leaks import TargetIndex, row_key
+from taskpick.spaces.audit.report import Audit, SourceAudit, SplitAudit, TargetAudit
+from taskpick.spaces.audit.splits import sample_positions
+from taskpick.spaces.audit.target import divide
+from taskpick.spaces.catalog.entries import catalog
+from taskpick.spaces.catalog.fetch import NotAvailable
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples, Kind
+from taskpick.spaces.preprocess import PreprocessName, preprocess
+from taskpick.spaces.reading.read import Reading, read_examples
+from taskpick.spaces.search_data import Fold, SearchData
+from taskpick.spaces.seeds import derive_seed
+from taskpick.spaces.spec.data import DataReference, HeldOut, MetricName, Source, Target
+from taskpick.spaces.spec.model import Spec
+
+METRICS_BY_KIND: dict[Kind, tuple[MetricName, ...]] = {
+    "similarity": ("pearson", "spearman"),
+    "pair_class": ("macro_f1", "accuracy"),
+    "text_class": ("macro_f1", "accuracy"),
+    "tagging": ("span_f1",),
+}
+"""The first is the default."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    search: SearchData
+    test: Examples
+    """Its labels are `None` if the file has none."""
+    held_out: dict[str, Examples]
+    audit: Audit
+    text_columns: tuple[str, ...]
+    """The training file's; empty if it has no header."""
+    preprocess: PreprocessName | None
+    """Already applied to every text here. A shipped model must apply it to its input."""
+
+
+@dataclass(frozen=True)
+class _SplitTarget:
+    splits: dict[str, Examples]
+    folds: tuple[Fold, ...]
+    metric: MetricName
+    index: TargetIndex
+    audit: TargetAudit
+
+
+class _Findings:
+    """Collects every data set's problem, so that one run of `check` shows them all."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+        self._errors: list[str] = []
+        self._missing: dict[str, str] = {}
+
+    @contextmanager
+    def about(self, key: str, reference: DataReference) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if isinstance(error, NotAvailable) and reference.use:
+                self._missing[reference.use] = str(error)
+            else:
+                self._errors.append(f"{key}: {error}")
+
+    def raise_any(self) -> None:
+        if names := list(self._missing):
+            self._errors.append(
+                f"These catalog data sets are not on this machine and could not be downloaded: "
+                f"{', '.join(names)} ({self._missing[names[0]]}).\nOn a machine with a network, "
+                f"run `taskpick data fetch {' '.join(names)} --to FOLDER`, bring the folder here "
+                "and set TASKPICK_DATA_DIR to it. Or list other `sources` in the spec "
+                "(`sources: {}` for none)."
+            )
+        if self._errors:
+            raise InputError("\n".join(self._errors))
+
+
+def prepare(spec: Spec) -> Prepared:
+    findings = _Findings()
+    seed, rewrite = spec.search.seed, spec.target.preprocess
+    target = None
+    with findings.about("target", spec.target):
+        target = _prepare_target(spec.target, seed, findings)
+    sources, audits = {}, {}
+    index = target.index if target else TargetIndex({})
+    for name, source in spec.sources.items():
+        with findings.about(f"sources.{name}", source):
+            sources[name], audits[name] = _prepare_source(name, source, index, seed, findings)
+    findings.raise_any()
+    assert target is not None
+
+    splits = {name: _rewritten(each, rewrite) for name, each in target.splits.items()}
+    train, validation, test = (
+        splits.pop("train"),
+        splits.pop("validation", None),
+        splits.pop("test"),
+    )
+    folds = target.folds
+    if validation is not None:
+        folds = (Fold(tuple(range(len(train))), tuple(range(len(validation)))),)
+    sources = {name: _rewritten(each, rewrite) for name, each in sources.items()}
+    names = tuple(column for column in target.audit.text if isinstance(column, str))
+    return Prepared(
+        search=SearchData(train, validation, folds, sources, target.metric),
+        test=test,
+        held_out=splits,
+        audit=Audit(target=target.audit, sources=audits, warnings=findings.warnings),
+        text_columns=names if len(names) == len(target.audit.text) else (),
+        preprocess=rewrite,
+    )
+
+
+def _prepare_target(target: Target, seed: int, findings: _Findings) -> _SplitTarget:
+    extra = [*target.slices, *(() if target.group is None else (target.group,))]
+    reading = read_examples(target, extra=extra)
+    check_learnable(reading.where, reading.examples)
+    findings.warnings += _remarks("target", reading)
+    metric = _metric(target, reading.examples.kind)
+    wanted = {
+        **({"validation": target.validation} if target.validation else {}),
+        "test": target.test or HeldOut(share=target.test_share),
+        **target.held_out,
+    }
+    carve = {name: part for name, part in wanted.items() if part.carved}
+    division = divide(reading.examples, target, carve, seed)
+    findings.warnings += division.warnings
+    splits, keys = dict(division.splits), dict(division.keys)
+    for name in (name for name in wanted if name not in carve):
+        with findings.about(f"target.{name}", wanted[name]):
+            held = read_examples(wanted[name].within(target), reading, extra)
+            findings.warnings += _remarks(name, held)
+            # Unlabelled rows count too, or the sources would depend on the test's labels.
+            keys[name] = [row_key(held.examples.kind, texts) for texts in held.every_text]
+            splits[name] = _sampled(held.examples, wanted[name], derive_seed(seed, "held", name))
+    for name in ("train", "validation"):
+        if name in splits:
+            check_learnable(f"the {name} split", splits[name])
+    splits = {name: splits[name] for name in ("train", *wanted) if name in splits}
+    index = TargetIndex({name: keys[name] for name in splits})
+    audit = TargetAudit(
+        **_facts(target, reading),
+        splits={name: _split_audit(each, splits["train"]) for name, each in splits.items()},
+        repeated=index.repeats(),
+        bridging=division.bridging,
+        agreement=None if reading.ratings is None else distributions.agreement(reading.ratings),
+    )
+    findings.warnings += _split_warnings(splits, audit, target)
+    return _SplitTarget(splits, division.folds, metric, index, audit)
+
+
+def _prepare_source(
+    name: str, source: Source, index: TargetIndex, seed: int, findings: _Findings
+) -> tuple[Examples, SourceAudit]:
+    reading = read_examples(source)
+    examples = reading.examples
+    check_learnable(reading.where, examples)
+    if source.use is None:
+        findings.warnings += _remarks(name, reading)
+    overlap = index.overlap(examples)
+    if leaked := set(overlap.leaked):
+        fate = "are kept, so its effect will look too good" if source.keep_leaks else "were removed"
+        findings.warnings.append(f"{name}: {len(leaked):,} rows are also in the target and {fate}.")
+        if not source.keep_leaks:
+            if len(leaked) == len(examples):
+                raise InputError("every row is also in the target. Remove this source.")
+            examples = examples.take(i for i in range(len(examples)) if i not in leaked)
+    examples = _sampled(examples, source, derive_seed(seed, "source", name))
+    return examples, SourceAudit(
+        **_facts(source, reading),
+        leaked=len(leaked),
+        leaked_by_split=overlap.by_split,
+        shared_sentences=overlap.shared_sentences,
+        used=len(examples),
+    )
+
+
+def _metric(target: Target, kind: Kind) -> MetricName:
+    fitting = METRICS_BY_KIND[kind]
+    if target.metric not in (None, *fitting):
+        raise InputError(
+            f"the metric {target.metric} does not fit the kind {kind}. "
+            f"Choose from: {', '.join(fitting)}; or give another `kind`."
+        )
+    return target.metric or fitting[0]
+
+
+def check_learnable(where: str, examples: Examples) -> None:
+    if examples.labels is None:
+        raise InputError(
+            f"{where}: no labels were found. Name their column with `label`, "
+            "or their file with `label_file`."
+        )
+    if examples.kind == "tagging":
+        if all(tag == "O" for tags in examples.labels for tag in tags):
+            raise InputError(f"{where}: every tag is O. Check the file, and `tags` if it is given.")
+    elif len(set(examples.labels)) == 1:
+        raise InputError(
+            f"{where}: every label is {examples.labels[0]!r}, and nothing can be learnt from "
+            "constant labels. Check that `label` names the right column."
+        )
+
+
+def _sampled(examples: Examples, reference: DataReference, seed: int) -> Examples:
+    positions = sample_positions(len(examples), reference.max_rows, seed)
+    return examples if len(positions) == len(examples) else examples.take(positions)
+
+
+def _rewritten(examples: Examples, name: PreprocessName | None) -> Examples:
+    if name is None:
+        return examples
+    return replace(examples, texts=[preprocess(name, texts) for texts in examples.texts])
+
+
+def _facts(reference: DataReference, reading: Reading) -> dict[str, Any]:
+    entry = catalog()[reference.use] if reference.use else None
+    return {
+        "kind": reading.examples.kind,
+        "rows": len(reading.examples),
+        "dropped": reading.dropped,
+        "text": reading.layout.text,
+        "label": reading.layout.label,
+        "licence": entry and entry.licence,
+        "credit": entry and entry.credit,
+    }
+
+
+def _remarks(name: str, reading: Reading) -> list[str]:
+    dropped = [f"{count:,} rows were dropped: {why}." for why, count in reading.dropped.items()]
+    return [f"{name}: {remark}" for remark in (*dropped, *reading.notes)]
+
+
+def _split_audit(examples: Examples, train: Examples) -> SplitAudit:
+    shares = None if examples.labels is None else distributions.label_shares(examples, train)
+    return SplitAudit(rows=len(examples), labels=shares)
+
+
+def _split_warnings(
+    splits: Mapping[str, Examples], audit: TargetAudit, target: Target
+) -> Iterator[str]:
+    for names, count in audit.repeated.items():
+        yield f"{count:,} rows are in both {names}, which flatters the score."
+    train = splits["train"]
+    for name, examples in splits.items():
+        if name == "train":
+            continue
+        if examples.labels is None:
+            yield f"The {name} split has no labels, so it gets predictions and no score."
+        elif warning := distributions.shift_warning(name, examples, train):
+            yield warning
+        if target.group is not None:
+            ours, theirs = (set(each.columns[str(target.group)]) for each in (train, examples))
+            if shared := (ours & theirs) - {""}:
+                yield f"{len(shared):,} groups are in both train and {name}."

@@ -1,0 +1,24 @@
+"""Rewrites of the input text, by name, so that a shipped model can apply them again."""
+
+import re
+from collections.abc import Callable
+from typing import Literal
+
+from taskpick.spaces.examples import Texts
+
+PreprocessName = Literal["yang"]
+
+_PUNCTUATION = re.compile(r"[^\w\s]|_")
+
+
+def yang(text: str) -> str:
+    """Lower case, spaces around punctuation, and single spaces (Yang et al. 2020)."""
+    return " ".join(_PUNCTUATION.sub(r" \g<0> ", text.lower()).split())
+
+
+PREPROCESSORS: dict[str, Callable[[str], str]] = {"yang": yang}
+
+
+def preprocess(name: str | None, texts: Texts) -> Texts:
+    """One row's texts rewritten. A `tagging` row keeps its number of words."""
+    return texts if name is None else tuple(map(PREPROCESSORS[name], texts))

@@ -1,0 +1,85 @@
+"""Reading for `predict` and `score`, which take a file rather than a spec."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples, Kind, Texts
+from taskpick.spaces.reading import labels
+from taskpick.spaces.reading.cells import number
+from taskpick.spaces.reading.formats import open_table
+from taskpick.spaces.reading.header import take_header
+from taskpick.spaces.reading.label_file import read_label_lines, without_empty_end
+from taskpick.spaces.reading.layout import TEXT_COUNTS, Columns
+from taskpick.spaces.reading.read import read_examples
+from taskpick.spaces.reading.rows import text_rows
+from taskpick.spaces.spec.data import Column, DataReference
+
+
+def stream_texts(
+    path: Path, kind: Kind, text: Sequence[Column] | None = None, preferred: Sequence[str] = ()
+) -> Iterator[Texts]:
+    """Every row's texts in order, whether or not it has a label or an empty text.
+
+    The columns are `text`; or `preferred`, if the file has them all; or else inferred.
+    """
+    if text and len(text) != TEXT_COUNTS[kind]:
+        raise InputError(
+            f"{len(text)} text columns are named, but {kind} takes {TEXT_COUNTS[kind]}."
+        )
+    table = open_table(path, kind, labelled=False)
+    take_header(table, [name for name in (*(text or ()), *preferred) if isinstance(name, str)])
+    columns = Columns(table)
+    chosen = (
+        [columns.require(column) for column in text or ()]
+        or columns.inherited(preferred, columns.width)
+        or columns.infer_texts(kind, ())
+    )
+    for _, texts, _ in text_rows(table, columns.width, chosen, (), kind == "tagging"):
+        yield texts
+
+
+def read_labels(path: Path, label: Column | None = None) -> Examples:
+    """`read_labels(path, label=None) -> Examples`, from one label a line or from any data set.
+
+    Rows with no label are left out, and `row_numbers` gives the others' positions among all
+    rows, which are those that `stream_texts` yields. From bare labels the texts are empty
+    tuples, and the kind is `similarity` for scores and `text_class` for 0/1 or words.
+    """
+    if label is None and (bare := _bare_labels(path)) is not None:
+        return bare
+    examples = read_examples(DataReference(path=path, label=label)).examples
+    if examples.labels is None:
+        raise InputError(f"{path}: no labels were found. Name their column with --label.")
+    return examples
+
+
+def _bare_labels(path: Path) -> Examples | None:
+    table = open_table(path)
+    sample = [cells for _, cells in table.sample()]
+    # Decimal commas make one column of scores look like two of whole numbers.
+    scores = table.delimiter == "," and all(
+        number(",".join(c)) is not None for c in sample[1:] if c
+    )
+    if not (table.form.startswith("one value") or (scores and len(sample) > 1)):
+        if table.names is not None or any(len(cells) > 1 for cells in sample):
+            return None
+        take_header(table, ())
+        rows = list(table.rows)
+    else:
+        table, rows = read_label_lines(path)
+    cells = [str(cells[0]) for _, cells in without_empty_end(rows)]
+    values: Sequence[float | str | None]
+    if labels.are_scores(cells):
+        values = labels.parse_scores(cells, lambda i, problem: table.error(rows[i][0], problem))
+        examples = Examples("similarity", [()] * len(cells), values)
+    else:
+        found = labels.parse_classes(cells)
+        spelling = labels.one_spelling(filter(None, found))
+        values = [name and spelling[name] for name in found]
+        classes = tuple(sorted(set(spelling.values())))
+        examples = Examples("text_class", [()] * len(cells), values, classes)
+    present = [position for position, value in enumerate(values) if value is not None]
+    if not present:
+        raise InputError(f"{path}: there are no labels. Give one a line.")
+    return examples if len(present) == len(values) else examples.take(present)

@@ -1,0 +1,36 @@
+"""Files with one label a line."""
+
+from pathlib import Path
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading import names
+from taskpick.spaces.reading.cells import means_no_number, number
+from taskpick.spaces.reading.decoding import File
+from taskpick.spaces.reading.formats import check_readable
+from taskpick.spaces.reading.plain_lines import read_lines
+from taskpick.spaces.reading.table import Row, Table
+
+
+def read_label_lines(path: Path) -> tuple[Table, list[Row]]:
+    """Every line below a header, if there is one. An empty line is a row with no label."""
+    check_readable(path)
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder. Name a file with one label a line.")
+    table = read_lines(File(path))
+    rows = list(table.rows)
+    if rows and _is_header(rows[0][1][0], [cells[0] for _, cells in rows[1:]]):
+        del rows[0]
+    return table, rows
+
+
+def without_empty_end(rows: list[Row], keep: int = 0) -> list[Row]:
+    end = len(rows)
+    while end > keep and not rows[end - 1][1][0]:
+        end -= 1
+    return rows[:end]
+
+
+def _is_header(first: str, rest: list[str]) -> bool:
+    if means_no_number(first) or number(first) is not None or first in rest:
+        return False
+    return names.is_label(first) and first.casefold() != "entailment"

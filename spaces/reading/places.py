@@ -1,0 +1,54 @@
+"""The tables that a reference stands for."""
+
+from collections.abc import Iterator
+
+from taskpick.spaces.catalog import fetch
+from taskpick.spaces.catalog.entries import Entry, catalog
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Kind
+from taskpick.spaces.reading import frames
+from taskpick.spaces.reading.formats import open_table
+from taskpick.spaces.reading.table import Table
+from taskpick.spaces.spec.data import DataReference, as_tuple
+
+
+def with_catalog_columns(reference: DataReference) -> DataReference:
+    if reference.use is None:
+        return reference
+    entry = catalog()[reference.use]
+    # Another label column may be of another kind, and another kind needs another label.
+    own_label = reference.label is not None or reference.kind not in (None, entry.kind)
+    keys = ("text", "tags") if own_label else ("text", "tags", "kind", "label")
+    missing = {key: getattr(entry, key) for key in keys if getattr(reference, key) is None}
+    return reference.model_copy(update=missing)
+
+
+def open_tables(reference: DataReference, kind: Kind | None, labelled: bool) -> Iterator[Table]:
+    splits = as_tuple(reference.split) or (None,)
+    if reference.use is not None:
+        entry = catalog()[reference.use]
+        for split in splits:
+            yield from _catalog_tables(entry, split or entry.split_names[0])
+    elif reference.hub is not None:
+        loaded = fetch.load_from_hub(reference.hub, reference.config)
+        yield from (frames.read_in_memory(reference.hub, loaded, split) for split in splits)
+    elif (data := reference.data) is not None:
+        if data.table is None:
+            raise InputError(
+                f"{data.description}: this was given from Python and is not saved with the spec. "
+                "Pass it again, or write it to a file and name that with `path`."
+            )
+        yield from (frames.read_in_memory(data.description, data.table, split) for split in splits)
+    else:
+        for path in as_tuple(reference.path):
+            yield from (open_table(path, kind, split, labelled) for split in splits)
+
+
+def _catalog_tables(entry: Entry, split: str) -> Iterator[Table]:
+    cache = fetch.data_folders()[-1]
+    path = fetch.find_file(entry.files[split]) if entry.files else None
+    if path is None and entry.hub is not None:
+        folder = fetch.find_hub_copy(entry.hub) or fetch.fetch_hub_copy(entry.hub, cache)
+        yield from (frames.read_saved_dataset(folder, name) for name in entry.hub.splits[split])
+    else:
+        yield open_table(path or fetch.fetch_file(entry.files[split], cache), entry.kind)

@@ -1,0 +1,142 @@
+"""From a data reference to examples, with the facts of how they were read."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taskpick.spaces.errors import InputError, suggest_name
+from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.reading.labels import one_spelling
+from taskpick.spaces.reading.layout import Layout
+from taskpick.spaces.reading.one_table import Part, Request, read_table
+from taskpick.spaces.reading.places import open_tables, with_catalog_columns
+from taskpick.spaces.reading.tags import tag_classes
+from taskpick.spaces.spec.data import Column, DataReference
+
+_TOTALS = re.compile(r"(grand |sub)?(totals?|sum|mean|average|count)\W*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Reading:
+    examples: Examples
+    """The usable rows. Their labels are `None` if no row has one."""
+    where: str
+    form: str
+    layout: Layout
+    dropped: Mapping[str, int]
+    notes: Sequence[str]
+    every_text: Sequence[Texts]
+    """The dropped rows' too, so it does not depend on the labels."""
+    ratings: NDArray[np.float64] | None
+    """(rows, raters), where there are rater columns."""
+
+
+def read_examples(
+    reference: DataReference, like: Reading | None = None, extra: Sequence[Column] = ()
+) -> Reading:
+    """Read every row; `max_rows` is left to the caller.
+
+    A held-out set is read `like` its target: with that kind and those classes, and the same
+    columns where it has them. `extra` columns go to `Examples.columns`, empty where a held-out
+    set lacks them.
+    """
+    reference = with_catalog_columns(reference)
+    kind = reference.kind or (like.examples.kind if like else None)
+    if like and kind != like.examples.kind:
+        raise InputError(f"the kind is {kind}, but the target's is {like.examples.kind}.")
+    request = Request(reference, kind, like.layout if like else None, extra)
+    labelled = reference.label_file is None and (like is None or "`label text`" in like.form)
+    parts: list[Part] = []
+    for table in open_tables(reference, kind, labelled):
+        if parts and reference.label_file is not None:
+            raise InputError(f"{reference.label_file}: a label file fits one file, not several.")
+        parts.append(read_table(table, request))
+        _check_part(parts[-1], parts[0], () if like else extra)
+        request = replace(request, like=request.like or parts[0].layout)
+    return _pooled(parts, like, extra)
+
+
+def _check_part(part: Part, first: Part, required: Sequence[Column]) -> None:
+    where = part.table.where
+    if part.kind != first.kind:
+        raise InputError(
+            f"{where}: its kind is {part.kind}, but that of {first.table.where} is {first.kind}. "
+            "Give the `kind`, or make them separate sources."
+        )
+    if bool(part.layout.label) != bool(first.layout.label):
+        raise InputError(
+            f"{where}: of this and {first.table.where}, only one has a label column. "
+            "Pool only files with the same columns."
+        )
+    for column in required:
+        if str(column) not in part.columns:
+            hint = suggest_name(str(column), part.table.names or map(str, range(part.layout.width)))
+            raise InputError(f"{where}: there is no column {column!r}. {hint}")
+
+
+def _pooled(parts: Sequence[Part], like: Reading | None, extra: Sequence[Column]) -> Reading:
+    first = parts[0]
+    where = ", ".join(part.table.where for part in parts)
+    texts = list(chain.from_iterable(part.texts for part in parts))
+    labels = list(chain.from_iterable(part.labels for part in parts))
+    columns = {
+        name: [cell for part in parts for cell in part.columns.get(name) or [""] * len(part.texts)]
+        for name in map(str, extra)
+    }
+    has_labels = any(label is not None for label in labels)
+    examples = Examples(first.kind, texts, labels if has_labels else None, columns=columns)
+    dropped: Counter[str] = Counter()
+    if has_labels:
+        reasons = [*map(_reason_to_drop, texts, labels)]
+        dropped.update(filter(None, reasons))
+        usable = [position for position, reason in enumerate(reasons) if reason is None]
+        if not usable:
+            raise InputError(
+                f"{where}: no labelled row has any text in columns "
+                f"{list(first.layout.text)}. Check the file, or name the columns with `text`."
+            )
+        examples = examples.take(usable) if dropped else examples
+    notes = [note for part in parts for note in part.table.notes]
+    if halves := sum(not all(row) for row in examples.texts):
+        notes.append(f"{halves:,} rows have an empty text, and are kept.")
+    rated = [part.ratings for part in parts if part.ratings is not None]
+    ratings = np.vstack(rated) if len({each.shape[1] for each in rated}) == 1 else None
+    examples = _with_classes(examples, where, like)
+    return Reading(examples, where, first.table.form, first.layout, dropped, notes, texts, ratings)
+
+
+def _reason_to_drop(texts: Texts, label: object) -> str | None:
+    if label is None:
+        return "no label"
+    if not any(texts):
+        return "no text"
+    return "totals row" if not all(texts) and _TOTALS.fullmatch("".join(texts)) else None
+
+
+def _with_classes(examples: Examples, where: str, like: Reading | None) -> Examples:
+    known = like.examples.classes if like else ()
+    if examples.kind == "similarity" or examples.labels is None:
+        return replace(examples, classes=known)
+    if examples.kind == "tagging":
+        found = tag_classes(examples.labels)
+    else:
+        spelling = one_spelling(examples.labels, known)
+        examples = replace(examples, labels=[spelling[label] for label in examples.labels])
+        found = tuple(sorted(set(spelling.values())))
+    for name in found if like else ():
+        if name not in known:
+            first = next(
+                i
+                for i, y in enumerate(examples.gold)
+                if name == y or (isinstance(y, tuple) and name in y)
+            )
+            raise InputError(
+                f"{where}, data row {examples.row_numbers[first] + 1}: the class {name!r} is not "
+                f"in the training data. Correct it or remove its rows. {suggest_name(name, known)}"
+            )
+    return replace(examples, classes=known or found)

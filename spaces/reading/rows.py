@@ -1,0 +1,67 @@
+"""Taking the chosen cells from each row, without ever reading one from the wrong column."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from taskpick.spaces.examples import Texts
+from taskpick.spaces.reading import limits
+from taskpick.spaces.reading.cells import clean, find_words, means_no_number, number
+from taskpick.spaces.reading.profile import Profile
+from taskpick.spaces.reading.table import Cells, Table, shown
+
+
+def text_rows(
+    table: Table, width: int, texts: Sequence[Profile], label: Sequence[Profile], tagging: bool
+) -> Iterator[tuple[int, Texts, Cells]]:
+    """Each row's number, its texts, and its cells, of which there are `width` at least."""
+    positions = [column.position for column in texts]
+    last = label[-1] if label and label[-1].position > max(positions) else None
+    wide = 0
+    for row, cells in table.rows:
+        if len(cells) < width:
+            cut_short = len(cells) <= max(positions)
+            cells = [*cells, *[""] * (width - len(cells))]
+            # If a text is missing from the end, what stands in the label's place may be a text.
+            for column in label if cut_short else ():
+                cells[column.position] = ""
+        elif len(cells) > width and any(str(cell).strip() for cell in cells[width:]):
+            if not _extras_are_harmless(table, cells, width, last):
+                raise table.error(
+                    row,
+                    f"there are {len(cells)} cells where {width} are expected, the last being "
+                    f"{shown(cells[-1])}. Put quotes around any cell that holds the delimiter.",
+                )
+            wide += 1
+        chosen = [cells[position] for position in positions]
+        for cell in chosen:
+            if len(cell) > limits.CELL_CHARACTERS:
+                raise table.error(
+                    row,
+                    f"a text is longer than {limits.CELL_CHARACTERS:,} characters, which is the "
+                    "limit. Shorten it, or look for a quote that is not closed.",
+                )
+        yield row, _words(chosen[0]) if tagging else tuple(map(_text, chosen)), cells
+    if wide:
+        table.notes.append(f"{wide:,} rows have cells after the last column, which are left out.")
+
+
+def _text(cell: Any) -> str:
+    return clean(cell if isinstance(cell, str) else " ".join(cell))
+
+
+def _words(cell: Any) -> Texts:
+    if isinstance(cell, str):
+        return tuple(word[0] for word in find_words(clean(cell)))
+    return tuple(clean(word) or word for word in cell)
+
+
+def _extras_are_harmless(table: Table, cells: Cells, width: int, label: Profile | None) -> bool:
+    """Whether a long row has remarks at its end, rather than a delimiter inside a cell."""
+    if label is None:
+        return table.delimiter in ("\t", None)
+    cell = str(cells[label.position]).strip()
+    if number(cells[width]) is not None and table.delimiter == ",":
+        return False
+    if not cell or number(cell) is not None or means_no_number(cell):
+        return number(cells[width]) is None or cell != ""
+    return not label.numbers and label.values.count(cell) > 1

@@ -1,0 +1,55 @@
+"""The commented spec that `taskpick init` writes."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from taskpick.spaces.catalog.entries import catalog
+from taskpick.spaces.spec.model import DEFAULT_SOURCES
+
+_TEMPLATE = """\
+# A taskpick spec. Only `target` is required, and paths are relative to this file.
+# `taskpick check` reads and audits the data; `taskpick run` searches.
+
+target:
+{target}
+  # test: {{path: test.csv}}      # without it, a fifth of the rows is sealed off
+  # validation: {{share: 0.15}}   # without it, trials are scored on out-of-fold predictions
+  # group: patient_id           # rows with the same value stay on one side of every split
+
+# Candidate data sets. `taskpick data list` shows the catalog and its licences.
+sources:
+{sources}
+  # mine: {{path: other.tsv, max_rows: 2000}}
+
+# Candidate encoders, by Hugging Face id or folder. By default they suit the hardware.
+# encoders:
+#   - {{name: sentence-transformers/all-MiniLM-L6-v2, mode: bi}}
+#   - {{name: emilyalsentzer/Bio_ClinicalBERT, mode: cross}}
+
+search:
+  trials: 24   # or a time instead: `minutes: 30`
+  seed: 0
+"""
+
+
+def spec_template(target: Mapping[str, Any]) -> str:
+    keys = (f"  {key}: {_scalar_or_list(value)}" for key, value in target.items())
+    sources = (
+        f"  {f'{name}: {{use: {name}}}':<22}# {catalog()[name].about}" for name in DEFAULT_SOURCES
+    )
+    return _TEMPLATE.format(target="\n".join(keys), sources="\n".join(sources))
+
+
+def _scalar_or_list(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_scalar_or_list, value))}]"
+    if isinstance(value, int):
+        return str(value)
+    plain = value[:1].isalpha() and all(char.isalnum() or char in "_./-" for char in value)
+    if plain and yaml.safe_load(value) == value:
+        return str(value)
+    # The spec reads ${...} as a reference to another key unless it is escaped.
+    return json.dumps(value.replace("${", "\\${"), ensure_ascii=False)
