@@ -1,1 +1,17 @@
 """How one recipe becomes a model."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from taskpick.trainers.export.model import Model
+
+__all__ = ["load_model"]
+
+
+def load_model(folder: "str | PathLike[str]") -> "Model":
+    """The shipped model of a run folder, or of its `model/` folder wherever that now lies."""
+    from taskpick.trainers.export.model import Model  # Keeps importing this package light.
+
+    return Model(folder)

@@ -1,0 +1,1 @@
+"""Choosing an ensemble from stored predictions, and shipping it."""

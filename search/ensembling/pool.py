@@ -1,0 +1,75 @@
+"""The stored predictions that ensembles are made of, and each ensemble's score."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.spec.ensemble import CombinerName, Ensemble, GroupName
+from taskpick.trainers.ensembles.blend import Blend, Inputs
+from taskpick.trainers.ensembles.fitting import Fitter
+from taskpick.trainers.features.group import FeatureGroup
+from taskpick.trainers.features.groups import GROUPS
+from taskpick.trainers.statistics.metrics import Floats, score
+
+
+@dataclass(frozen=True)
+class Design:
+    """One point of the ensemble space."""
+
+    trials: tuple[int, ...]
+    features: tuple[GroupName, ...] = ()
+    combiner: CombinerName = "mean"
+
+
+class Pool:
+    def __init__(
+        self,
+        settings: Ensemble,
+        data: SearchData,
+        predictions: Mapping[int, Predictions],
+        seed: int,
+    ) -> None:
+        self.settings = settings
+        self.data = data
+        self.seed = seed
+        self._predictions = predictions
+        self._fitter = Fitter(data, seed)
+        self._groups: dict[GroupName, FeatureGroup] = {}
+        self._tables: dict[GroupName, Floats] = {}
+        self._scores: dict[Design, float] = {}
+
+    def group(self, name: GroupName) -> FeatureGroup:
+        if name not in self._groups:
+            self._groups[name] = GROUPS[name].build(self.settings, self.data.train.texts)
+        return self._groups[name]
+
+    def cross_validate(self, design: Design) -> Predictions:
+        return self._fitter.cross_validate(design.combiner, self._inputs(design))
+
+    def score(self, design: Design) -> float:
+        """Predictions that never vary have no correlation, and score 0."""
+        if design not in self._scores:
+            value = score(self.data.metric, self.data.scored, self.cross_validate(design))
+            self._scores[design] = 0.0 if math.isnan(value) else value
+        return self._scores[design]
+
+    def fit(self, design: Design) -> Blend:
+        return self._fitter.fit(design.combiner, self._inputs(design))
+
+    def predict(
+        self, design: Design, examples: Examples, members: Sequence[Predictions]
+    ) -> Predictions:
+        """For other rows, given the predictions for them of each of the design's trials."""
+        tables = [self.group(name).table(examples.texts) for name in design.features]
+        return self.fit(design).predict(Inputs.stack(members, tables))
+
+    def _inputs(self, design: Design) -> Inputs:
+        for name in design.features:
+            if name not in self._tables:
+                self._tables[name] = self.group(name).table(self.data.scored.texts)
+        return Inputs.stack(
+            [self._predictions[trial] for trial in design.trials],
+            [self._tables[name] for name in design.features],
+        )

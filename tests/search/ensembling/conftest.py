@@ -1,0 +1,129 @@
+"""Small finished runs of each kind, with real tiny encoders."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+from taskpick.search.ensembling.ship import ship
+from taskpick.search.ensembling.stage import search_ensemble
+from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.records import TrialRecord
+from taskpick.spaces.files import write_atomically
+from taskpick.spaces.prepare import Prepared, prepare
+from taskpick.spaces.spec.ensemble import Ensemble
+from taskpick.spaces.spec.load import load_spec
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.outcome import TrialRequest
+from taskpick.trainers.training.trial import run_trial
+
+DRUGS = ["aspirin", "insulin", "morphine", "penicillin"]
+SIGNS = ["fever", "cough", "rash", "nausea", "pain", "swelling", "fatigue", "anxiety"]
+
+
+def pair_lines(generator, label):
+    yield "note\tother\tlabel"
+    for _ in range(60):
+        signs, shared = generator.permutation(SIGNS), generator.integers(5)
+        yield f"{' '.join(signs[:4])}\t{' '.join(signs[4 - shared :][:4])}\t{label(shared)}"
+
+
+def text_lines(generator):
+    yield "note\tlabel"
+    for row in range(60):
+        label, names = [("drug", DRUGS), ("sign", SIGNS)][row % 2]
+        yield f"on day {row} {generator.choice(names)} began\t{label}"
+
+
+def tagged_lines(generator):
+    for row in range(60):
+        yield f"{row} O\n{generator.choice(SIGNS)} O\n{generator.choice(DRUGS)} B-drug\n"
+
+
+TARGETS = {
+    "similarity": ("rows.tsv", lambda g: pair_lines(g, lambda shared: 10 + 2.5 * shared)),
+    "pair_class": ("rows.tsv", lambda g: pair_lines(g, lambda n: "same" if n > 2 else "apart")),
+    "text_class": ("rows.tsv", text_lines),
+    "tagging": ("rows.conll", tagged_lines),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    spec: Spec
+    prepared: Prepared
+    records: list[TrialRecord]
+    folder: RunFolder
+
+    def with_ensemble(self, **settings):
+        return replace(self, spec=self.spec.model_copy(update={"ensemble": Ensemble(**settings)}))
+
+    @property
+    def arguments(self):
+        return self.spec, self.prepared.search, self.records, self.folder
+
+    def ship(self, pin=None):
+        """Ship what the search chooses, or else the named pin."""
+        result = search_ensemble(*self.arguments)
+        if pin:
+            [entry] = [each for each in result.leaderboard if each.name == pin]
+            result = result.model_copy(update={"chosen": entry})
+        ship(
+            *self.arguments,
+            result,
+            credits={"extra": "CC BY-NC 4.0 <b>|Made Up 2020", "unused": "MIT"},
+            text_columns=self.prepared.text_columns,
+            preprocess=self.prepared.preprocess,
+        )
+        return result
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, tiny_encoder):
+    """Builds a kind's run once: two complete pins, `plain` and `helped`."""
+    runs = {}
+
+    def build(kind):
+        folder = RunFolder(tmp_path_factory.mktemp(kind))
+        name, lines = TARGETS[kind]
+        for stem, seed in (("", 0), ("extra_", 1)):
+            rows = lines(np.random.default_rng(seed))
+            (folder.root / f"{stem}{name}").write_text("\n".join(rows) + "\n")
+        folder.spec.write_text(f"""
+            target: {{path: {name}, kind: {kind}, folds: 2, preprocess: yang}}
+            sources: {{extra: {{path: extra_{name}, kind: {kind}, keep_leaks: true}}}}
+            encoders: [{{name: {tiny_encoder}, mode: bi}}]
+            training: {{epochs: 3, batch_size: 8, source_steps: 2, learning_rate: 1e-3}}
+            pins: [{{name: plain}}, {{name: helped, sources: [extra]}}]
+        """)
+        spec = load_spec(folder.spec)
+        prepared, records = prepare(spec), []
+        for number, pin in enumerate(spec.pins):
+            recipe = spec.pinned_recipe(pin)
+            outcome = run_trial(TrialRequest(recipe, number), prepared.search)
+            assert outcome.status == "complete", outcome.reason
+            folder.save_predictions(number, outcome.predictions)
+            for path, content in outcome.member_files.items():
+                write_atomically(folder.weights(number) / path, content)
+            plan = {"stage": "pin", "name": pin.name, "recipe": recipe, "seed": number}
+            records.append(
+                TrialRecord(**plan, number=number, status="complete", score=outcome.score)
+            )
+        return Run(spec, prepared, records, folder)
+
+    def get(kind):
+        if kind not in runs:
+            runs[kind] = build(kind)
+        return runs[kind]
+
+    return get
+
+
+@pytest.fixture
+def shipped(trained):
+    """A similarity run whose model uses both trials and every feature group."""
+    groups = ["tfidf", "medication", "domain", "phrasal"]
+    pin = {"name": "all", "members": ["plain", "helped"], "features": groups, "combiner": "ridge"}
+    run = trained("similarity").with_ensemble(trials=0, pins=[pin])
+    run.ship("all")
+    return run

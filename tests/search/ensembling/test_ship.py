@@ -1,0 +1,152 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from taskpick.search.ensembling.pinned import predict_pinned
+from taskpick.search.ensembling.ship import ship
+from taskpick.spaces.errors import InputError
+from taskpick.trainers import load_model
+from taskpick.trainers.member import load_member
+
+PAIRS = [("fever cough", "fever cough"), ("rash", "pain fatigue"), ("", "Cough, FEVER!")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "combiner", "features"),
+    [
+        ("similarity", "gradient_boosting", ["tfidf", "phrasal"]),
+        ("pair_class", "ridge", ["phrasal"]),
+        ("text_class", "greedy", []),
+        ("tagging", "bayesian_ridge", []),
+    ],
+)
+def test_the_model_is_the_ensemble_that_was_scored(trained, kind, combiner, features):
+    pin = {"name": "p", "members": ["helped", "plain"], "combiner": combiner, "features": features}
+    run = trained(kind).with_ensemble(trials=6, pins=[pin])
+    chosen, test = run.ship("p").chosen, run.prepared.test
+    members = {r.name: load_member(run.folder.weights(r.number)) for r in run.records}
+    outputs = {name: member.predict(test.texts) for name, member in members.items()}
+    expected = predict_pinned(*run.arguments, run.spec.ensemble.pins[0], test, outputs)
+
+    model = load_model(run.folder.root)
+    np.testing.assert_allclose(model.predict_raw(test.texts), expected, atol=1e-5)
+    assert model.predict(test.texts) == test.decode(expected)
+    assert model.predict([]) == []
+    assert chosen.transformers == sum(member.transformers for member in members.values()) == 4
+
+
+def test_single_texts_may_be_plain_strings(trained):
+    for kind in ("text_class", "tagging"):
+        trained(kind).with_ensemble(trials=0).ship()
+    classes = load_model(trained("text_class").folder.root)
+    assert classes.predict(["on day 3 insulin began", "on day 3 rash began"]) == ["drug", "sign"]
+    tags = load_model(trained("tagging").folder.root)
+    assert tags.predict(["7 rash insulin", []]) == [("O", "O", "B-drug"), ()]
+
+
+def test_rows_come_in_many_forms_and_are_preprocessed(shipped):
+    model = load_model(shipped.folder.model)
+    expected = model.predict(PAIRS)
+    assert all(10 <= value <= 20 for value in expected)
+    frame = pd.DataFrame(PAIRS, columns=["note", "other"], index=[5, 3, 9])
+    for rows in (
+        iter(PAIRS),
+        np.array(PAIRS),
+        frame.assign(id=1)[["id", "other", "note"]],
+        frame.set_axis(["a", "b"], axis=1),
+        frame.to_dict("records"),
+    ):
+        assert model.predict(rows) == expected
+    assert model.predict([("Rash,pain", "x")]) == model.predict([("rash , pain", "x")])
+
+    for rows, message in [
+        ("fever", "not a str"),
+        (("fever", "cough"), "row 0 has 1 value"),
+        ([PAIRS[0], ("fever", None)], "row 1 holds a NoneType"),
+        (pd.DataFrame([["a", "b", "c"]]), "cannot tell which of the columns"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            model.predict(rows)
+
+
+def test_a_moved_model_needs_no_run_network_or_search_library(shipped, tmp_path):
+    moved = shutil.copytree(shipped.folder.model, tmp_path / "moved")
+    files = [path for path in moved.rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} <= {".json", ".safetensors", ".txt", ".md"}
+    assert str(shipped.folder.root) not in (moved / "model.json").read_text()
+    script = f"""
+import json, sys
+sys.modules.update(dict.fromkeys(["ray", "optuna", "mlflow"]))
+from taskpick.trainers import load_model
+assert "numpy" not in sys.modules
+print(json.dumps(load_model(sys.argv[1]).predict({PAIRS})))
+"""
+    bare = {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", script, moved], env=bare)
+    assert json.loads(printed) == pytest.approx(load_model(shipped.folder.root).predict(PAIRS))
+
+
+def test_weights_are_linked_and_the_card_credits_the_sources_used(shipped):
+    weights = "fold0/model.safetensors"
+    assert (shipped.folder.model / "members/1" / weights).samefile(
+        shipped.folder.weights(1) / weights
+    )
+    card = (shipped.folder.model / "README.md").read_text()
+    assert r"| extra | CC BY-NC 4.0 \<b\>\|Made Up 2020 |" in card
+    assert "unused" not in card
+    assert "learning_rate=0.001" in card
+    assert f"{shipped.records[0].score:.4f}" in card
+
+
+def test_a_limit_of_one_merges_the_folds(trained):
+    run = trained("similarity").with_ensemble(trials=0, max_transformers=1)
+    [trial] = run.ship().chosen.trials
+    assert len(list(run.folder.model.rglob("model.safetensors"))) == 1
+    texts = run.prepared.test.texts
+    folds = load_member(run.folder.weights(trial)).predict(texts)
+    assert np.corrcoef(load_model(run.folder.root).predict(texts), folds)[0, 1] > 0.95
+
+
+def test_a_failed_export_leaves_the_old_model(shipped):
+    before = (shipped.folder.model / "model.json").read_text()
+    result = shipped.ship("all")
+    shipped.folder.save_predictions(9, shipped.folder.load_predictions(0))
+    ghost = shipped.records[0].model_copy(update={"number": 9})
+    chosen = result.chosen.model_copy(update={"trials": [9, 1]})
+    with pytest.raises(FileNotFoundError):
+        ship(
+            shipped.spec,
+            shipped.prepared.search,
+            [*shipped.records, ghost],
+            shipped.folder,
+            result.model_copy(update={"chosen": chosen}),
+            credits={},
+            text_columns=(),
+            preprocess=None,
+        )
+    assert (shipped.folder.model / "model.json").read_text() == before
+    assert not list(shipped.folder.root.glob(".model*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.json", '{"format": 2}', "has format 2, .* Upgrade taskpick"),
+        ("model.json", '{"format": 1}', "its kind is missing"),
+        ("model.json", '{"form', "it is not JSON"),
+        ("model.json", None, "has no model yet"),
+        ("features/tfidf.json", None, "tfidf.json cannot be used"),
+        ("members/0", None, "it is missing"),
+    ],
+)
+def test_a_newer_or_damaged_model_is_refused(shipped, tmp_path, name, content, message):
+    (shipped.folder.model / name).rename(tmp_path / "removed")
+    if content:
+        (shipped.folder.model / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        load_model(shipped.folder.root)

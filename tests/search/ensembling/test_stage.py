@@ -1,0 +1,145 @@
+"""The ensemble search, on made-up predictions whose best use is known."""
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from taskpick.search.ensembling.pinned import predict_pinned
+from taskpick.search.ensembling.result import EnsembleResult
+from taskpick.search.ensembling.stage import check_ensemble, search_ensemble
+from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.records import TrialRecord
+from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.files import write_atomically
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.spec.ensemble import Ensemble
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.statistics.metrics import score
+
+WORDS = [f"secret{letter}" for letter in "abcdefghij"]
+
+
+def examples(seed, telling_texts=False):
+    generator = np.random.default_rng(seed)
+    gold = generator.integers(0, 6, 200)
+    shared = gold if telling_texts else generator.permutation(gold)
+    texts = [(" ".join(WORDS[:5]), " ".join(WORDS[5 - n :][:5])) for n in shared]
+    return Examples("similarity", texts, gold.astype(float).tolist())
+
+
+def noisy(rows, noise, seed):
+    errors = np.random.default_rng(seed).normal(0, noise, len(rows))
+    return (2.5 + (np.array(rows.gold) - 2.5 + errors) / (1 + noise**2)).astype(np.float32)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    def store(noises, rows=None, **settings):
+        rows, folder, records = rows or examples(0), RunFolder(tmp_path), []
+        for number, noise in enumerate(noises):
+            predictions = noisy(rows, noise, seed=100 + number)
+            folder.save_predictions(number, predictions)
+            for fold in range(3):
+                write_atomically(folder.weights(number) / f"fold{fold}" / "model.safetensors", b"")
+            plan = {"stage": "pin", "name": f"pin{number}", "seed": 0, "number": number}
+            done = {"status": "complete", "score": score("pearson", rows, predictions)}
+            records.append(TrialRecord(recipe=Recipe(encoder="e", mode="bi"), **plan, **done))
+        spec = Spec(target={"path": "unread"}, ensemble={"trials": 25, **settings})
+        return spec, SearchData(rows, None, (), {}, "pearson"), records, folder
+
+    return store
+
+
+def test_the_plain_mean_of_the_leaders_wins_within_noise(stored):
+    result = search_ensemble(*stored([2, 2, 2, 2, 20]))
+    chosen = result.chosen
+    assert (chosen.combiner, sorted(chosen.trials), chosen.features) == ("mean", [0, 1, 2, 3], [])
+    assert chosen.transformers == 12
+    assert chosen.validation > result.best_single.validation + 0.1
+
+
+def test_features_are_added_where_they_clearly_help(stored):
+    result = search_ensemble(*stored([3, 3, 3], examples(0, telling_texts=True)))
+    assert result.chosen.features
+    assert result.chosen.validation > 0.95
+
+
+def test_the_result_repeats_is_ordered_and_holds_no_text(stored):
+    run = stored([2, 2, 3])
+    result = search_ensemble(*run)
+    text = result.model_dump_json()
+    assert EnsembleResult.model_validate_json(text) == search_ensemble(*run)
+    assert "secret" not in text
+    scores = [entry.validation for entry in result.leaderboard]
+    assert scores == sorted(scores, reverse=True)
+    assert len({entry.model_dump_json() for entry in result.leaderboard}) == len(scores) > 5
+    assert result.chosen in result.leaderboard
+
+
+def test_no_search_ships_the_best_trial(stored):
+    result = search_ensemble(*stored([3, 1, 3], trials=0))
+    assert result.leaderboard == [result.chosen] == [result.best_single]
+    assert result.chosen.members == ["pin1"]
+
+
+def test_only_complete_trials_with_weights_are_members(stored):
+    spec, data, records, folder = stored([1, 1, 2, 2])
+    folder.weights(0).rename(folder.root / "gone")
+    records[1] = records[1].model_copy(update={"status": "pruned"})
+    result = search_ensemble(spec, data, records, folder)
+    assert {trial for entry in result.leaderboard for trial in entry.trials} == {2, 3}
+    with pytest.raises(RunError, match="no complete trial has weights"):
+        search_ensemble(spec, data, records[:2], folder)
+
+
+@pytest.mark.parametrize(("limit", "count", "merged"), [(1, 1, True), (5, 3, True), (9, 9, False)])
+def test_the_limit_on_transformers_holds(stored, limit, count, merged):
+    result = search_ensemble(*stored([2, 2, 2], max_transformers=limit, features=[]))
+    assert (result.chosen.transformers, result.chosen.merged) == (count, merged)
+    assert all(entry.transformers <= limit for entry in result.leaderboard)
+
+
+def test_pins_are_scored_and_predict_held_out_rows(stored):
+    pins = [
+        {"name": "pair", "members": ["pin2", "pin0"]},
+        {"name": "rich", "members": ["pin0"], "features": ["phrasal"], "combiner": "linear"},
+        {"name": "broken", "members": ["pin0", "failed"]},
+    ]
+    run = stored([3, 1, 3], examples(0, telling_texts=True), trials=0, pins=pins)
+    settings = run[0].ensemble
+    assert settings.pinned_members == {"pin0", "pin2", "failed"}
+    board = search_ensemble(*run).leaderboard
+    assert {entry.name: entry.trials for entry in board} == {"pair": [2, 0], "rich": [0], None: [1]}
+
+    held = examples(1, telling_texts=True)
+    members = {"pin0": noisy(held, 3, 7), "pin2": noisy(held, 3, 8)}
+    unlabelled = Examples("similarity", held.texts, None)
+    pair, rich = (predict_pinned(*run, pin, unlabelled, members) for pin in settings.pins[:2])
+    np.testing.assert_allclose(pair, (members["pin0"] + members["pin2"]) / 2, atol=0.06)
+    assert score("pearson", held, rich) > 0.99
+    with pytest.raises(RunError, match="'broken' needs the pins"):
+        predict_pinned(*run, settings.pins[2], unlabelled, members)
+
+
+@pytest.mark.parametrize(
+    ("pins", "message"),
+    [
+        ([{"name": "a", "members": ["x"], "features": ["tfidf"]}], "takes no features"),
+        ([{"name": "a", "members": ["x"]}] * 2, "two pins are named 'a'"),
+    ],
+)
+def test_impossible_pins_are_refused(pins, message):
+    with pytest.raises(ValidationError, match=message):
+        Ensemble(pins=pins)
+
+
+def test_what_would_stop_the_stage_is_found_before_training(stored, tmp_path):
+    spec, data, *_ = stored([], lexicon=tmp_path / "missing.tsv")
+    with pytest.raises(InputError, match=r"ensemble\.lexicon: cannot read"):
+        check_ensemble(spec, data)
+    pin = {"name": "a", "members": ["x"], "features": ["tfidf"], "combiner": "ridge"}
+    spec, data, *_ = stored([], Examples("text_class", [("a",)], ["x"], ("x",)), pins=[pin])
+    with pytest.raises(InputError, match="the target is text_class"):
+        check_ensemble(spec, data)

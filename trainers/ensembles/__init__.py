@@ -1,0 +1,1 @@
+"""Combining members' predictions into one."""

@@ -1,0 +1,55 @@
+"""A fitted combiner, and the inputs that it takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from taskpick.spaces.examples import Predictions
+from taskpick.trainers.ensembles.regressors import Regressor
+from taskpick.trainers.statistics.metrics import Floats
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A point is a row, or a word for `tagging`. An output is the score, or a class or tag."""
+
+    members: Floats
+    """(points, outputs, members)."""
+    features: Floats
+    """(points, features)."""
+
+    @classmethod
+    def stack(cls, members: Sequence[Predictions], features: Sequence[Floats]) -> Self:
+        points = len(members[0])
+        return cls(
+            np.stack([each.reshape(points, -1) for each in members], axis=-1, dtype=np.float64),
+            np.hstack([np.empty((points, 0)), *features]),
+        )
+
+    def take(self, points: NDArray[np.intp]) -> Self:
+        return type(self)(self.members[points], self.features[points])
+
+    def for_output(self, output: int) -> Floats:
+        """A class is predicted from the members' probabilities of that class alone, which keeps
+        the number of weights down whatever the number of classes."""
+        return np.hstack([self.members[:, output], self.features])
+
+
+class Blend(BaseModel):
+    regressors: list[Annotated[Regressor, Field(discriminator="form")]]
+    """One for each output."""
+    label_range: tuple[float, float] | None
+    """For `similarity`. The other kinds' outputs are probabilities."""
+
+    def predict(self, inputs: Inputs) -> Predictions:
+        outputs = np.column_stack(
+            [each.predict(inputs.for_output(i)) for i, each in enumerate(self.regressors)]
+        )
+        if self.label_range is not None:
+            return outputs[:, 0].clip(*self.label_range).astype(np.float32)
+        outputs = outputs.clip(min=1e-9)
+        return np.asarray(outputs / outputs.sum(axis=1, keepdims=True), dtype=np.float32)

@@ -1,0 +1,108 @@
+"""The ways to fit a combiner. Each maps inputs and (points, outputs) labels to regressors."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+from sklearn.linear_model import BayesianRidge, LinearRegression, RidgeCV
+
+from taskpick.spaces.spec.ensemble import CombinerName
+from taskpick.trainers.ensembles.blend import Inputs
+from taskpick.trainers.ensembles.regressors import Linear, Regressor, Trees
+from taskpick.trainers.statistics.metrics import Floats
+
+Combiner = Callable[[Inputs, Floats], list[Regressor]]
+
+_GREEDY_STEPS = 20
+_RIDGE_PENALTIES = np.logspace(-1, 3, 9)
+
+
+def _mean(inputs: Inputs, labels: Floats) -> list[Regressor]:
+    return _average(inputs.members, np.ones(inputs.members.shape[-1]))
+
+
+def _greedy(inputs: Inputs, labels: Floats) -> list[Regressor]:
+    """Forward selection with replacement (Caruana et al. 2004), starting from the plain mean."""
+    members = inputs.members
+    columns = ((members - members.mean(axis=0)) * _scales(members)).reshape(labels.size, -1)
+    gram, agreement = columns.T @ columns, columns.T @ labels.ravel()
+    counts = np.ones(len(gram))
+    for _ in range(_GREEDY_STEPS):
+        # The first option is to stay, so a step is taken only where it helps.
+        options = np.vstack([counts, counts + np.eye(len(gram))])
+        spread = np.sqrt(((options @ gram) * options).sum(axis=1).clip(min=1e-12))
+        counts = options[np.argmax((options @ agreement / spread).round(9))]
+    return _average(members, counts)
+
+
+def _scales(members: Floats) -> Floats:
+    """Factors that give every member's scores the same spread. Probabilities need none."""
+    if members.shape[1] > 1:
+        return np.ones(members.shape[-1])
+    spreads = _spreads(members[:, 0])
+    return np.asarray(spreads.mean() / spreads)
+
+
+def _spreads(columns: Floats) -> Floats:
+    spreads = columns.std(axis=0)
+    return np.where(spreads > 1e-9, spreads, 1.0)
+
+
+def _average(members: Floats, counts: Floats) -> list[Regressor]:
+    """A weighted mean of normalised outputs, put back in the members' own units."""
+    shares = counts / counts.sum()
+    weights = shares * _scales(members)
+    return [
+        Linear(weights=weights.tolist(), bias=float(means @ (shares - weights)))
+        for means in members.mean(axis=0)
+    ]
+
+
+def _regression(make: Callable[[], Any], inputs: Inputs, labels: Floats) -> list[Regressor]:
+    regressors: list[Regressor] = []
+    for output, unit in enumerate(_spreads(labels)):
+        # Features stay between 0 and 1: standardised, a rare one would escape the penalty.
+        scales = np.r_[_spreads(inputs.members[:, output]), np.ones(inputs.features.shape[1])]
+        fitted = make().fit(inputs.for_output(output) / scales, labels[:, output] / unit)
+        weights = unit * fitted.coef_ / scales
+        regressors.append(Linear(weights=weights.tolist(), bias=float(unit * fitted.intercept_)))
+    return regressors
+
+
+def _random_forest(inputs: Inputs, labels: Floats) -> list[Regressor]:
+    forest = RandomForestRegressor(
+        50, min_samples_leaf=5, max_leaf_nodes=64, max_features=0.5, random_state=0
+    )
+    return [
+        Trees.from_sklearn(
+            forest.fit(inputs.for_output(output), column).estimators_, 1 / forest.n_estimators
+        )
+        for output, column in enumerate(labels.T)
+    ]
+
+
+def _gradient_boosting(inputs: Inputs, labels: Floats) -> list[Regressor]:
+    boosted = GradientBoostingRegressor(
+        n_estimators=50, max_depth=2, min_samples_leaf=5, subsample=0.7, random_state=0
+    )
+    return [
+        Trees.from_sklearn(
+            boosted.fit(inputs.for_output(output), column).estimators_.ravel(),
+            boosted.learning_rate,
+            bias=float(column.mean()),
+        )
+        for output, column in enumerate(labels.T)
+    ]
+
+
+COMBINERS: dict[CombinerName, Combiner] = {
+    "mean": _mean,
+    "greedy": _greedy,
+    "linear": partial(_regression, LinearRegression),
+    "bayesian_ridge": partial(_regression, BayesianRidge),
+    "ridge": partial(_regression, partial(RidgeCV, _RIDGE_PENALTIES)),
+    "random_forest": _random_forest,
+    "gradient_boosting": _gradient_boosting,
+}

@@ -1,0 +1,1 @@
+"""The shipped model: writing its folder, and predicting from it."""

@@ -1,0 +1,81 @@
+"""The model card. It holds no test figure, so that nothing in the model depends on test labels."""
+
+import re
+from collections.abc import Iterable
+
+from taskpick.trainers.export.manifest import Manifest, MemberEntry
+from taskpick.trainers.statistics.metrics import METRICS
+
+
+def model_card(manifest: Manifest) -> str:
+    sections = (_summary(manifest), _members(manifest), _licences(manifest), _LIMITS)
+    return "\n\n".join(sections) + "\n"
+
+
+_LIMITS = """## Limits
+
+The weights and the files under `features/` were learned from the target's text and may reveal some
+of it. Share this folder only where that text may go. The model has not been validated for clinical
+decisions."""
+
+
+def _summary(manifest: Manifest) -> str:
+    label_range = manifest.blend.label_range
+    labels = "{:g} to {:g}".format(*label_range) if label_range else ", ".join(manifest.classes)
+    facts = [
+        ("Labels", labels),
+        ("Transformers", manifest.transformers),
+        ("Feature groups", ", ".join(manifest.features) or "none"),
+        ("Combiner", manifest.combiner),
+        ("Preprocessing", manifest.preprocess or "none"),
+        (f"Validation {METRICS[manifest.metric].title}", _figure(manifest.validation)),
+    ]
+    return "\n\n".join(
+        [
+            f"# A {manifest.kind} model made by taskpick",
+            _table(("Property", "Value"), facts),
+            "Validation figures come from the rows that chose the model, so they are optimistic.",
+            *manifest.notes,
+            "```python\nfrom taskpick.trainers import load_model\n\n"
+            'load_model("path/to/this/folder").predict(rows)\n```',
+        ]
+    )
+
+
+def _members(manifest: Manifest) -> str:
+    heading = ("Member", "Folder", "Encoder", "Mode", "Sources", "Settings", "Validation")
+    return "## Members\n\n" + _table(heading, map(_member_row, manifest.members))
+
+
+def _member_row(member: MemberEntry) -> tuple[object, ...]:
+    recipe = member.recipe
+    settings = ", ".join(f"{key}={value}" for key, value in recipe["training"].items())
+    return (
+        *(member.name, member.folder, recipe["encoder"], recipe["mode"]),
+        ", ".join(recipe["sources"]) or "none",
+        settings or "defaults",
+        _figure(member.validation),
+    )
+
+
+def _licences(manifest: Manifest) -> str:
+    sources = _table(("Source", "Licence and credit"), manifest.credits.items())
+    return (
+        "## Licences\n\nThe terms of the target, of each encoder and of each source may all apply "
+        "to this model. Some sources allow only non-commercial use.\n\n"
+        + (sources if manifest.credits else "No member learned from a source.")
+    )
+
+
+def _figure(value: float | None) -> str:
+    return "not measured" if value is None else f"{value:.4f}"
+
+
+def _table(heading: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> str:
+    lines = [heading, ("---",) * len(heading), *([*map(_plain, row)] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _plain(value: object) -> str:
+    """Names come from users' files, and must not become Markdown or HTML."""
+    return re.sub(r"[\\`*\[\]<>|]", r"\\\g<0>", " ".join(str(value).split()))

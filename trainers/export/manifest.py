@@ -1,0 +1,74 @@
+"""`model.json`: everything about a shipped model but its weights and word lists."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Kind
+from taskpick.spaces.spec.data import MetricName
+from taskpick.spaces.spec.ensemble import CombinerName, GroupName
+from taskpick.trainers.ensembles.blend import Blend
+
+FORMAT = 1
+MANIFEST = "model.json"
+
+
+class MemberEntry(BaseModel):
+    name: str
+    folder: str = Field(pattern=r"^members/\w+$")
+    recipe: dict[str, Any]
+    """For the reader alone, so that a change to recipes leaves old models loadable."""
+    validation: float | None = None
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    kind: Kind
+    classes: tuple[str, ...]
+    text_columns: tuple[str, ...]
+    preprocess: str | None
+    trained_on: str
+    """The fingerprint of the target's training rows."""
+    metric: MetricName
+    validation: float | None
+    transformers: int
+    credits: dict[str, str]
+    """The licence and credit of each source that a member learned from."""
+    notes: list[str] = []
+    """Sentences for the model card."""
+    members: list[MemberEntry] = Field(min_length=1)
+    features: list[GroupName]
+    combiner: CombinerName
+    blend: Blend
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / MANIFEST
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise damaged(path, "it is not JSON") from error
+        found = content.get("format") if isinstance(content, dict) else None
+        if not isinstance(found, int):
+            raise damaged(path, "it names no format")
+        if found > FORMAT:
+            raise InputError(
+                f"{path} has format {found}, and this taskpick reads format {FORMAT}. "
+                "Upgrade taskpick to use this model."
+            )
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise damaged(path, f"its {key} is missing or wrong") from error
+
+
+def features_file(folder: Path, group: GroupName) -> Path:
+    return folder / "features" / f"{group}.json"
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} cannot be used: {cause}. Copy the whole model folder again.")

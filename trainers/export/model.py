@@ -1,0 +1,73 @@
+"""Predicting from a shipped model."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples, Predictions, Texts
+from taskpick.spaces.spec.ensemble import GroupName
+from taskpick.trainers.ensembles.blend import Inputs
+from taskpick.trainers.export.manifest import MANIFEST, Manifest, damaged, features_file
+from taskpick.trainers.export.rows import as_texts
+from taskpick.trainers.features.group import FeatureGroup
+from taskpick.trainers.features.groups import GROUPS
+from taskpick.trainers.member import load_member
+
+
+class Model:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = model_folder(Path(folder))
+        self.manifest = Manifest.read(self.folder)
+        self._groups = [self._load_group(name) for name in self.manifest.features]
+        paths = [self.folder / member.folder for member in self.manifest.members]
+        for path in paths:
+            if not path.is_dir():
+                raise damaged(path, "it is missing")
+        self._members = [load_member(path) for path in paths]
+
+    def predict(self, pairs: Any) -> list[Any]:
+        """A label for each row, in order: a score, a class name, or a tuple with each word's tag.
+
+        `pairs` is a DataFrame or an iterable of rows. A row is two texts, one text for
+        `text_class`, or a list of words for `tagging`.
+        """
+        manifest = self.manifest
+        texts = as_texts(pairs, manifest.kind, manifest.text_columns)
+        prepared = texts if manifest.preprocess is None else PREPROCESS(manifest.preprocess, texts)
+        return Examples(manifest.kind, texts, None, manifest.classes).decode(
+            self.predict_raw(prepared)
+        )
+
+    def predict_raw(self, texts: Sequence[Texts]) -> Predictions:
+        """Scores or probabilities, for texts that are already preprocessed."""
+        classes = self.manifest.classes
+        if not any(texts):
+            return np.empty((0, len(classes)) if classes else 0, dtype=np.float32)
+        inputs = Inputs.stack(
+            [member.predict(texts) for member in self._members],
+            [group.table(texts) for group in self._groups],
+        )
+        return self.manifest.blend.predict(inputs)
+
+    def _load_group(self, name: GroupName) -> FeatureGroup:
+        path = features_file(self.folder, name)
+        try:
+            return GROUPS[name].model_validate_json(path.read_bytes())
+        except (FileNotFoundError, ValidationError) as error:
+            raise damaged(path, "it is missing or incomplete") from error
+
+
+def model_folder(given: Path) -> Path:
+    """`given` is a model folder, or a run folder that holds one."""
+    for folder in (given, given / "model"):
+        if (folder / MANIFEST).is_file():
+            return folder.absolute()
+    if (given / "spec.yaml").is_file():
+        raise InputError(f"the run in {given} has no model yet. Finish it with `taskpick run`.")
+    found = f"holds no {MANIFEST}" if given.is_dir() else "is not a folder"
+    raise InputError(f"{given} {found}. Name a run folder, or the `model` folder inside one.")

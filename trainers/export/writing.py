@@ -1,0 +1,54 @@
+"""Writing a model folder."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from taskpick.spaces.files import replacing
+from taskpick.spaces.spec.ensemble import GroupName
+from taskpick.trainers.export.card import model_card
+from taskpick.trainers.export.manifest import MANIFEST, Manifest, features_file
+from taskpick.trainers.features.group import FeatureGroup
+
+
+def count_transformers(member: Path) -> int:
+    """Without loading them, which for large encoders would take longer than the ensemble search."""
+    return len(list(member.rglob("model.safetensors")))
+
+
+def write_model(
+    folder: Path,
+    manifest: Manifest,
+    weights: Sequence[Path],
+    groups: Mapping[GroupName, FeatureGroup],
+    *,
+    merged: bool = False,
+) -> None:
+    """`weights` holds each member's folder. An older model stays until this one is whole."""
+    with replacing(folder) as aside:
+        (aside / "members").mkdir(parents=True)
+        for member, source in zip(manifest.members, weights, strict=True):
+            _place_member(source, aside / member.folder, merged)
+        for name, group in groups.items():
+            path = features_file(aside, name)
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(group.model_dump_json(), encoding="utf-8")
+        (aside / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        (aside / "README.md").write_text(model_card(manifest), encoding="utf-8")
+
+
+def _place_member(source: Path, destination: Path, merged: bool) -> None:
+    if merged and count_transformers(source) > 1:
+        from taskpick.trainers.member import merge_folds  # The only step here that needs torch.
+
+        merge_folds(source, destination)
+    else:
+        shutil.copytree(source, destination, copy_function=_link_or_copy)
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy2(source, destination)

@@ -1,0 +1,1 @@
+"""Reading medication instructions by rule, and comparing two of them."""

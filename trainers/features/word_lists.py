@@ -1,0 +1,83 @@
+"""Reading the word lists that users bring: drug names, a lexicon and WordNet."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from taskpick.spaces.errors import InputError
+from taskpick.trainers.features.words import words
+
+_UMLS_CONCEPT, _UMLS_LANGUAGE, _UMLS_TERM = 0, 1, 14
+_HEADINGS = {"term", "str", "name", "drug"}
+
+
+def read_drugs(path: Path) -> dict[str, str]:
+    """Each name, as its words, with the generic name that it stands for."""
+    rows = ([_key(cell) for cell in row] for _, row in _rows(path, "drugs"))
+    return {name: (rest and rest[0]) or name for name, *rest in rows if name}
+
+
+def read_lexicon(path: Path) -> dict[str, list[str]]:
+    """Each term, as its words, with its concepts."""
+    umls = path.suffix.upper() == ".RRF"
+    concepts = defaultdict(set)
+    for number, row in _rows(path, "lexicon"):
+        if len(row) <= (_UMLS_TERM if umls else 1):
+            wanted = "the columns of MRCONSO.RRF" if umls else "a term, a tab and its concept"
+            raise InputError(
+                f"ensemble.lexicon: {path}, line {number}: found {len(row)} column(s). "
+                f"Each line needs {wanted}."
+            )
+        if not umls:
+            concepts[_key(row[0])].add(row[1].strip())
+        elif row[_UMLS_LANGUAGE] == "ENG":
+            concepts[_key(row[_UMLS_TERM])].add(row[_UMLS_CONCEPT])
+    return {term: sorted(found) for term, found in concepts.items() if term}
+
+
+def read_wordnet(folder: Path) -> dict[str, list[str]]:
+    """Each single word with its synsets, from WordNet's `index.*` files."""
+    if not (folder / "index.noun").is_file():
+        raise InputError(
+            f"ensemble.wordnet: {folder} holds no index.noun. Name WordNet's `dict` folder, or "
+            "NLTK's unzipped `corpora/wordnet`."
+        )
+    senses = defaultdict(list)
+    for path in filter(Path.is_file, (folder / f"index.{p}" for p in ("noun", "verb", "adj"))):
+        for line in _lines(path, "wordnet"):
+            fields = line.split()
+            # The licence at the top is indented.
+            if not line.startswith(" ") and len(fields) > 6 and fields[2].isdigit():
+                word, part, count = fields[:3]
+                if word.isalpha():
+                    senses[word] += [part + offset for offset in fields[-int(count) :]]
+    return dict(senses)
+
+
+def _key(term: str) -> str:
+    return " ".join(words(term))
+
+
+def _rows(path: Path, key: str) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and cells, without blank lines or a heading."""
+    lines = _lines(path, key)
+    delimiter = {".csv": ",", ".rrf": "|"}.get(path.suffix.lower(), "\t")
+    quoting = csv.QUOTE_MINIMAL if delimiter == "," else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting)
+    rows = ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
+    first = next(rows, None)
+    if first is None:
+        raise InputError(f"ensemble.{key}: {path} is empty. Fill it, or remove the key.")
+    return rows if first[1][0].strip().lower() in _HEADINGS else chain([first], rows)
+
+
+def _lines(path: Path, key: str) -> Iterator[str]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            yield from file
+    except OSError as error:
+        raise InputError(f"ensemble.{key}: cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"ensemble.{key}: {path} is not UTF-8 text. Save it as such.") from error
