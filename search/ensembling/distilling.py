@@ -12,6 +12,7 @@ from taskpick.search.runs.folder import RunFolder
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.prepare import prepare
+from taskpick.spaces.preprocess import preprocess
 from taskpick.spaces.recipe import Mode
 from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers.export.model import Model
@@ -55,7 +56,8 @@ def distill(
     known = [*data.train.texts, *data.scored.texts]
     made = new_pairs(known, spec.search.seed) if data.train.kind in PAIR_KINDS else []
     sealed = {row for texts in test.texts for row in (texts, texts[::-1])}
-    candidates = dict.fromkeys([*known, *teacher.preprocess(list(unlabelled)), *made])
+    given = [preprocess(prepared.preprocess, row) for row in unlabelled if any(row)]
+    candidates = dict.fromkeys([*known, *given, *made])
     texts = [row for row in candidates if row not in sealed]
     train_student(teacher, texts, out, encoder=encoder, mode=mode, seed=spec.search.seed)
     # Loaded afresh, because a model remembers the texts that it has encoded.

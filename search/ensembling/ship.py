@@ -6,6 +6,7 @@ from taskpick.search.ensembling.pool import Design, Pool
 from taskpick.search.ensembling.result import EnsembleResult
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import TrialRecord
+from taskpick.spaces.preprocess import PreprocessName
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.export.manifest import Manifest, MemberEntry
@@ -27,7 +28,7 @@ def ship(
     *,
     credits: Mapping[str, str],
     text_columns: Sequence[str],
-    preprocess: str | None,
+    preprocess: PreprocessName | None,
 ) -> None:
     """`credits` maps a source's name to its licence and credit line."""
     chosen, single = result.chosen, result.best_single

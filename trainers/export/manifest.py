@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Kind
+from taskpick.spaces.preprocess import PreprocessName
 from taskpick.spaces.spec.data import MetricName
 from taskpick.spaces.spec.ensemble import CombinerName, GroupName
 from taskpick.trainers.ensembles.blend import Blend
@@ -29,7 +30,7 @@ class Manifest(BaseModel):
     kind: Kind
     classes: tuple[str, ...]
     text_columns: tuple[str, ...]
-    preprocess: str | None
+    preprocess: PreprocessName | None
     trained_on: str
     """The fingerprint of the target's training rows."""
     metric: MetricName
@@ -63,7 +64,7 @@ class Manifest(BaseModel):
             return cls.model_validate(content)
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
-            raise damaged(path, f"its {key} is missing or wrong") from error
+            raise damaged(path, f"its {key} is missing or unknown to this release") from error
 
 
 def features_file(folder: Path, group: GroupName) -> Path:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Predictions, Texts
+from taskpick.spaces.preprocess import preprocess
 from taskpick.spaces.spec.ensemble import GroupName
 from taskpick.trainers.ensembles.blend import Inputs
 from taskpick.trainers.export.manifest import MANIFEST, Manifest, damaged, features_file
@@ -38,13 +39,12 @@ class Model:
         """
         manifest = self.manifest
         texts = as_texts(pairs, manifest.kind, manifest.text_columns)
-        prepared = texts if manifest.preprocess is None else PREPROCESS(manifest.preprocess, texts)
-        return Examples(manifest.kind, texts, None, manifest.classes).decode(
-            self.predict_raw(prepared)
-        )
+        rows = Examples(manifest.kind, texts, None, manifest.classes)
+        return rows.decode(self.predict_raw(texts))
 
     def predict_raw(self, texts: Sequence[Texts]) -> Predictions:
-        """Scores or probabilities, for texts that are already preprocessed."""
+        """Scores, or the probabilities of `manifest.classes` for each row or word."""
+        texts = [preprocess(self.manifest.preprocess, row) for row in texts]
         classes = self.manifest.classes
         if not any(texts):
             return np.empty((0, len(classes)) if classes else 0, dtype=np.float32)
