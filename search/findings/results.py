@@ -57,7 +57,9 @@ class Finalist(Estimate):
 class Findings(_Result):
     recommended: Recommendation
     effects: dict[str, Effect]
-    """By source, with the recommended encoder."""
+    """By source."""
+    effects_encoder: str
+    """The label of the encoder that the effects are for: as a rule, the recommended one."""
     finalists: list[Finalist]
     """Best first, baselines included."""
     encoders: dict[str, Estimate]
@@ -66,4 +68,6 @@ class Findings(_Result):
     """By trial number: the model's estimate for each complete trial's recipe."""
     seed_deviation: float
     """The standard deviation of one trial's score, with the recommended encoder."""
+    set_aside: list[int]
+    """Complete trials that scored so far below the rest that the model takes them as collapsed."""
     answer: str

@@ -1,47 +1,121 @@
-"""Decides each next trial from the records alone."""
+"""Decides each next trial from the records alone: pins, then search, then confirmation."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
-import optuna
+import numpy as np
 
+from taskpick.search.planning.budget import Budget
+from taskpick.search.planning.confirmation import confirmation_plans
+from taskpick.search.planning.pruning import pruning_bars
 from taskpick.search.runs.records import Plan, TrialRecord
+from taskpick.search.sampling.evidence import Evidence
+from taskpick.search.sampling.hazards import CostModel
 from taskpick.search.sampling.space import RecipeSpace
+from taskpick.search.sampling.strategies import STRATEGIES
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
 
+_MOST_FAILURES = 20
+"""With only a time budget, a run ends once this many trials have failed and none has worked."""
+_MOSTLY_IN = 0.75
+"""Finalists are not chosen until this share of the trials before them has ended."""
+
 
 class Planner:
+    """Holds nothing that the records do not give, so a run can be resumed or extended."""
+
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._space = RecipeSpace(spec)
+        self._strategy = STRATEGIES[spec.search.strategy](self._space)
 
     def next(
         self, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
     ) -> Plan | Literal["wait", "done"]:
-        spec = self._spec
-        if len(records) < len(spec.pins):
-            pin = spec.pins[len(records)]
-            seed = spec.search.seed if pin.seed is None else pin.seed
-            return Plan(stage="pin", recipe=spec.pinned_recipe(pin), seed=seed, name=pin.name)
-        if len(records) >= self.expected_trials(records, seconds_left, slots):
-            return "wait" if any(r.status == "running" for r in records) else "done"
-        seed = derive_seed(spec.search.seed, "search", len(records))
-        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-        params = study.ask(self._space.distributions).params
-        return Plan(stage="search", recipe=self._space.recipe(params), seed=seed, params=params)
+        """`records` is every trial in number order, and `slots` is how many run at once."""
+        evidence = Evidence(self._space, records)
+        budget = Budget(self._spec, records, seconds_left, slots)
+        costs = CostModel(self._space.domain, evidence.history)
+        for plan in self._wishes(evidence, budget, seconds_left):
+            if budget.fits(costs.seconds(evidence.point(plan.recipe)[None])[0]):
+                return plan
+        return "wait" if evidence.history.running.any() else "done"
 
     def expected_trials(
         self, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
     ) -> int:
-        if records and seconds_left is not None and seconds_left <= 0:
-            return len(records)
-        trials = self._spec.search.trials
-        return len(records) + 1 if trials is None else len(self._spec.pins) + trials
+        """About how many trials the run will have had at its end, pins included."""
+        left = Budget(self._spec, records, seconds_left, slots).trials_left()
+        return len(records) + len(self._pins_to_run(records)) + left
+
+    def _wishes(
+        self, evidence: Evidence, budget: Budget, seconds_left: float | None
+    ) -> Iterator[Plan]:
+        """Trials in the order in which they are wanted. The first that fits the time is run."""
+        history = evidence.history
+        yield from self._pins_to_run(evidence.records)
+        in_vain = history.failed.sum() >= _MOST_FAILURES and not evidence.complete.any()
+        if in_vain and self._spec.search.trials is None:
+            return
+        if budget.allows_search():
+            plan = self._search_plan(evidence, seconds_left)
+            if plan is not None:
+                yield plan
+            elif history.running.any() and not budget.confirming:
+                return
+        left = budget.confirmations_left()
+        ready = budget.confirming or (~history.running).sum() >= _MOSTLY_IN * len(history)
+        if left and ready and evidence.complete.any():
+            yield from confirmation_plans(evidence, budget.confirming, left)
+        elif left and not history.running.any():
+            # There is nothing to confirm, so the trials set aside for it go on searching.
+            yield from filter(None, [self._search_plan(evidence, seconds_left)])
+
+    def _pins_to_run(self, records: Sequence[TrialRecord]) -> list[Plan]:
+        done = [(record.recipe, record.seed) for record in records if record.stage == "pin"]
+        plans = []
+        for pin in self._spec.pins:
+            recipe = self._spec.pinned_recipe(pin)
+            seed = self._spec.search.seed if pin.seed is None else pin.seed
+            if (recipe, seed) in done:
+                done.remove((recipe, seed))
+            else:
+                params = self._space.params(recipe)
+                plans.append(
+                    Plan(stage="pin", recipe=recipe, seed=seed, params=params, name=pin.name)
+                )
+        return plans
+
+    def _search_plan(self, evidence: Evidence, seconds_left: float | None) -> Plan | None:
+        search, number, domain = self._spec.search, len(evidence.records), self._space.domain
+        rng = np.random.default_rng(derive_seed(search.seed, "proposal", number))
+        point = self._strategy(domain, evidence.history, rng, seconds_left)
+        if point is None:
+            return None
+        params = domain.decode(point)
+        return Plan(
+            stage="search",
+            recipe=self._space.recipe(params),
+            seed=derive_seed(search.seed, "trial", number),
+            params=params,
+            prune_below=pruning_bars(evidence.records) if search.prune else (),
+        )
 
 
 def too_few_trials_warning(spec: Spec) -> str | None:
-    trials, sources = spec.search.trials, len(spec.sources)
-    if not trials or trials >= 2 * sources:
+    """A warning if the search has fewer trials than unknowns, with half as many again for noise."""
+    domain, search = RecipeSpace(spec).domain, spec.search
+    choices = len(domain.groups)
+    if not search.trials or not choices:
         return None
-    return f"{trials} trials are too few for {sources} sources. Use {2 * sources} or more."
+    searching = 1.5 * (choices + 1) + 2 * (domain.encoder_count - 1 + len(domain.settings))
+    enough = math.ceil(searching / (1 - search.confirm))
+    if search.trials >= enough:
+        return None
+    return (
+        f"search.trials is {search.trials}, too few to tell the effects of "
+        f"{choices} source{'s' * (choices != 1)} from noise. "
+        f"Use {enough} or more, or list fewer sources."
+    )

@@ -1,0 +1,91 @@
+"""The finalists against the baselines, and the recipe to recommend."""
+
+import numpy as np
+
+from taskpick.search.findings.results import Difference, Finalist
+from taskpick.search.findings.uncertainty import Quantity, Uncertainty
+from taskpick.search.planning.confirmation import ALL_SOURCES, BEST_SINGLE, FINALIST, NO_SOURCES
+from taskpick.search.sampling.evidence import NEGLIGIBLE, Evidence
+from taskpick.search.sampling.leaders import within
+from taskpick.spaces.recipe import Recipe
+
+_TIE = 0.5
+"""A lead of fewer standard errors than this is a tie."""
+_CLEAR_LEAD = 2.0
+"""The standard errors by which a recipe that was not rerun must beat all those that were."""
+
+
+def recommended_row(evidence: Evidence) -> int:
+    """A trial of the recipe with the fewest sources among those that tie for the best estimate."""
+    records, points, model = evidence.records, evidence.history.points, evidence.model
+    rows = np.array(evidence.ranked())
+    rerun = np.array([records[row].stage == "confirm" for row in rows])
+    close = within(model, points[rows[0]], points[rows], _CLEAR_LEAD, NEGLIGIBLE)
+    if (rerun & close).any():
+        rows = rows[rerun]
+    tied = rows[within(model, points[rows[0]], points[rows], _TIE, NEGLIGIBLE)]
+    return int(min(tied, key=lambda row: len(records[row].recipe.sources)))
+
+
+def rows_of(evidence: Evidence, recipe: Recipe, *, confirming: bool = False) -> list[int]:
+    """The complete trials of a recipe, or only those that confirm it."""
+    return [
+        row
+        for row, record in enumerate(evidence.records)
+        if record.status == "complete"
+        and (record.stage == "confirm" or not confirming)
+        and record.recipe == recipe
+    ]
+
+
+def finalists(evidence: Evidence, uncertainty: Uncertainty, best: Recipe) -> list[Finalist]:
+    """Every recipe that was rerun, by its confirmation trials alone."""
+    recipes: list[Recipe] = []
+    for record in evidence.records:
+        if (record.stage, record.status) == (
+            "confirm",
+            "complete",
+        ) and record.recipe not in recipes:
+            recipes.append(record.recipe)
+    rows = [rows_of(evidence, recipe, confirming=True) for recipe in recipes]
+    baselines = _baselines(evidence, recipes, best)
+    found = []
+    for position, recipe in enumerate(recipes):
+        roles = [role for role, holder in baselines.items() if holder == position]
+        names = (evidence.records[row].name or "" for row in rows[position])
+        is_finalist = recipe == best or any(name.startswith(FINALIST) for name in names)
+        score = uncertainty.measured(rows[position])
+        differences = {
+            role: _difference(uncertainty.measured(rows[position], minus=rows[holder]))
+            for role, holder in baselines.items()
+            if holder != position
+        }
+        found.append(
+            Finalist(
+                recipe=recipe,
+                roles=[FINALIST, *roles] if is_finalist or not roles else roles,
+                trials=[evidence.records[row].number for row in rows[position]],
+                differences=differences,
+                **score.as_score(),
+            )
+        )
+    return sorted(found, key=lambda finalist: -finalist.score)
+
+
+def _baselines(evidence: Evidence, recipes: list[Recipe], best: Recipe) -> dict[str, int]:
+    """Which recipe serves as each baseline, where possible one with the best recipe's encoder."""
+    estimates = [evidence.model.predict(evidence.point(recipe)[None])[0] for recipe in recipes]
+    sizes = {NO_SOURCES: 0, ALL_SOURCES: len(evidence.space.spec.sources), BEST_SINGLE: 1}
+    found = {}
+    for role, size in sizes.items():
+        fitting = [i for i, recipe in enumerate(recipes) if len(recipe.sources) == size]
+        if fitting and evidence.space.spec.sources:
+            found[role] = max(
+                fitting,
+                key=lambda i: (recipes[i].encoder_label == best.encoder_label, estimates[i]),
+            )
+    return found
+
+
+def _difference(quantity: Quantity) -> Difference:
+    return Difference(mean=quantity.mean, **quantity.interval())

@@ -1,0 +1,109 @@
+"""Intervals that allow for both kinds of luck: the seeds, and the rows that were scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from taskpick.search.sampling.axes import Floats
+from taskpick.search.sampling.domain import Flags
+from taskpick.search.sampling.evidence import Evidence
+from taskpick.spaces.examples import Predictions
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.seeds import derive_seed
+from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
+
+_RESAMPLES = 400
+
+
+@dataclass(frozen=True)
+class Quantity:
+    mean: float
+    seed_variance: float
+    """What more trials would remove."""
+    row_variance: float
+    """What only more labelled rows would remove."""
+    freedom: int
+
+    def reach(self, tail: float = 0.05) -> float:
+        """The distance from the mean beyond which the truth lies with chance `tail`."""
+        variance = self.seed_variance + self.row_variance
+        # Satterthwaite's rule: only the seeds' part is estimated from few observations.
+        freedom = self.freedom * (variance / self.seed_variance) ** 2 if self.seed_variance else 1e6
+        return float(stdtrit(freedom, 1 - tail) * np.sqrt(variance))
+
+    def interval(self) -> dict[str, float]:
+        return {"low": self.mean - self.reach(), "high": self.mean + self.reach()}
+
+    def as_score(self) -> dict[str, float]:
+        """Cut to the range that every metric keeps to."""
+        values = {"score": self.mean, **self.interval()}
+        return {name: min(max(value, -1.0), 1.0) for name, value in values.items()}
+
+
+class Uncertainty:
+    """Every estimate is a weighted sum of trials' scores.
+
+    All trials are rescored on the same resamples of the rows, so the same sum shows how the
+    estimate would move with other rows.
+    """
+
+    def __init__(
+        self, evidence: Evidence, data: SearchData, predictions: Callable[[int], Predictions]
+    ) -> None:
+        self._model, history = evidence.model, evidence.history
+        self._rows = np.flatnonzero(history.scored)
+        points, self._scores = history.points[self._rows], history.scores[self._rows]
+        encoders = evidence.space.domain.encoders(points)
+        self._noises = self._model.noise[encoders] ** 2
+        self._shifts = _shifts(evidence, data, predictions)[self._rows]
+        complete = evidence.complete[self._rows]
+        for row in np.flatnonzero(~complete):
+            # A pruned trial has no predictions. It is taken to move as its encoder's others do.
+            alike = complete & (encoders == encoders[row])
+            self._shifts[row] = self._shifts[alike if alike.any() else complete].mean(axis=0)
+        self._counted_twice = self._seed_part(points, encoders, complete) * complete
+
+    def modelled(self, terms: Floats) -> Quantity:
+        """The score model's estimate of a row of terms, or of a difference between rows."""
+        model = self._model
+        weights = model.influence(terms[None])[0]
+        seeds = float(model.deviation(terms) ** 2)
+        return Quantity(float(terms @ model.mean), seeds, self._row_part(weights), model.freedom)
+
+    def measured(self, rows: list[int], minus: list[int] | None = None) -> Quantity:
+        """The mean score of some records, less the mean of others. Only the noise is modelled."""
+        weights = np.isin(self._rows, rows) / len(rows)
+        if minus:
+            weights -= np.isin(self._rows, minus) / len(minus)
+        mean, seeds = float(weights @ self._scores), float(weights**2 @ self._noises)
+        return Quantity(mean, seeds, self._row_part(weights), self._model.freedom)
+
+    def _row_part(self, weights: Floats) -> float:
+        return max(float((weights @ self._shifts).var() - weights**2 @ self._counted_twice), 0.0)
+
+    def _seed_part(self, points: Floats, encoders: NDArray[np.intp], complete: Flags) -> Floats:
+        """The variance of each trial's shifts that is its seed's alone, and so is noise already."""
+        fitted = self._model.influence(self._model.terms(points))
+        unexplained = (self._shifts - fitted @ self._shifts).var(axis=1)
+        freedom = ((np.eye(len(points)) - fitted) ** 2).sum(axis=1)
+        usable = complete & self._model.kept
+        squares, freedom = (np.bincount(encoders, each * usable) for each in (unexplained, freedom))
+        return np.minimum((squares / np.maximum(freedom, 1))[encoders], self._noises)
+
+
+def _shifts(
+    evidence: Evidence, data: SearchData, predictions: Callable[[int], Predictions]
+) -> Floats:
+    """(records, resamples): how each complete trial's score moves when the rows are resampled."""
+    seed = derive_seed(evidence.space.spec.search.seed, "resamples")
+    weights = bootstrap_weights(len(data.scored), _RESAMPLES, seed)
+    shifts = np.zeros((len(evidence.records), _RESAMPLES))
+    for row in np.flatnonzero(evidence.complete):
+        predicted = predictions(evidence.records[row].number)
+        scores = weighted_scores(data.metric, data.scored, predicted, weights)
+        if (defined := np.isfinite(scores)).any():
+            shifts[row, defined] = scores[defined] - scores[defined].mean()
+    return shifts

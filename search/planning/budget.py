@@ -1,0 +1,83 @@
+"""How a budget of trials, of time or of both is split between search and confirmation."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+
+from taskpick.search.runs.records import TrialRecord
+from taskpick.spaces.spec.model import Spec
+
+_MOST_CONFIRMATIONS = 35
+"""Five seeds for each of four finalists and three baselines. More is better spent searching."""
+
+
+class Budget:
+    def __init__(
+        self, spec: Spec, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
+    ) -> None:
+        self._search, self._slots = spec.search, slots
+        self._seconds_left = seconds_left
+        self._records = records
+        counted = [record for record in records if record.stage != "pin"]
+        self._confirmations = [record for record in counted if record.stage == "confirm"]
+        latest = itertools.takewhile(lambda record: record.stage == "confirm", reversed(counted))
+        self.confirming = [*latest][::-1]
+        """The confirmation trials since the last search trial."""
+        trials = spec.search.trials
+        self._trials_left = math.inf if trials is None else max(trials - len(counted), 0)
+        timed = [record.seconds for record in records if record.status == "complete"]
+        timed = timed or [record.seconds for record in records if record.status != "running"]
+        self._typical_seconds = statistics.fmean(timed[-50:]) if timed else 0.0
+
+    def fits(self, seconds: float) -> bool:
+        """Whether a trial of this length would end in time. A run's first trial always does."""
+        return self._seconds_left is None or not self._records or seconds < self._seconds_left
+
+    def allows_search(self) -> bool:
+        if self._trials_left <= self._reserved_trials():
+            return False
+        if self._seconds_left is None or not self._records:
+            return True
+        if self.confirming:
+            # Only a larger budget sends a run back to searching, not one quick trial.
+            slack = max(3 * self._typical_seconds, 0.05 * self._total_seconds())
+            return self._seconds_left > self._confirmation_seconds() + slack
+        wanted = math.ceil(self._reserved_trials(or_else=math.inf) / self._slots)
+        reserve = min(self._confirmation_seconds(), wanted * self._typical_seconds)
+        return self._seconds_left > reserve + self._typical_seconds
+
+    def confirmations_left(self) -> int:
+        left = min(self._reserved_trials(or_else=math.inf), self._trials_left)
+        if self._seconds_left is not None:
+            seconds = min(self._confirmation_seconds(), self._seconds_left)
+            left = min(left, self._trials_in(seconds))
+        return int(left)
+
+    def trials_left(self) -> int:
+        if self._seconds_left is None:
+            return int(self._trials_left)
+        if not self._typical_seconds:
+            return self._slots if math.isinf(self._trials_left) else int(self._trials_left)
+        return int(min(self._trials_left, self._trials_in(self._seconds_left)))
+
+    def _reserved_trials(self, or_else: float = 0) -> float:
+        """`or_else` stands in for the share of a budget that is not counted in trials."""
+        trials, share = self._search.trials, self._search.confirm
+        left = or_else if trials is None else int(share * trials) - len(self._confirmations)
+        return max(min(left, _MOST_CONFIRMATIONS - len(self.confirming)), 0)
+
+    def _total_seconds(self) -> float:
+        spent = max((record.run_seconds for record in self._records), default=0.0)
+        return spent + max(self._seconds_left or 0.0, 0.0)
+
+    def _confirmation_seconds(self) -> float:
+        """What is left of confirmation's share of the time."""
+        spent = sum(
+            self._typical_seconds if record.status == "running" else record.seconds
+            for record in self._confirmations
+        )
+        return max(self._search.confirm * self._total_seconds() - spent / self._slots, 0.0)
+
+    def _trials_in(self, seconds: float) -> float:
+        return max(seconds, 0) * self._slots / max(self._typical_seconds, 1e-6)

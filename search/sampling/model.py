@@ -1,0 +1,166 @@
+"""One model of every trial's score, which knows how noisy a trial is."""
+
+import numpy as np
+from scipy.special import poch
+
+from taskpick.search.sampling.axes import Floats
+from taskpick.search.sampling.domain import Domain, Flags
+from taskpick.search.sampling.features import Features
+from taskpick.search.sampling.history import History
+from taskpick.search.sampling.regression import Regression
+
+_ROUNDS = 4
+_COLLAPSE_RATE = 0.05
+_SUSPICION = (8.0, 3.0, 1.0)
+"""Early rounds set aside trials on less evidence, because collapses hide one another."""
+_SCALE_FIRMNESS = 3.0
+
+
+class ScoreModel:
+    """A Gaussian posterior over weights, where a point's true score is `terms(point) @ weights`.
+
+    A score is its encoder's level, plus its encoder's scale times the features and the noise.
+    Fitting alternates between a regression, and updating the blocks' variances, the encoders'
+    scales and which trials count as collapsed. It needs one scored trial.
+    """
+
+    def __init__(self, domain: Domain, history: History, noise_guess: float | None = None) -> None:
+        self.domain = domain
+        points, self._y = history.points[history.scored], history.scores[history.scored]
+        self._weights = history.weights[history.scored]
+        self._encoders = domain.encoders(points)
+        count = max(domain.encoder_count, domain.encoders(history.points).max() + 1)
+        self._members = 1.0 * (np.arange(count)[:, None] == self._encoders)
+        self.kept: Flags = np.ones(len(points), dtype=bool)
+        """Which of the scored trials are believed: the others look collapsed."""
+
+        offsets = self._offsets()
+        spread = _spread(offsets, self._y)
+        self._noise_guess = 0.3 * spread if noise_guess is None else noise_guess
+        self._scales = np.sqrt(self._by_encoder(np.minimum((offsets / spread) ** 2, 9)))
+        relevance = _relevance(domain.switches(points), np.clip(offsets / spread, -3, 3))
+        self._features = Features(domain, count, relevance)
+        self._design = self._features(points)
+        blocks = self._features.blocks
+        self._block_of = np.repeat(np.arange(len(blocks)), [block.width for block in blocks])
+        self._deviations = np.sqrt([block.variance for block in blocks])[self._block_of]
+
+        self._regress()
+        for step in range(_ROUNDS):
+            self._update(_SUSPICION[min(step, len(_SUSPICION) - 1)])
+            self._regress()
+        self.freedom = self._fit.freedom
+        self.noise: Floats = self._scales * np.sqrt(self._fit.noise_variance)
+        """For each encoder, the standard deviation of one trial's score."""
+        self.mean, self.covariance = self._posterior()
+
+    def terms(self, points: Floats) -> Floats:
+        encoders = self.domain.encoders(points)
+        features = (self._features(points) - self._centres[encoders]) * self._scales[encoders, None]
+        return np.hstack([features, encoders[:, None] == np.arange(len(self._scales))])
+
+    def predict(self, points: Floats) -> Floats:
+        return self.terms(points) @ self.mean
+
+    def deviation(self, terms: Floats) -> Floats:
+        """The uncertainty of each row of terms, or of differences between such rows."""
+        return np.sqrt(np.maximum(((terms @ self.covariance) * terms).sum(axis=-1), 0))
+
+    def influence(self, terms: Floats) -> Floats:
+        """(rows of terms, scored trials): how an estimate moves with each trial's score."""
+        features, levels = np.split(terms, [len(self._deviations)], axis=1)
+        direct = np.zeros((len(terms), len(self._y)))
+        direct[:, self.kept] = (features * self._deviations) @ self._fit.solver()
+        direct *= np.sqrt(self._weights) / self._scales[self._encoders]
+        return np.asarray(direct + levels @ self._averager)
+
+    def _regress(self) -> None:
+        members = self._members * (self._weights * self.kept)
+        self._totals = members.sum(axis=1)
+        self._averager = members / np.maximum(self._totals, 1e-9)[:, None]
+        self._centres, self._levels = self._averager @ self._design, self._averager @ self._y
+        roots = np.sqrt(self._weights)
+        self._rows = (self._design - self._centres[self._encoders]) * self._deviations
+        self._rows *= roots[:, None]
+        self._targets = (self._y - self._levels[self._encoders]) * roots
+        self._targets /= self._scales[self._encoders]
+        freedom = int(self.kept.sum() - (self._totals > 0).sum())
+        rows, targets = self._rows[self.kept], self._targets[self.kept]
+        self._fit = Regression(rows, targets, freedom, self._noise_guess)
+
+    def _update(self, suspicion: float) -> None:
+        surprises = self._surprises()
+        kept = _collapse_odds(surprises, self._fit.freedom) * suspicion < 1
+        if (kept == self.kept).all() or suspicion == 1:
+            self._update_deviations()
+            self._scales *= np.sqrt(self._by_encoder(np.minimum(surprises**2, 6)))
+        emptied = self._members @ kept == 0
+        self.kept = kept | emptied[self._encoders]
+
+    def _surprises(self) -> Floats:
+        """Each score's distance from what the other trials predict, in standard deviations."""
+        fit, kept = self._fit, self.kept
+        errors = self._targets - self._rows @ fit.mean
+        level_shares = self._weights / self._totals[self._encoders]
+        errors[kept] /= np.sqrt(np.maximum(1 - level_shares[kept] - fit.leverages(), 1e-9))
+        others = fit.noise_variance * fit.freedom - errors**2
+        variances = np.maximum(others, self._noise_guess**2) / max(fit.freedom - 1, 1)
+        variances[~kept] = fit.noise_variance * (1 + level_shares[~kept])
+        variances[~kept] += fit.variances(self._rows[~kept])
+        return np.asarray(errors / np.sqrt(variances))
+
+    def _update_deviations(self) -> None:
+        """MacKay's update: a block grows with its weights, as far as the data determine them."""
+        fit, blocks = self._fit, self._features.blocks
+        firmness = np.array([block.firmness for block in blocks])
+        prior = np.array([block.variance for block in blocks])
+        squares = (fit.mean * self._deviations) ** 2 / fit.weight_variance
+        seen = np.bincount(self._block_of, squares, len(blocks))
+        known = np.bincount(self._block_of, fit.determination(), len(blocks))
+        self._deviations = np.sqrt((firmness * prior + seen) / (firmness + known))[self._block_of]
+
+    def _by_encoder(self, squares: Floats) -> Floats:
+        """Each encoder's mean square relative to everyone's, shrunk towards 1."""
+        counts = self._members.sum(axis=1)
+        freedom = np.maximum(counts - 1, 0)
+        means = self._members @ squares / np.maximum(counts, 1)
+        overall = freedom @ means / max(freedom.sum(), 1)
+        if overall <= 0:
+            return np.ones(len(counts))
+        return np.asarray(
+            (freedom * means / overall + _SCALE_FIRMNESS) / (freedom + _SCALE_FIRMNESS)
+        )
+
+    def _offsets(self) -> Floats:
+        medians = [np.median(self._y[row > 0]) if row.any() else 0.0 for row in self._members]
+        return np.asarray(self._y - np.array(medians)[self._encoders])
+
+    def _posterior(self) -> tuple[Floats, Floats]:
+        seen, size = self._totals > 0, len(self._deviations)
+        levels = np.where(seen, self._levels, self._levels[seen].min())
+        covariance = np.zeros((size + len(seen),) * 2)
+        covariance[:size, :size] = self._fit.covariance() * np.outer(*[self._deviations] * 2)
+        covariance[size:, size:] = np.diag(self.noise**2 / np.maximum(self._totals, 0.01))
+        return np.concatenate([self._fit.mean * self._deviations, levels]), covariance
+
+
+def _spread(offsets: Floats, scores: Floats) -> float:
+    """A standard deviation that collapsed trials do not inflate, and that is never 0."""
+    sizes = np.abs(offsets[offsets != 0])
+    return 1.5 * float(np.median(sizes)) if len(sizes) else 0.01 * (np.abs(scores).max() or 1.0)
+
+
+def _relevance(switches: Floats, offsets: Floats) -> Floats:
+    """The size of each source's effect, roughly."""
+    centred = switches - switches.mean(axis=0)
+    gram = centred.T @ centred + np.eye(centred.shape[1])
+    return np.abs(np.linalg.solve(gram, centred.T @ offsets))
+
+
+def _collapse_odds(surprises: Floats, freedom: int) -> Floats:
+    """Collapse against bad luck, where a collapse is as likely to be of one size as of twice it."""
+    shortfall = np.clip(-surprises, 1e-9, 1e3)
+    log_luck = np.log(poch(freedom / 2, 0.5) / np.sqrt(freedom * np.pi))
+    log_luck = log_luck - (freedom + 1) / 2 * np.log1p(shortfall**2 / freedom)
+    odds = _COLLAPSE_RATE / (2 * shortfall) * np.exp(np.minimum(-log_luck, 50))
+    return np.where(shortfall > 2, odds, 0)

@@ -1,0 +1,123 @@
+"""The next trial: the one that does most to settle the choices that are still open."""
+
+import numpy as np
+
+from taskpick.search.sampling.axes import Floats
+from taskpick.search.sampling.design import balanced_point
+from taskpick.search.sampling.domain import Domain
+from taskpick.search.sampling.hazards import CostModel, FailureModel
+from taskpick.search.sampling.history import History
+from taskpick.search.sampling.leaders import leaders, within
+from taskpick.search.sampling.model import ScoreModel
+
+_DESIGN_TRIALS = 8
+_FAIR_CHANCE = 2
+"""The scores that an encoder gets before it can be dropped. It may fail one time more."""
+_HOPELESS = 3.0
+"""An encoder whose best point is this many standard errors behind gets no more trials."""
+_REPEAT_DISCOUNT = 0.3
+_GREED = 0.4
+"""The pull towards high scores. It grows once there are more trials than unknowns."""
+
+
+def propose(
+    domain: Domain, history: History, rng: np.random.Generator, seconds_left: float | None = None
+) -> Floats:
+    """With `seconds_left`, a trial is valued by the second, and one that fits is preferred."""
+    started = _count(domain, history.points)
+    failed = _count(domain, history.points[history.failed])
+    scored = _count(domain, history.points[history.scored])
+    # Running trials count for less as the search goes on, since they may never finish.
+    owed = (scored < _FAIR_CHANCE) & (started - failed < _FAIR_CHANCE + scored.sum() // 12)
+    untested = np.flatnonzero(owed & (failed <= _FAIR_CHANCE))
+    if len(untested) or scored.sum() < 2 * _FAIR_CHANCE:
+        usable = untested if len(untested) else np.flatnonzero(failed == failed.min())
+        return balanced_point(domain, history, usable[started[usable].argmin()], rng)
+
+    model = ScoreModel(domain, history)
+    contenders = _contenders(model, leaders(model, history), scored)
+    encoders = domain.encoders(contenders)
+    if scored.sum() < _DESIGN_TRIALS and history.failed.sum() < 2:
+        return balanced_point(domain, history, encoders[started[encoders].argmin()], rng)
+
+    starts = np.vstack([contenders, domain.random(96, rng, encoders)])
+    worth = _Worth(model, history, contenders, starts, seconds_left)
+    return domain.climb(worth, starts, steps=8)
+
+
+def _count(domain: Domain, points: Floats) -> Floats:
+    return np.asarray(domain.encoder.bins(points[:, domain.encoder_column]).sum(axis=0))
+
+
+def _contenders(model: ScoreModel, best: Floats, scored: Floats) -> Floats:
+    close = within(model, best[0], best, _HOPELESS)
+    return best[close | (scored[model.domain.encoders(best)] < _FAIR_CHANCE)]
+
+
+class _Worth:
+    """The log of what a trial at each point is worth.
+
+    A question is the difference between a contender and its neighbour, or between two contenders.
+    A trial is worth the variance that it takes off the questions, each weighed by how open it is.
+    """
+
+    def __init__(
+        self,
+        model: ScoreModel,
+        history: History,
+        contenders: Floats,
+        sample: Floats,
+        seconds_left: float | None,
+    ) -> None:
+        self._model, self._history, self._seconds_left = model, history, seconds_left
+        self._failures = FailureModel(model.domain, history)
+        self._costs = None if seconds_left is None else CostModel(model.domain, history)
+        self._covariance = _after(model, history.points[history.running])
+        self._answers = _questions(model, contenders) @ self._covariance
+        encoders = model.domain.encoders(sample)
+        self._greed = _GREED * np.clip(len(history) / model.domain.width - 0.8, 0.05, 2)
+        scores = model.predict(sample)
+        own = scores[encoders == encoders[0]]
+        self._spread = float(np.hypot(own.std(), model.noise[encoders[0]]))
+
+    def __call__(self, points: Floats) -> Floats:
+        model = self._model
+        terms = model.terms(points)
+        variances = ((terms @ self._covariance) * terms).sum(axis=1)
+        variances += model.noise[model.domain.encoders(points)] ** 2
+        learnt = ((terms @ self._answers.T) ** 2).sum(axis=1) / variances / self._spread
+        worth = np.log((learnt + 1e-12) * self._failures.chance(points) + 1e-300)
+        worth += self._greed * (terms @ model.mean) / self._spread
+        worth += np.log(_REPEAT_DISCOUNT) * np.log2(1 + self._history.repeats(points))
+        if self._costs is not None:
+            seconds = self._costs.seconds(points)
+            worth -= np.log(seconds + 1e-6) + 100 * (seconds > self._seconds_left)
+        return np.asarray(worth)
+
+
+def _questions(model: ScoreModel, contenders: Floats) -> Floats:
+    """Differences in terms, scaled so that their squares add up to the doubt that is left."""
+    terms = model.terms(contenders)
+    rivals = terms[0] - terms
+    rows = [rivals[1:]]
+    for point, own, chance in zip(contenders, terms, _openness(model, rivals), strict=True):
+        rows.append((own - model.terms(model.domain.neighbours(point))) * np.sqrt(chance))
+    questions = np.vstack(rows)
+    weights = _openness(model, questions) / (model.deviation(questions) + 1e-300)
+    return np.asarray(questions * np.sqrt(weights)[:, None])
+
+
+def _openness(model: ScoreModel, differences: Floats) -> Floats:
+    """1 for a difference that could go either way. The long tail keeps some care for the rest."""
+    distances = differences @ model.mean / (model.deviation(differences) + 1e-300)
+    return np.asarray((1 + distances**2 / 5) ** -1.5)
+
+
+def _after(model: ScoreModel, running: Floats) -> Floats:
+    """The covariance once the running trials are in, which does not depend on their scores."""
+    if not len(running):
+        return model.covariance
+    terms = model.terms(running)
+    shared = terms @ model.covariance
+    joint = shared @ terms.T + np.diag(model.noise[model.domain.encoders(running)] ** 2)
+    return np.asarray(model.covariance - shared.T @ np.linalg.solve(joint, shared))
