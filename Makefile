@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-all lint schema
 
 install: $(INSTALLED)
 
@@ -25,3 +25,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schema: install
+	$(BIN)/python -m taskpick.spaces.spec.schema > docs/spec.schema.json

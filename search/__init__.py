@@ -1,1 +1,19 @@
 """Choosing and running trials."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from taskpick.search.flow import run
+    from taskpick.search.sampling.subset_sampler import SubsetSampler
+
+__all__ = ["SubsetSampler", "run"]
+
+_MODULES = {"run": "flow", "SubsetSampler": "sampling.subset_sampler"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `taskpick --help` does not wait for Optuna and Ray.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from taskpick.search.cli import data, model, run
+from taskpick.search.cli import data, model, review, run
 from taskpick.search.cli.terminal import printable, progress
+from taskpick.search.quiet import quiet_libraries
 from taskpick.spaces.errors import InputError, RunError
 
 app = typer.Typer(
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, data, model):
+for module in (run, data, review, model):
     app.add_typer(module.commands)
 
 
@@ -30,6 +31,7 @@ def _root(
 def main() -> None:
     # Taken out here so that it is accepted before or after the command's name.
     debug = "--debug" in sys.argv
+    quiet_libraries()
     try:
         app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="taskpick")
     except BrokenPipeError:

@@ -1,5 +1,109 @@
 """Commands that start a search."""
 
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
+
 commands = typer.Typer()
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the spec, as in search.trials=48."),
+]
+Address = Annotated[
+    str | None,
+    typer.Option(help="A Ray cluster to join. By default RAY_ADDRESS, or a private one."),
+]
+_TRIALS_SHOWN = 10
+
+
+@commands.command()
+def demo(
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The run folder.")] = Path("taskpick-demo"),
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a whole search on a small synthetic sample."""
+    from taskpick.spaces.demo.sample import write_sample
+
+    progress.print("The data is synthetic: clinical-style sentences from a seeded generator.")
+    search(write_sample(out / "synthetic-data"), out, overrides or (), None, as_json)
+
+
+@commands.command()
+def run(
+    spec: Annotated[Path, typer.Argument(help="The YAML file that describes the search.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. By default runs/ and the spec's name.")
+    ] = None,
+    address: Address = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate time and disk on this machine, and stop.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a search. The same command resumes it, or extends it with a larger budget."""
+    if dry_run:
+        _print_cost(spec, overrides or (), as_json)
+    else:
+        search(spec, out or Path("runs", spec.stem), overrides or (), address, as_json)
+
+
+def search(
+    spec: Path, out: Path, overrides: Sequence[str], address: str | None, as_json: bool
+) -> None:
+    from taskpick.search.flow import run
+
+    try:
+        summary = run(spec, out, overrides=overrides, address=address)
+    except KeyboardInterrupt:
+        if not as_json:
+            _print_leaders(out)
+        progress.print("Interrupted. Finished trials are kept, and the same command goes on.")
+        raise typer.Exit(130) from None
+    if as_json:
+        print_json(summary)
+        return
+
+    from taskpick.search.review.result import print_result
+    from taskpick.search.runs.summary import Summary
+
+    _print_leaders(out)
+    print_result(Summary.model_validate(summary), results)
+    results.print(f"Run folder: {printable(str(out))}")
+
+
+def _print_leaders(out: Path) -> None:
+    from taskpick.search.review.leaderboard import leaderboard_table
+    from taskpick.search.runs.folder import RunFolder
+    from taskpick.search.runs.opening import stored_spec
+    from taskpick.search.runs.study import open_study
+
+    folder = RunFolder(out)
+    if folder.study.exists() and folder.spec.exists():
+        with open_study(folder) as study:
+            table = leaderboard_table(study.records, stored_spec(folder), _TRIALS_SHOWN)
+        results.print("", table, "", soft_wrap=False)
+
+
+def _print_cost(spec: Path, overrides: Sequence[str], as_json: bool) -> None:
+    from taskpick.search.dry_run import estimate_cost
+    from taskpick.search.review.progress import duration
+
+    cost = estimate_cost(spec, overrides)
+    if as_json:
+        print_json(cost.model_dump(mode="json"))
+        return
+    for encoder, seconds in cost.trial_seconds.items():
+        results.print(f"A trial of {printable(encoder)}: about {duration(seconds)}")
+    results.print(
+        f"{cost.trials} trials, {cost.parallel} at once: about {duration(cost.seconds)} "
+        f"and up to {cost.gigabytes:.1f} GB"
+    )
+    for warning in cost.warnings:
+        results.print(f"Warning: {printable(warning)}")

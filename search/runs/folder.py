@@ -50,6 +50,16 @@ class RunFolder:
     def mlflow_artifacts(self) -> Path:
         return self.root / "mlflow-artifacts"
 
+    @property
+    def lock(self) -> Path:
+        return self.root / ".lock"
+
+    @property
+    def outputs(self) -> list[Path]:
+        """Everything that a run overwrites or deletes."""
+        files = [self.spec, self.summary, self.trials_table, self.test_predictions, self.report]
+        return [*files, self.model, self.weights(0).parent, self._predictions(0).parent]
+
     def weights(self, trial: int) -> Path:
         """A trial's member folder. Only the leaders keep theirs."""
         return self.root / "weights" / str(trial)

@@ -42,3 +42,8 @@ class TrialRecord(Plan):
     """Unix time."""
     run_seconds: float = 0.0
     """How much of the run's own time had been spent when the trial ended."""
+
+    @property
+    def cause(self) -> str | None:
+        """The start of `reason`: the kind of failure, without details that may quote users' text."""
+        return self.reason and self.reason.partition(":")[0]

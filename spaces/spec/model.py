@@ -77,7 +77,7 @@ class Pin(Section):
     seed: NonNegativeInt | None = None
     """By default `search.seed`."""
 
-    @field_validator("encoder", mode="before")
+    @field_validator("encoder", mode="before", json_schema_input_type=Encoder | str | None)
     @classmethod
     def _name_alone(cls, value: Any) -> Any:
         return _encoder_mapping(value)
@@ -109,14 +109,14 @@ class Spec(Section):
     tracking: Tracking = Tracking()
     """Where MLflow runs go."""
 
-    @field_validator("sources", mode="before")
+    @field_validator("sources", mode="before", json_schema_input_type=dict[str, Source] | list[str])
     @classmethod
     def _catalog_names_alone(cls, value: Any) -> Any:
         if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
             return {name: {"use": name} for name in value}
         return value
 
-    @field_validator("encoders", mode="before")
+    @field_validator("encoders", mode="before", json_schema_input_type=list[Encoder | str] | str)
     @classmethod
     def _names_alone(cls, value: Any) -> Any:
         if isinstance(value, str):

@@ -3,7 +3,6 @@
 import numpy as np
 from pydantic import BaseModel
 
-from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.spec.data import MetricName
 from taskpick.trainers.statistics.metrics import METRICS, Floats, Labels, bootstrap_weights
 
@@ -18,12 +17,6 @@ class Score(BaseModel):
     low: float | None = None
     high: float | None = None
     n: int
-
-
-def score_with_interval(metric: MetricName, examples: Examples, predictions: Predictions) -> Score:
-    if examples.labels is None:
-        return Score(n=len(examples))
-    return score_labels(metric, examples.labels, examples.decode(predictions))
 
 
 def score_labels(metric: MetricName, gold: Labels, predicted: Labels) -> Score:

@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score
 
 from taskpick.spaces.examples import Examples
-from taskpick.trainers.statistics.intervals import score_with_interval
+from taskpick.trainers.statistics.intervals import score_labels
 from taskpick.trainers.statistics.metrics import METRICS, bootstrap_weights, weighted_scores
 
 
@@ -60,12 +60,11 @@ def test_weights_equal_repeating_the_rows():
 
 def test_intervals_cover_the_true_correlation_about_as_often_as_they_claim():
     scores = [
-        score_with_interval("pearson", similarity(gold), predicted)
-        for gold, predicted in map(noisy_pairs, range(150))
+        score_labels("pearson", gold, predicted) for gold, predicted in map(noisy_pairs, range(150))
     ]
     assert 0.89 <= np.mean([each.low <= 0.8 <= each.high for each in scores]) <= 0.99
 
 
 def test_an_undefined_score_is_none():
-    undefined = score_with_interval("pearson", similarity([1, 2, 3]), np.ones(3, np.float32))
+    undefined = score_labels("pearson", [1, 2, 3], np.ones(3, np.float32))
     assert (undefined.score, undefined.low, undefined.n) == (None, None, 3)

@@ -1,0 +1,49 @@
+"""Keeping the weights of the leading trials, within a count and a disk cap."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+
+from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.records import Plan, TrialRecord
+from taskpick.spaces.files import replacing, write_atomically
+from taskpick.spaces.spec.ensemble import Ensemble
+
+
+class WeightShelf:
+    def __init__(self, folder: RunFolder, settings: Ensemble) -> None:
+        self._folder = folder
+        self._settings = settings
+
+    def score_to_beat(self, plan: Plan, records: Sequence[TrialRecord]) -> float:
+        """Below this, a trial's weights would be deleted on arrival, so they need not travel."""
+        leaders = [record for record in self._kept(records) if not self._is_pinned(record)]
+        if self._is_pinned(plan) or len(leaders) < self._settings.keep:
+            return float("-inf")
+        return _score(leaders[-1])
+
+    def store(self, trial: int, files: Mapping[str, bytes]) -> None:
+        with replacing(self._folder.weights(trial)) as aside:
+            for name, content in files.items():
+                write_atomically(aside / name, content)
+
+    def evict(self, records: Sequence[TrialRecord]) -> None:
+        room = self._settings.keep_gigabytes * 1e9
+        leaders = [record for record in self._kept(records) if not self._is_pinned(record)]
+        for rank, record in enumerate(leaders):
+            weights = self._folder.weights(record.number)
+            room -= sum(path.stat().st_size for path in weights.rglob("*"))
+            if rank > 0 and (rank >= self._settings.keep or room < 0):
+                # Renamed first, so that a kill never leaves half a model under a trial's number.
+                shutil.rmtree(weights.rename(weights.with_name(f".{record.number}.old")))
+
+    def _kept(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
+        """Best first."""
+        kept = (records[n] for n in self._folder.trials_with_weights() if n < len(records))
+        return sorted((r for r in kept if r.status == "complete"), key=_score, reverse=True)
+
+    def _is_pinned(self, plan: Plan) -> bool:
+        return plan.stage == "pin" and plan.name in self._settings.pinned_members
+
+
+def _score(record: TrialRecord) -> float:
+    return float("-inf") if record.score is None else record.score

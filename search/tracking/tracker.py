@@ -1,0 +1,53 @@
+"""What a run tells MLflow, and when."""
+
+import time
+from dataclasses import replace
+
+from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.opening import data_sets
+from taskpick.search.runs.records import TrialRecord
+from taskpick.search.runs.study import Study
+from taskpick.search.runs.summary import Summary
+from taskpick.search.tracking import entries
+from taskpick.search.tracking.mirror import Mirror
+from taskpick.spaces.prepare import Prepared
+from taskpick.spaces.spec.model import Spec
+
+
+class Tracker:
+    def __init__(self, spec: Spec, prepared: Prepared, study: Study, folder: RunFolder) -> None:
+        self.mirror = Mirror(spec.tracking, folder, study.notes["key"])
+        self._spec = spec
+        self._study = study
+        self._folder = folder
+        self._parent = entries.parent_entry(
+            folder.root.name, time.time(), spec, data_sets(prepared)
+        )
+
+    def catch_up(self) -> None:
+        """Offer everything that the study holds. MLflow takes only what it lacks."""
+        self.mirror.publish(self._parent)
+        for record in self._study.records:
+            self.trial(record)
+
+    def trial(self, record: TrialRecord) -> None:
+        self.mirror.publish(entries.trial_entry(record, self._spec))
+
+    def finish(self, summary: Summary) -> None:
+        folder = self._folder
+        may_send_text = self._spec.tracking.upload_text or self.mirror.is_local
+        finished = replace(
+            self._parent,
+            status="FINISHED",
+            ended_at=summary.finished_at,
+            tags={**self._parent.tags, **entries.summary_tags(summary)},
+            metrics=entries.summary_metrics(summary),
+            texts={path.name: path.read_text("utf-8") for path in (folder.spec, folder.summary)},
+            model=folder.model if may_send_text else None,
+        )
+        for entry in (finished, *entries.ensemble_entries(summary)):
+            self.mirror.publish(entry)
+
+    def abandon(self, status: entries.RunStatus) -> None:
+        self.mirror.publish(replace(self._parent, status=status, ended_at=time.time()))
+        self.mirror.flush(patience=1.0)

@@ -1,0 +1,56 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+def test_help_imports_no_heavy_library():
+    script = "import sys, taskpick.search.cli.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy", "pydantic", "torch", "ray", "optuna", "mlflow"} & set(loaded)
+
+
+def test_a_bad_spec_exits_with_2_and_a_traceback_only_on_request(cli, tmp_path):
+    (tmp_path / "spec.yaml").write_text("target: {path: a.csv}\nserch: {}")
+    command = ("run", tmp_path / "spec.yaml", "--out", tmp_path / "run")
+    done = cli(*command, code=2)
+    assert "Did you mean 'search'?" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert (done.stdout, (tmp_path / "run").exists()) == ("", False)
+    assert "Traceback" in cli(*command, "--debug", code=2).stderr
+
+
+def test_a_folder_that_is_no_run_is_named(cli, tmp_path):
+    assert f"{tmp_path} is not a run folder" in cli("leaderboard", tmp_path, code=2).stderr
+
+
+def test_a_dry_run_estimates_the_cost_and_writes_nothing(cli, write_small_spec, tmp_path):
+    spec = write_small_spec(tmp_path / "data")
+    cost = json.loads(cli("run", spec, "--out", tmp_path / "run", "--dry-run", "--json").stdout)
+    assert (cost["trials"], cost["parallel"]) == (5, 1)
+    assert cost["seconds"] > 4 * cost["trial_seconds"]["bert-tiny-bi"] > 0
+    assert 0.05 < cost["gigabytes"] < 1
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_the_demo_from_a_wheel_finds_the_sources_that_help_and_hurt(project, tmp_path):
+    def python(*arguments, **options):
+        return subprocess.check_output([sys.executable, *map(str, arguments)], **options)
+
+    python("-m", "build", "--outdir", tmp_path / "dist", project)
+    [wheel] = (tmp_path / "dist").glob("*.whl")
+    python("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", wheel)
+    # Put ahead of the editable install, for the workers as well.
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    where = python("-c", "import taskpick.search as s; print(s.__file__)", text=True, **options)
+    assert where.startswith(str(tmp_path))
+
+    summary = json.loads(
+        python(tmp_path / "site" / "bin" / "taskpick", "demo", "--json", **options)
+    )
+    assert summary["effects"]["similar_orders"]["verdict"] == "helps"
+    assert summary["effects"]["miscoded_orders"]["verdict"] == "hurts"
+    assert "similar_orders" in summary["best"]["sources"]

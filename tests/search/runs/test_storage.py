@@ -1,0 +1,91 @@
+import csv
+import io
+
+import optuna
+import pytest
+from optuna.distributions import CategoricalDistribution
+
+from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.opening import claim
+from taskpick.search.runs.records import Plan, TrialRecord
+from taskpick.search.runs.study import open_study, sqlite_address
+from taskpick.search.runs.tables import csv_text
+from taskpick.search.runs.weights import WeightShelf
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.spec.ensemble import Ensemble
+
+PLAN = Plan(stage="search", recipe=Recipe(encoder="x", mode="bi"), seed=1, params={"a": True})
+SPACE = {"a": CategoricalDistribution([False, True])}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return RunFolder(tmp_path / "a run? 100%")
+
+
+def optuna_study(folder):
+    return optuna.load_study(study_name=None, storage=sqlite_address(folder.study))
+
+
+def test_records_survive_and_optuna_sees_their_true_state(folder):
+    with claim(folder) as study:
+        for status, score in (("complete", 0.5), ("pruned", None), ("failed", None)):
+            record = study.start(PLAN, SPACE, now=1.0)
+            study.finish(record.model_copy(update={"status": status, "score": score}))
+        study.start(PLAN, SPACE, now=2.0)
+    with open_study(folder) as reopened:
+        assert reopened.records == study.records
+    states = [trial.state.name for trial in optuna_study(folder).trials]
+    assert states == ["COMPLETE", "PRUNED", "FAIL", "RUNNING"]
+
+
+def test_a_finish_that_was_cut_in_two_is_completed(folder):
+    with claim(folder) as study:
+        done = study.start(PLAN, SPACE, now=1.0).model_copy(
+            update={"status": "complete", "score": 0.5}
+        )
+    storage = optuna.storages.RDBStorage(sqlite_address(folder.study))
+    storage.set_trial_user_attr(1, "record", done.model_dump(mode="json"))
+    with claim(folder) as study:
+        assert study.records == [done]
+    assert optuna_study(folder).best_value == 0.5
+
+
+def test_a_second_run_is_refused_but_a_reader_is_not(folder):
+    with claim(folder) as study:
+        study.start(PLAN, SPACE, now=1.0)
+        with pytest.raises(InputError, match="another run is using"), claim(folder):
+            pass
+        with open_study(folder) as reader:
+            assert len(reader.records) == 1
+
+
+def test_a_newer_format_is_refused(folder):
+    with claim(folder) as study:
+        study.note("format", 2)
+    with pytest.raises(InputError, match="has format 2"), open_study(folder):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({"keep": 2}, [1, 3]),
+        ({"keep_gigabytes": 3500e-9}, [1, 2, 3]),
+        ({"keep_gigabytes": 1e-9}, [1]),
+    ],
+)
+def test_the_best_weights_are_kept_within_both_caps(folder, settings, kept):
+    shelf, records = WeightShelf(folder, Ensemble(**settings)), []
+    for number, score in enumerate([0.1, 0.9, 0.2, 0.5]):
+        records.append(TrialRecord(**dict(PLAN), number=number, status="complete", score=score))
+        shelf.store(number, {"weights": bytes(1000)})
+        shelf.evict(records)
+    assert folder.trials_with_weights() == kept
+    assert shelf.score_to_beat(PLAN, records) == (0.5 if "keep" in settings else float("-inf"))
+
+
+def test_text_in_csv_cannot_become_a_formula():
+    text = csv_text(["a"], [["=1+1", "@x", "-1", -0.5, 'say "a,b"']])
+    assert list(csv.reader(io.StringIO(text)))[1] == ["'=1+1", "'@x", "-1", "-0.5", 'say "a,b"']

@@ -1,0 +1,196 @@
+"""Whole searches, with real Ray, Optuna, MLflow and a real encoder."""
+
+import csv
+import json
+import shutil
+
+import optuna
+import pytest
+from mlflow import MlflowClient
+from scipy.stats import pearsonr
+
+import taskpick.search
+from taskpick.spaces.errors import InputError
+from taskpick.trainers import load_model
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def column(rows, name):
+    return [float(row[name]) for row in rows]
+
+
+def trials_without_times(out):
+    return [row | {"seconds": None} for row in read_csv(out / "trials.csv")]
+
+
+def mlflow_children(summary):
+    link = summary["mlflow"]
+    under_parent = f"tags.`mlflow.parentRunId` = '{link['run_id']}'"
+    return MlflowClient(link["tracking_uri"]).search_runs([link["experiment_id"]], under_parent)
+
+
+@pytest.fixture
+def copied_run(finished_run, tmp_path):
+    return shutil.copytree(finished_run.out, tmp_path / "copy")
+
+
+def test_the_test_score_is_that_of_the_stored_predictions(finished_run):
+    rows, test = read_csv(finished_run.out / "test_predictions.csv"), finished_run.summary["test"]
+    expected = pearsonr(column(rows, "gold"), column(rows, "prediction"))[0]
+    assert test["score"] == pytest.approx(expected)
+    assert test["low"] < test["score"] < test["high"]
+    assert (test["n"], test["looks"]) == (len(rows), 1)
+    assert f"Test Pearson: {expected:.3f}" in finished_run.stdout
+
+
+def test_the_exported_model_gives_the_same_predictions_in_another_process(finished_run, tmp_path):
+    stored = read_csv(finished_run.out / "test_predictions.csv")
+    test = read_csv(finished_run.spec.parent / "test.csv")
+    pairs = [(test[int(r["row"])]["sentence1"], test[int(r["row"])]["sentence2"]) for r in stored]
+    model = load_model(shutil.copytree(finished_run.out / "model", tmp_path / "moved"))
+    assert model.predict(pairs) == pytest.approx(column(stored, "prediction"), abs=1e-5)
+
+
+def test_the_study_is_an_ordinary_optuna_study(finished_run):
+    study = optuna.load_study(study_name=None, storage=f"sqlite:///{finished_run.out}/study.db")
+    table = read_csv(finished_run.out / "trials.csv")
+    assert len(study.trials) == sum(finished_run.summary["trials"].values()) == 5
+    assert study.best_value == float(table[0]["validation"])
+    assert {"source.similar", "source.parts"} <= set(study.trials[1].params)
+
+
+def test_mlflow_has_a_child_for_each_trial(finished_run):
+    summary = finished_run.summary
+    children = {run.data.tags.get("trial"): run for run in mlflow_children(summary)}
+    for row in read_csv(finished_run.out / "trials.csv"):
+        child = children[row["trial"]].data
+        assert child.params["source.similar"] == str("similar" in row["sources"])
+        assert (child.tags["stage"], child.tags["status"]) == (row["stage"], row["status"])
+        assert str(child.metrics.get("validation", "")) == row["validation"]
+    assert children["0"].info.run_name == "by hand"
+    assert children[None].data.tags["stage"] == "ensemble"
+
+    parent = MlflowClient(summary["mlflow"]["tracking_uri"]).get_run(summary["mlflow"]["run_id"])
+    assert parent.info.status == "FINISHED"
+    assert parent.data.metrics["test"] == summary["test"]["score"]
+    assert parent.data.metrics["effect/similar"] == summary["effects"]["similar"]["mean"]
+
+
+def test_only_the_leaders_keep_their_weights(finished_run):
+    leaders = {row["trial"] for row in read_csv(finished_run.out / "trials.csv")[:3]}
+    assert {path.name for path in (finished_run.out / "weights").iterdir()} == leaders
+
+
+def test_progress_has_none_of_the_libraries_noise(finished_run):
+    ours = {"Target", "Sources", "Encoder", "Search", "Warning", "Workers", "Choosing"}
+    starts = {line.split()[0] for line in finished_run.stderr.splitlines()}
+    assert starts - ours == {f"{done}/5" for done in range(1, 6)}
+
+
+def test_the_leaderboard_agrees_in_every_form(finished_run, cli):
+    table = (finished_run.out / "trials.csv").read_text()
+    assert cli("leaderboard", finished_run.out, "--csv").stdout == table
+    rows = json.loads(cli("leaderboard", finished_run.out, "--json").stdout)
+    scores = [row["validation"] for row in rows if row["status"] == "complete"]
+    assert scores == sorted(scores, reverse=True)
+    assert f"{scores[0]:.4f}" in cli("leaderboard", finished_run.out).stdout.splitlines()[2]
+
+
+def test_changing_the_test_labels_changes_only_the_test_figures(finished_run, tmp_path):
+    data = shutil.copytree(finished_run.spec.parent, tmp_path / "data")
+    rows = read_csv(data / "test.csv")
+    with (data / "test.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(row | {"score": 40 - 3 * float(row["score"])} for row in rows)
+
+    out = tmp_path / "run"
+    before, after = finished_run.summary, taskpick.search.run(data / finished_run.spec.name, out)
+
+    assert after["test"]["score"] == pytest.approx(-before["test"]["score"])
+    for key in ("trials", "best", "effects", "findings", "ensemble"):
+        assert after[key] == before[key]
+    assert trials_without_times(out) == trials_without_times(finished_run.out)
+    predictions = [read_csv(each / "test_predictions.csv") for each in (out, finished_run.out)]
+    assert column(predictions[0], "prediction") == pytest.approx(
+        column(predictions[1], "prediction"), abs=1e-5
+    )
+
+
+def test_the_same_command_does_not_look_at_the_test_set_again(finished_run, copied_run):
+    again = taskpick.search.run(finished_run.spec, copied_run)
+    assert again | {"mlflow": None} == finished_run.summary | {"mlflow": None}
+    assert len(mlflow_children(again)) == len(mlflow_children(finished_run.summary))
+
+
+def test_a_larger_budget_extends_the_run_and_counts_a_look(finished_run, copied_run):
+    summary = taskpick.search.run(finished_run.spec, copied_run, overrides=["search.trials=6"])
+    assert (sum(summary["trials"].values()), summary["test"]["looks"]) == (7, 2)
+    extended = read_csv(copied_run / "trials.csv")
+    assert all(row in extended for row in read_csv(finished_run.out / "trials.csv"))
+    logged = [run.data.tags.get("trial") for run in mlflow_children(summary)]
+    assert sorted(filter(None, logged)) == [*"0123456"]
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [
+        ("training.epochs=2", "training.epochs: was 1, is now 2"),
+        ("sources.similar.max_rows=50", "the rows of sources.similar"),
+        ("encoders.0.mode=cross", "encoders: was"),
+    ],
+)
+def test_another_search_is_refused_in_the_same_folder(finished_run, copied_run, override, named):
+    with pytest.raises(InputError, match=named):
+        taskpick.search.run(finished_run.spec, copied_run, overrides=[override])
+    assert (copied_run / "spec.yaml").read_text() == (finished_run.out / "spec.yaml").read_text()
+
+
+def test_a_run_does_not_overwrite_a_folder_of_the_users(finished_run, tmp_path):
+    (tmp_path / "spec.yaml").write_text("mine")
+    with pytest.raises(InputError, match="would overwrite its spec.yaml"):
+        taskpick.search.run(finished_run.spec, tmp_path)
+    assert (tmp_path / "spec.yaml").read_text() == "mine"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "metric"),
+    [
+        ("same_dose.csv", "macro_f1"),
+        ("note_style.csv", "macro_f1"),
+        ("order_parts.conll", "span_f1"),
+    ],
+)
+def test_any_kind_can_be_the_target(write_small_spec, tmp_path, target, metric):
+    spec = write_small_spec(
+        tmp_path,
+        target={"path": target, "folds": 2},
+        sources={"similar": {"path": "similar_orders.csv", "max_rows": 100}},
+        training={"source_steps": 5},
+        search={"trials": 1},
+    )
+    summary = taskpick.search.run(spec, tmp_path / "run")
+    assert summary["metric"] == metric
+    assert summary["test"]["score"] > 0.6
+
+
+@pytest.mark.slow
+def test_a_time_budget_and_a_validation_set(write_small_spec, tmp_path):
+    target = {
+        "path": "train.csv",
+        "validation": {"path": "similar_orders.csv", "max_rows": 100},
+        "held_out": {"backwards": {"path": "miscoded_orders.csv", "max_rows": 100}},
+    }
+    ranges = {"learning_rate": {"low": 1e-4, "high": 1e-3, "log": True}}
+    spec = write_small_spec(
+        tmp_path, target=target, sources={}, pins=[], ranges=ranges, search={"minutes": 0.7}
+    )
+    summary = taskpick.search.run(spec, tmp_path / "run")
+    assert summary["test"]["score"] > 0 > summary["held_out"]["backwards"]["score"]
+    rates = column(read_csv(tmp_path / "run" / "trials.csv"), "learning_rate")
+    assert all(1e-4 <= rate <= 1e-3 for rate in rates)
