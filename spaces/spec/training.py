@@ -35,7 +35,7 @@ class Training(Section):
     warmup: float = Field(0.1, ge=0, lt=1)
     """The share of steps over which the learning rate rises, before it falls linearly."""
     weight_decay: NonNegativeFloat = 0.0
-    """Weight decay."""
+    """Decoupled weight decay of the encoder's matrices."""
     clip: PositiveFloat | None = 1.0
     """The largest gradient norm."""
     dropout: float | None = Field(None, ge=0, lt=1)

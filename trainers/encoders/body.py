@@ -49,7 +49,7 @@ class Body(nn.Module):
         self.reads_types = (
             "token_type_ids" in self.vocabulary.stock.model_input_names
             and getattr(config, "type_vocab_size", 2) > 1
-        ) or config.model_type == "xlnet"
+        )
         self.checkpointing = False
         self.eval()
 
@@ -68,9 +68,9 @@ class Body(nn.Module):
         if self.fast_layers or not self.transformer.supports_gradient_checkpointing:
             return
         if on:
-            self.transformer.gradient_checkpointing_enable({"use_reentrant": False})
-        elif self.transformer.is_gradient_checkpointing:
-            self.transformer.gradient_checkpointing_disable()
+            self.transformer.activation_checkpointing_enable()
+        elif self.transformer.is_activation_checkpointing:
+            self.transformer.activation_checkpointing_disable()
 
     def forward(self, rows: Sequence[Row]) -> Tensor:
         """(rows, sequences in a row, width); for the `words` reading (words, 1, width)."""

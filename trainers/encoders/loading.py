@@ -46,11 +46,14 @@ class Vocabulary:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    only_word_pieces = (folder / "vocab.txt").is_file() and not (folder / "tokenizer.json").exists()
-    casing = {"do_lower_case": lower_cases(folder)} if only_word_pieces else {}
+    config, options = _config(folder), dict[str, Any]()
+    if (folder / "vocab.txt").is_file() and not (folder / "tokenizer.json").exists():
+        options["do_lower_case"] = lower_cases(folder)
+    if config.model_type == "xlnet":  # Pretrained with segments, which its tokenizer leaves out.
+        options["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
     with _loading(folder):
         tokenizer = AutoTokenizer.from_pretrained(
-            folder, config=_config(folder), trust_remote_code=False, local_files_only=True, **casing
+            folder, config=config, trust_remote_code=False, local_files_only=True, **options
         )
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise InputError(f"Encoder {folder} has no fast tokenizer. Add its tokenizer.json.")
@@ -68,6 +71,7 @@ def load_transformer(folder: Path) -> Any:
             config=_config(folder),
             dtype=torch.float32,
             weights_only=True,
+            use_kernels=False,  # By default transformers may fetch compiled layers from the hub.
             trust_remote_code=False,
             local_files_only=True,
             output_loading_info=True,
@@ -89,7 +93,8 @@ def _config(folder: Path) -> Any:
         )
     # These keys can name code to fetch, or a path on the machine that saved the model.
     unsafe = ("auto_map", "implementation", "implementation_internal", "name_or_path")
-    return AutoConfig.for_model(**{k: v for k, v in settings.items() if not k.endswith(unsafe)})
+    with _loading(folder):
+        return AutoConfig.for_model(**{k: v for k, v in settings.items() if not k.endswith(unsafe)})
 
 
 @contextmanager

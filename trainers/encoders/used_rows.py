@@ -30,7 +30,11 @@ class UsedRows(nn.Module):
         self.weight = nn.Parameter(whole.weight.detach()[self.ids])
 
     def forward(self, ids: Tensor) -> Tensor:
-        return nn.functional.embedding(self.places[ids], self.weight, self.padding_place)
+        # Added to the gradient that is already there, a sparse one saves a CPU two passes.
+        sparse = ids.is_cpu and self.weight.grad is not None
+        return nn.functional.embedding(
+            self.places[ids], self.weight, self.padding_place, sparse=sparse
+        )
 
 
 @contextmanager

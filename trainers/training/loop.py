@@ -59,8 +59,7 @@ def train(
                 break
         wait_for(body.device)
         log.step_seconds += time.perf_counter() - started
-        stepper.optimizer.zero_grad()
-    body.eval()
+    body.eval().zero_grad()
     _record(log, schedule, torch.stack(losses).tolist() if losses else [])
 
 

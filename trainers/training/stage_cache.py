@@ -50,7 +50,7 @@ def write(key: str, entry: Entry) -> None:
     path, size = _path(key), sum(tensor.nbytes for tensor in entry.weights.values())
     if size > _cap():
         return
-    weights = {name: tensor.cpu().contiguous() for name, tensor in entry.weights.items()}
+    weights = {name: t.to("cpu", copy=True).contiguous() for name, t in entry.weights.items()}
     losses = json.dumps(entry.losses)
     with suppress(OSError, SafetensorError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

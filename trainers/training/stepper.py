@@ -16,7 +16,6 @@ from taskpick.trainers.kinds.head import Head
 from taskpick.trainers.training.task import Task
 
 _HEAD_RATE = 1.0
-"""Over a head's inputs, its learning rate. From zero, the encoder's rate would be too slow."""
 
 
 class Stepper:
@@ -26,13 +25,15 @@ class Stepper:
         self.precision = half_precision(self.device)
         # Small gradients underflow in fp16, but not in bf16.
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
-        groups = _groups(body, rate, training.weight_decay)
+        groups = _body_groups(body, rate, training.weight_decay)
+        self.shared = [group["params"][0] for group in groups]
         for head in heads:
-            groups += _groups(head, max(rate, _HEAD_RATE / head.weight.shape[1]), 0.0)
-        self.parameters = [parameter for group in groups for parameter in group["params"]]
+            groups.append(
+                {"params": [*head.parameters()], "peak": head_rate(head, rate), "decay": 0}
+            )
         self.optimizer: torch.optim.Optimizer
         if training.optimizer == "adamw":
-            self.optimizer = torch.optim.AdamW(groups, fused=self.device.type in ("cpu", "cuda"))
+            self.optimizer = torch.optim.Adam(groups, fused=self.device.type in ("cpu", "cuda"))
         else:
             self.optimizer = torch.optim.Adamax(groups, foreach=True)
         body.set_checkpointing(training.checkpointing)
@@ -43,17 +44,27 @@ class Stepper:
             self._use_less_memory(len(rows))
         if self.clip is not None:
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=self.device.type != "meta")
+            self._clip([*self.shared, *task.head.parameters()], self.clip)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * rate_factor
+            if group["decay"]:  # Decoupled for both optimisers; torch's Adamax has only L2.
+                group["params"][0].mul_(1 - group["lr"] * group["decay"])
         self.scaler.step(self.optimizer)
         self.scaler.update()
+        task.head.zero_grad()  # Without a gradient, a head rests until its source's next batch.
         return loss
+
+    def _clip(self, parameters: Sequence[Tensor], limit: float) -> None:
+        gradients = [p.grad.view(-1) for p in parameters if p.grad is not None]
+        norm = torch.stack([gradient.dot(gradient) for gradient in gradients]).sum().sqrt()
+        factor = (limit / (norm + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.mul_(factor)
 
     def _try_gradient(self, task: Task, rows: NDArray[np.intp]) -> Tensor | None:
         """`None` if memory ran out. Leaving this frame is what frees the failed pass."""
-        for parameter in self.parameters:
-            parameter.grad = None
+        for flat in self.shared:
+            flat.grad.zero_()
         size = self.micro_batch_size or len(rows)
         count = max(1, sum(len(task.targets[row]) for row in rows))
         try:
@@ -62,6 +73,7 @@ class Stepper:
         except torch.OutOfMemoryError:
             if size == 1 and self.body.checkpointing:
                 raise
+            task.head.zero_grad()
             return None
 
     def _accumulate(self, task: Task, rows: Sequence[int], count: int) -> Tensor:
@@ -82,10 +94,30 @@ class Stepper:
         self.micro_batch_size = (size + 1) // 2
 
 
-def _groups(module: nn.Module, rate: float, weight_decay: float) -> list[dict[str, Any]]:
+def _body_groups(body: Body, rate: float, weight_decay: float) -> list[dict[str, Any]]:
     """As is usual, biases and normalisation gains do not decay."""
-    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     by_decay: dict[float, list[nn.Parameter]] = {}
-    for parameter in trained:
+    for parameter in body.parameters():
         by_decay.setdefault(weight_decay if parameter.ndim > 1 else 0.0, []).append(parameter)
-    return [{"params": p, "peak": rate, "weight_decay": decay} for decay, p in by_decay.items()]
+    return [
+        {"params": [_flatten(parameters)], "peak": rate, "decay": decay}
+        for decay, parameters in by_decay.items()
+    ]
+
+
+def head_rate(head: Head, rate: float) -> float:
+    """A head starts from zero, and at the encoder's rate a short run would hardly move it."""
+    return max(rate, _HEAD_RATE / head.weight.shape[1])
+
+
+def _flatten(parameters: Sequence[nn.Parameter]) -> Tensor:
+    """One tensor of which the parameters become views, and their gradients views of its own.
+
+    Zeroing, clipping and updating are then one call each, and allocate nothing.
+    """
+    flat = torch.cat([parameter.detach().flatten() for parameter in parameters])
+    flat.grad = torch.zeros_like(flat)
+    sizes = [parameter.numel() for parameter in parameters]
+    for p, values, grad in zip(parameters, flat.split(sizes), flat.grad.split(sizes), strict=True):
+        p.data, p.grad = values.view_as(p), grad.view_as(p)
+    return flat

@@ -1,0 +1,111 @@
+"""The fast path is held to the stock model, and the plain path to unbatched calls of it."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from taskpick.trainers.encoders import attention, dropout
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.inference import infer
+
+FAST = ["bert", "roberta", "xlm-roberta", "distilbert", "mpnet"]
+USES = [("cross", "together"), ("bi", "apart"), ("cross", "words")]
+
+
+def texts_for(reading, pairs):
+    return [tuple(first.split()) for first, _ in pairs] if reading == "words" else pairs
+
+
+def gradients(body, rows):
+    features = body(rows)
+    direction = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
+    (features * direction).sum().backward()
+    found = {
+        n: torch.zeros_like(p) if p.grad is None else p.grad for n, p in body.named_parameters()
+    }
+    return {"features": features.detach(), **found}
+
+
+@pytest.mark.parametrize("layout", [attention.BlockAttention, attention.PaddedAttention])
+@pytest.mark.parametrize(("mode", "reading"), USES)
+@pytest.mark.parametrize("model_type", FAST)
+def test_outputs_and_gradients_are_the_stock_models(
+    random_encoder, pairs, monkeypatch, model_type, mode, reading, layout
+):
+    monkeypatch.setitem(attention.ATTENTION_ON, "cpu", layout)
+    fast = Body(random_encoder(model_type), mode)
+    stock = copy.deepcopy(fast)
+    stock.fast_layers = []
+    rows = fast.tokenize(texts_for(reading, pairs), reading, 100)
+    assert len(fast.fast_layers) == 2
+    torch.testing.assert_close(gradients(fast, rows), gradients(stock, rows), atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("model_type", ["xlnet", "electra"])
+def test_the_plain_path_is_not_changed_by_padding(random_encoder, pairs, model_type):
+    body = Body(random_encoder(model_type), "bi")
+    tokenizer = body.vocabulary.stock
+    alone = [
+        body.transformer(**tokenizer(text, return_tensors="pt"))[0].mean(1) for text, _ in pairs
+    ]
+    together = infer(body, body.tokenize(pairs, "apart", 100))[:, 0]
+    assert not body.fast_layers
+    torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("model_type", ["bert", "distilbert", "mpnet"])
+def test_dropout_acts_where_the_stock_models_does(random_encoder, pairs, model_type):
+    """Each dropout layer alone must add as much noise on the fast path as on the stock one."""
+    body = Body(random_encoder(model_type), "cross")
+    rows = body.tokenize(pairs[:1], "together", 100) * 300
+    layers = [m for m in body.transformer.modules() if isinstance(m, torch.nn.Dropout)]
+    fast_layers = body.fast_layers
+    torch.manual_seed(0)
+    body.transformer.train()
+    for chosen in layers:
+        for layer in layers:
+            layer.p = 0.2 * (layer is chosen)
+        noise = []
+        for body.fast_layers in (fast_layers, []):
+            with torch.no_grad():
+                noise.append(float(body(rows).std(0).mean()))
+        assert noise[0] == pytest.approx(noise[1], rel=0.2)
+
+
+def test_masks_keep_the_mean_and_differ_from_call_to_call():
+    torch.manual_seed(0)
+    first, second = (dropout.drop(torch.ones(200, 500), 0.1) for _ in range(2))
+    assert float((first == 0).float().mean()) == pytest.approx(0.1, abs=0.005)
+    assert float(first.mean()) == pytest.approx(1, abs=0.005)
+    assert abs(np.corrcoef(first.flatten(), second.flatten())[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize("model_type", ["bert", "mpnet", "electra"])
+def test_checkpointing_keeps_the_gradients_and_saves_less(random_encoder, pairs, model_type):
+    found, saved = [], []
+    for checkpointing in (False, True):
+        body = Body(random_encoder(model_type), "bi").train()
+        body.set_checkpointing(checkpointing)
+        saved.append([])
+        torch.manual_seed(0)
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: saved[-1].append(t) or t, lambda t: t
+        ):
+            found.append(gradients(body, body.tokenize(pairs, "apart", 100)))
+    torch.testing.assert_close(*found)
+    assert len(saved[1]) < len(saved[0]) / 2
+
+
+def test_inference_keeps_the_order_and_splits_a_batch_that_does_not_fit(random_encoder, pairs):
+    body = Body(random_encoder("bert"), "cross")
+    rows = body.tokenize(texts_for("words", pairs), "words", 100)
+    expected = body(rows)
+
+    def small_card(_, arguments):
+        if len(arguments[0]) > 1:
+            raise torch.OutOfMemoryError
+
+    body.register_forward_pre_hook(small_card)
+    torch.testing.assert_close(infer(body, rows), expected, atol=1e-4, rtol=1e-4)
