@@ -1,21 +1,23 @@
 """From a spec to the data of a run: read, split, cleared of leaks and audited."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from taskpick.spaces.audit import distributions
+from taskpick.spaces.audit.findings import (
+    Findings,
+    data_facts,
+    remarks,
+    split_audit,
+    split_warnings,
+)
 from taskpick.spaces.audit.leaks import TargetIndex, row_key
-from taskpick.spaces.audit.report import Audit, SourceAudit, SplitAudit, TargetAudit
+from taskpick.spaces.audit.report import Audit, SourceAudit, TargetAudit
 from taskpick.spaces.audit.splits import sample_positions
 from taskpick.spaces.audit.target import divide
-from taskpick.spaces.catalog.entries import catalog
-from taskpick.spaces.catalog.fetch import NotAvailable
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Kind
 from taskpick.spaces.preprocess import PreprocessName, preprocess
-from taskpick.spaces.reading.read import Reading, read_examples
+from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.data import DataReference, HeldOut, MetricName, Source, Target
@@ -52,39 +54,8 @@ class _SplitTarget:
     audit: TargetAudit
 
 
-class _Findings:
-    """Collects every data set's problem, so that one run of `check` shows them all."""
-
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
-        self._errors: list[str] = []
-        self._missing: dict[str, str] = {}
-
-    @contextmanager
-    def about(self, key: str, reference: DataReference) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            if isinstance(error, NotAvailable) and reference.use:
-                self._missing[reference.use] = str(error)
-            else:
-                self._errors.append(f"{key}: {error}")
-
-    def raise_any(self) -> None:
-        if names := list(self._missing):
-            self._errors.append(
-                f"These catalog data sets are not on this machine and could not be downloaded: "
-                f"{', '.join(names)} ({self._missing[names[0]]}).\nOn a machine with a network, "
-                f"run `taskpick data fetch {' '.join(names)} --to FOLDER`, bring the folder here "
-                "and set TASKPICK_DATA_DIR to it. Or list other `sources` in the spec "
-                "(`sources: {}` for none)."
-            )
-        if self._errors:
-            raise InputError("\n".join(self._errors))
-
-
 def prepare(spec: Spec) -> Prepared:
-    findings = _Findings()
+    findings = Findings()
     seed, rewrite = spec.search.seed, spec.target.preprocess
     target = None
     with findings.about("target", spec.target):
@@ -118,11 +89,11 @@ def prepare(spec: Spec) -> Prepared:
     )
 
 
-def _prepare_target(target: Target, seed: int, findings: _Findings) -> _SplitTarget:
+def _prepare_target(target: Target, seed: int, findings: Findings) -> _SplitTarget:
     extra = [*target.slices, *(() if target.group is None else (target.group,))]
     reading = read_examples(target, extra=extra)
     check_learnable(reading.where, reading.examples)
-    findings.warnings += _remarks("target", reading)
+    findings.warnings += remarks("target", reading)
     metric = _metric(target, reading.examples.kind)
     wanted = {
         **({"validation": target.validation} if target.validation else {}),
@@ -136,7 +107,7 @@ def _prepare_target(target: Target, seed: int, findings: _Findings) -> _SplitTar
     for name in (name for name in wanted if name not in carve):
         with findings.about(f"target.{name}", wanted[name]):
             held = read_examples(wanted[name].within(target), reading, extra)
-            findings.warnings += _remarks(name, held)
+            findings.warnings += remarks(name, held)
             # Unlabelled rows count too, or the sources would depend on the test's labels.
             keys[name] = [row_key(held.examples.kind, texts) for texts in held.every_text]
             splits[name] = _sampled(held.examples, wanted[name], derive_seed(seed, "held", name))
@@ -146,24 +117,24 @@ def _prepare_target(target: Target, seed: int, findings: _Findings) -> _SplitTar
     splits = {name: splits[name] for name in ("train", *wanted) if name in splits}
     index = TargetIndex({name: keys[name] for name in splits})
     audit = TargetAudit(
-        **_facts(target, reading),
-        splits={name: _split_audit(each, splits["train"]) for name, each in splits.items()},
+        **data_facts(target, reading),
+        splits={name: split_audit(each, splits["train"]) for name, each in splits.items()},
         repeated=index.repeats(),
         bridging=division.bridging,
         agreement=None if reading.ratings is None else distributions.agreement(reading.ratings),
     )
-    findings.warnings += _split_warnings(splits, audit, target)
+    findings.warnings += split_warnings(splits, audit, target)
     return _SplitTarget(splits, division.folds, metric, index, audit)
 
 
 def _prepare_source(
-    name: str, source: Source, index: TargetIndex, seed: int, findings: _Findings
+    name: str, source: Source, index: TargetIndex, seed: int, findings: Findings
 ) -> tuple[Examples, SourceAudit]:
     reading = read_examples(source)
     examples = reading.examples
     check_learnable(reading.where, examples)
     if source.use is None:
-        findings.warnings += _remarks(name, reading)
+        findings.warnings += remarks(name, reading)
     overlap = index.overlap(examples)
     if leaked := set(overlap.leaked):
         fate = "are kept, so its effect will look too good" if source.keep_leaks else "were removed"
@@ -174,7 +145,7 @@ def _prepare_source(
             examples = examples.take(i for i in range(len(examples)) if i not in leaked)
     examples = _sampled(examples, source, derive_seed(seed, "source", name))
     return examples, SourceAudit(
-        **_facts(source, reading),
+        **data_facts(source, reading),
         leaked=len(leaked),
         leaked_by_split=overlap.by_split,
         shared_sentences=overlap.shared_sentences,
@@ -217,45 +188,3 @@ def _rewritten(examples: Examples, name: PreprocessName | None) -> Examples:
     if name is None:
         return examples
     return replace(examples, texts=[preprocess(name, texts) for texts in examples.texts])
-
-
-def _facts(reference: DataReference, reading: Reading) -> dict[str, Any]:
-    entry = catalog()[reference.use] if reference.use else None
-    return {
-        "kind": reading.examples.kind,
-        "rows": len(reading.examples),
-        "dropped": reading.dropped,
-        "text": reading.layout.text,
-        "label": reading.layout.label,
-        "licence": entry and entry.licence,
-        "credit": entry and entry.credit,
-    }
-
-
-def _remarks(name: str, reading: Reading) -> list[str]:
-    dropped = [f"{count:,} rows were dropped: {why}." for why, count in reading.dropped.items()]
-    return [f"{name}: {remark}" for remark in (*dropped, *reading.notes)]
-
-
-def _split_audit(examples: Examples, train: Examples) -> SplitAudit:
-    shares = None if examples.labels is None else distributions.label_shares(examples, train)
-    return SplitAudit(rows=len(examples), labels=shares)
-
-
-def _split_warnings(
-    splits: Mapping[str, Examples], audit: TargetAudit, target: Target
-) -> Iterator[str]:
-    for names, count in audit.repeated.items():
-        yield f"{count:,} rows are in both {names}, which flatters the score."
-    train = splits["train"]
-    for name, examples in splits.items():
-        if name == "train":
-            continue
-        if examples.labels is None:
-            yield f"The {name} split has no labels, so it gets predictions and no score."
-        elif warning := distributions.shift_warning(name, examples, train):
-            yield warning
-        if target.group is not None:
-            ours, theirs = (set(each.columns[str(target.group)]) for each in (train, examples))
-            if shared := (ours & theirs) - {""}:
-                yield f"{len(shared):,} groups are in both train and {name}."

@@ -26,9 +26,8 @@ class _BadReply(Exception):
     pass
 
 
-def offline() -> bool:
-    switches = (os.environ.get(name, "") for name in ("TASKPICK_OFFLINE", "HF_HUB_OFFLINE"))
-    return any(value.lower() in ("1", "true", "yes", "on") for value in switches)
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 
 def data_folders() -> list[Path]:
@@ -99,8 +98,8 @@ def fetch_hub_copy(hub: HubCopy, folder: Path) -> Path:
 
 
 def load_from_hub(name: str, config: str | None, revision: str | None = None) -> Any:
-    """Every split of a hub data set. `HF_HUB_OFFLINE` still finds one in the hub's own cache."""
-    if offline() and not os.environ.get("HF_HUB_OFFLINE") and not Path(name).is_dir():
+    """Every split of a hub data set, or of a local copy of its repository."""
+    if _is_set("TASKPICK_OFFLINE") and not Path(name).is_dir():
         raise NotAvailable(f"{name}: downloads are switched off")
     import datasets
 
@@ -122,7 +121,7 @@ def _intact(path: Path, file: PinnedFile) -> bool:
 
 
 def _download(file: PinnedFile, progress: Progress | None) -> bytes:
-    if offline():
+    if _is_set("TASKPICK_OFFLINE") or _is_set("HF_HUB_OFFLINE"):
         raise NotAvailable(f"{file.path}: downloads are switched off")
     import requests
 

@@ -27,12 +27,12 @@ def take_header(table: Table, expected: Collection[str]) -> None:
         table.names = ()
         return
     for _ in range(position + 1):
-        number, header = next(table.rows)
+        row, header = next(table.rows)
     if position:
-        table.notes.append(f"The header is on {table.unit} {number}; what is above is left out.")
+        table.notes.append(f"The header is on {table.unit} {row}; what is above is left out.")
     table.names = tuple(map(clean, header))
     # Files that were joined end to end repeat it.
-    table.rows = (row for row in table.rows if row[1] != header)
+    table.rows = (each for each in table.rows if each[1] != header)
 
 
 def usual_width(sample: Sequence[Cells]) -> int:
@@ -56,13 +56,13 @@ def _without_filler(rows: Iterator[Row]) -> Iterator[Row]:
 def _without_empty_end(rows: Iterator[Row]) -> Iterator[Row]:
     """In a single column an empty line is an empty value, unless nothing follows it."""
     empty = range(0)
-    for number, cells in rows:
+    for row, cells in rows:
         if _filled(cells):
             yield from ((line, [""]) for line in empty)
-            yield number, cells
+            yield row, cells
             empty = range(0)
         else:
-            empty = range(empty.start if empty else number, number + 1)
+            empty = range(empty.start if empty else row, row + 1)
 
 
 def _header_position(sample: Sequence[Cells], expected: set[str]) -> int | None:
@@ -77,7 +77,7 @@ def _header_position(sample: Sequence[Cells], expected: set[str]) -> int | None:
             for cell in cells
             if len(cell) < 80 and (name_key(cell) in expected or names.is_known(cell))
         }
-        if len(known) >= 2 and (_could_be_names(cells) or len(known & expected) >= 2):
+        if len(known) >= 2 and (not _has_number(cells) or len(known & expected) >= 2):
             return position
         if _filled(cells) < full:
             continue
@@ -91,15 +91,15 @@ def _header_position(sample: Sequence[Cells], expected: set[str]) -> int | None:
     return None if by_content == -1 else by_content
 
 
-def _could_be_names(cells: Cells) -> bool:
-    return all(number(cell) is None or cell.strip().isdigit() for cell in cells)
+def _has_number(cells: Cells) -> bool:
+    return any(number(cell) is not None for cell in cells)
 
 
 def _stands_out(cells: Cells, below: Sequence[Cells], known: set[str], expected: set[str]) -> bool:
     """Whether a row differs from those below it as names differ from values."""
     if [cell.strip() for cell in cells if cell] == [str(i) for i in range(max(2, _filled(cells)))]:
         return True
-    if any(number(cell) is not None for cell in cells):
+    if _has_number(cells):
         return False
     columns = [
         (cell.strip(), values)
@@ -108,17 +108,32 @@ def _stands_out(cells: Cells, below: Sequence[Cells], known: set[str], expected:
     ]
     if any(cell.casefold() in map(str.casefold, values) for cell, values in columns):
         return False
-    terse = all(len(cell.split()) <= 4 and not cell.endswith((".", "?", "!")) for cell in cells)
-    if known and (terse or known & expected):
+    if known & expected:
         return True
-    for cell, values in columns:
-        numbers = sum(number(value) is not None for value in values)
-        if terse and numbers >= 0.8 * len(values) and not means_no_number(cell):
-            return True
-    prose = [
-        cell
-        for cell, values in columns
-        if sum(len(value.split()) > len(cell.split()) + 1 for value in values) >= 0.9 * len(values)
-    ]
-    long_columns = sum(len(set(values)) > len(values) / 2 for _, values in columns)
-    return terse and len(cells) > 1 and len(below) > 1 and len(prose) >= max(1, long_columns)
+    if any(len(cell.split()) > 4 or cell.endswith((".", "!")) for cell in cells):
+        return False
+    return bool(known) or any(_heads_labels(*column) for column in columns) or _heads_prose(columns)
+
+
+def _heads_labels(cell: str, values: Sequence[str]) -> bool:
+    if sum(number(value) is not None for value in values) >= 0.8 * len(values):
+        return not means_no_number(cell) and not any(map(str.isdigit, cell[:1]))
+    counts = Counter(map(str.casefold, values))
+    return bool(cell) and len(counts) > 1 and min(counts.values()) >= 3
+
+
+def _heads_prose(columns: Sequence[tuple[str, Sequence[str]]]) -> bool:
+    """Single words, or numbered names, above columns of whole sentences."""
+    varied = [(cell, values) for cell, values in columns if len(set(values)) > len(values) / 2]
+    numbered = len(varied) == len({cell for cell, _ in varied}) == 2 and (
+        varied[0][0][:-1] == varied[1][0][:-1]
+    )
+    return (
+        len(columns) > 1
+        and bool(varied)
+        and all(
+            (numbered or " " not in cell)
+            and sum(len(value.split()) > 2 for value in values) >= max(2, 0.9 * len(values))
+            for cell, values in varied
+        )
+    )

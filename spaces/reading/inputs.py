@@ -5,14 +5,16 @@ from pathlib import Path
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Kind, Texts
-from taskpick.spaces.reading import labels
+from taskpick.spaces.reading import labels, names
 from taskpick.spaces.reading.cells import number
 from taskpick.spaces.reading.formats import open_table
 from taskpick.spaces.reading.header import take_header
-from taskpick.spaces.reading.label_file import read_label_lines, without_empty_end
+from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.layout import TEXT_COUNTS, Columns
+from taskpick.spaces.reading.plain_lines import LABEL_LINES, ONE_VALUE
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.reading.rows import text_rows
+from taskpick.spaces.reading.table import Row, Table
 from taskpick.spaces.spec.data import Column, DataReference
 
 
@@ -35,7 +37,9 @@ def stream_texts(
         or columns.inherited(preferred, columns.width)
         or columns.infer_texts(kind, ())
     )
-    for _, texts, _ in text_rows(table, columns.width, chosen, (), kind == "tagging"):
+    # The last column, where it is a label, shows whether a long row's cells have shifted.
+    last = [column for column in columns.all[-1:] if column not in chosen]
+    for _, texts, _ in text_rows(table, columns.width, chosen, last, kind == "tagging"):
         yield texts
 
 
@@ -46,29 +50,37 @@ def read_labels(path: Path, label: Column | None = None) -> Examples:
     rows, which are those that `stream_texts` yields. From bare labels the texts are empty
     tuples, and the kind is `similarity` for scores and `text_class` for 0/1 or words.
     """
-    if label is None and (bare := _bare_labels(path)) is not None:
-        return bare
+    table = open_table(path)
+    if label is None and _holds_one_value_a_line(table):
+        table, rows = label_rows(path)
+        return _bare_labels(table, without_empty_end(rows))
+    take_header(table, [label] if isinstance(label, str) else [])
+    columns = Columns(table)
+    if not any(c.prose or c.holds_lists or names.is_text(c.name or "") for c in columns.all):
+        found = columns.infer_label(None, (), False) if label is None else [columns.require(label)]
+        if len(found) == 1:
+            at = found[0].position
+            return _bare_labels(table, [(n, cells[at:] or [""]) for n, cells in table.rows])
     examples = read_examples(DataReference(path=path, label=label)).examples
     if examples.labels is None:
         raise InputError(f"{path}: no labels were found. Name their column with --label.")
     return examples
 
 
-def _bare_labels(path: Path) -> Examples | None:
-    table = open_table(path)
-    sample = [cells for _, cells in table.sample()]
-    # Decimal commas make one column of scores look like two of whole numbers.
-    scores = table.delimiter == "," and all(
-        number(",".join(c)) is not None for c in sample[1:] if c
-    )
-    if not (table.form.startswith("one value") or (scores and len(sample) > 1)):
-        if table.names is not None or any(len(cells) > 1 for cells in sample):
-            return None
-        take_header(table, ())
-        rows = list(table.rows)
-    else:
-        table, rows = read_label_lines(path)
-    cells = [str(cells[0]) for _, cells in without_empty_end(rows)]
+def _holds_one_value_a_line(table: Table) -> bool:
+    sample = [tuple(map(str, cells)) for _, cells in table.sample() if cells]
+    if table.form.startswith(LABEL_LINES):
+        # Classes of two words look like a label and a text, but they recur.
+        return len(set(sample)) <= len(sample) / 2 or not any(text for _, text in sample)
+    if table.delimiter == ",":
+        # Decimal commas make one column of scores look like two of whole numbers.
+        scores = all(number(",".join(cells)) is not None for cells in sample[1:])
+        return scores and (len(sample[0]) == 1 or number(",".join(sample[0])) is not None)
+    return table.form.startswith(ONE_VALUE)
+
+
+def _bare_labels(table: Table, rows: Sequence[Row]) -> Examples:
+    cells = [str(cells[0]) for _, cells in rows]
     values: Sequence[float | str | None]
     if labels.are_scores(cells):
         values = labels.parse_scores(cells, lambda i, problem: table.error(rows[i][0], problem))
@@ -81,5 +93,5 @@ def _bare_labels(path: Path) -> Examples | None:
         examples = Examples("text_class", [()] * len(cells), values, classes)
     present = [position for position, value in enumerate(values) if value is not None]
     if not present:
-        raise InputError(f"{path}: there are no labels. Give one a line.")
+        raise InputError(f"{table.where}: there are no labels. Give one a line.")
     return examples if len(present) == len(values) else examples.take(present)

@@ -19,7 +19,7 @@ from taskpick.spaces.reading.table import (
     shown,
 )
 
-_START = re.compile(r'\s*(?:(?:```|//).*\s*)*(\{\s*["}\']|\[\s*(?:[\[{"\]]|-?[\d.]+\s*,))')
+_START = re.compile(r'\s*(?:(?:```|//).*\s*)*+(\{\s*["}\']|\[\s*(?:[\[{"\]]|-?[\d.]+\s*,))')
 _REMARK = ("```", "//")
 # Numbers stay as written, like the cells of a delimited file.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
@@ -52,7 +52,7 @@ def read_json(file: File, start: str, split: str | None) -> Table:
                 if not isinstance(value, dict):
                     raise ValueError(f"{shown(value)} is not an object like those before it")
                 yield number, convert(value)
-            except ValueError as error:
+            except (ValueError, TypeError) as error:
                 raise InputError(f"{where}, {unit} {number}: {error}. Mend it.") from error
 
     return records_table(where, form, records(), unit)
@@ -79,7 +79,9 @@ def _line_values(file: File) -> Values:
 
 def _parse(where: str, text: str, first_line: int) -> Any:
     try:
-        return _DECODER.decode(text)
+        value = _DECODER.decode(text)
+        if text.count("[") + text.count("{") > limits.NESTING and _too_deep(value):
+            raise RecursionError
     except json.JSONDecodeError as error:
         raise InputError(
             f"{where}, line {first_line + error.lineno - 1}: not valid JSON at character "
@@ -90,6 +92,15 @@ def _parse(where: str, text: str, first_line: int) -> Any:
             f"{where}, line {first_line}: nested more than {limits.NESTING} deep, which is "
             "the limit. Give flat records."
         ) from error
+    return value
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(limits.NESTING):
+        contents = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in contents for item in items if isinstance(item, dict | list)]
+    return bool(level)
 
 
 def _items(where: str, document: Any, split: str | None) -> list[Any]:
@@ -120,13 +131,11 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _flattened(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
-    if depth > limits.NESTING:
-        raise ValueError(f"nested more than {limits.NESTING} deep, which is the limit")
+def _flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            flat.update(_flattened(value, f"{prefix}{key}.", depth + 1))
+            flat.update(_flattened(value, f"{prefix}{key}."))
         else:
             flat[prefix + key] = value
     return flat

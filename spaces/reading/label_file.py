@@ -11,7 +11,7 @@ from taskpick.spaces.reading.plain_lines import read_lines
 from taskpick.spaces.reading.table import Row, Table
 
 
-def read_label_lines(path: Path) -> tuple[Table, list[Row]]:
+def label_rows(path: Path) -> tuple[Table, list[Row]]:
     """Every line below a header, if there is one. An empty line is a row with no label."""
     check_readable(path)
     if path.is_dir():

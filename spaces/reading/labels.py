@@ -1,6 +1,7 @@
 """From label cells to scores, classes or tags. `None` stands for no label."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -45,20 +46,22 @@ def parse_scores(cells: Sequence[str], complain: Complaint) -> list[float | None
 
 def class_key(name: str) -> str:
     """What the spellings of one class have in common."""
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 def parse_classes(cells: Sequence[str]) -> list[str | None]:
-    spelled = {
-        cell: _WHOLE.sub(r"\1", c) if _WHOLE.fullmatch(c := clean(cell)) else c
-        for cell in set(cells)
-    }
+    spelled = {cell: _without_point(clean(cell)) for cell in set(cells)}
     names = set(spelled.values())
     missing = {name for name in names if means_no_number(name)}
     if any(number(name) is None for name in names - missing):
         # Among words, "None" or "NA" may well be a class, and so is "-" beside "+".
         missing &= {"", "#N/A", *(() if "+" in names else ("-",))}
     return [None if (name := spelled[cell]) in missing else name for cell in cells]
+
+
+def _without_point(name: str) -> str:
+    whole = _WHOLE.fullmatch(name)
+    return whole[1] if whole else name
 
 
 def one_spelling(labels: Iterable[str], known: Sequence[str] = ()) -> dict[str, str]:

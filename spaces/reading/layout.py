@@ -157,11 +157,12 @@ def _texts_by_content(free: Sequence[Profile], count: int | None) -> list[Profil
     if len(prose) >= (count or 2):
         return prose
     if count is None:
+        if any(column.graded for column in free) and len(worded) == 2:
+            return worded
+        if any(column.numbers and not column.identifies for column in free):
+            return varied
         # With nothing else to be the label, a last column of single words is it.
-        spare = any(column.numbers or column not in varied for column in free if column.values)
-        if not spare and len(varied) > 1:
-            return prose or varied[:-1]
-        return varied if len(varied) > 1 or len(worded) != 2 or len(free) < 3 else worded
+        return varied if len(worded) > len(varied) or len(varied) < 2 else prose or varied[:-1]
     enough = (found for found in (varied, worded, unlabelled) if len(found) == count)
     return next(enough, varied)
 

@@ -4,7 +4,7 @@ import re
 
 from taskpick.spaces.reading.cells import name_key
 
-_STEMS = ["sentence", "sent", "text", "question", "q", "s", "string", "term", "phrase", "seq", "sequence", "note", "utterance"]
+_STEMS = ("sentence", "sent", "s", "text", "question", "q", "string", "term", "phrase", "note")
 
 TEXT_PAIRS = [
     *((f"{stem}{a}", f"{stem}{b}") for stem in _STEMS for a, b in ("12", "ab")),
@@ -42,9 +42,11 @@ def is_id(name: str) -> bool:
     return _ID.search(name.strip()) is not None or re.search(r"[a-z]I[dD]$", name) is not None
 
 
+def is_text(name: str) -> bool:
+    key = name_key(name)
+    return key in TEXTS or any(key in pair for pair in TEXT_PAIRS)
+
+
 def is_known(name: str) -> bool:
     """Whether a cell that holds this is likely to be in a header."""
-    key = name_key(name)
-    if key in TEXTS or key == "id" or any(key in pair for pair in TEXT_PAIRS):
-        return True
-    return len(name.split()) <= 2 and is_label(name)
+    return is_text(name) or name_key(name) == "id" or (len(name.split()) == 1 and is_label(name))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from taskpick.spaces.reading import limits
 from taskpick.spaces.reading.cells import find_words
 from taskpick.spaces.reading.tags import Span, tag_words
 
@@ -18,7 +17,7 @@ def has_spans(records: Sequence[Any]) -> bool:
         return False
     try:
         return any(next(_all_spans(record), None) for record in texts)
-    except ValueError:
+    except (ValueError, TypeError):
         return False
 
 
@@ -43,18 +42,16 @@ def _text_key(record: Mapping[str, Any]) -> str | None:
 
 def _all_spans(record: Mapping[str, Any]) -> Iterator[Span]:
     for key in _SPAN_KEYS:
-        yield from _spans(record.get(key), key, 1)
+        yield from _spans(record.get(key), key)
 
 
-def _spans(value: Any, key: str, depth: int) -> Iterator[Span]:
-    if depth > limits.NESTING:
-        raise ValueError(f"nested more than {limits.NESTING} deep, which is the limit")
+def _spans(value: Any, key: str) -> Iterator[Span]:
     if isinstance(value, list):
         if len(value) == 3 and _are_offsets(*value[:2]) and not str(value[2]).isdigit():
             yield Span(int(value[0]), int(value[1]), str(value[2]))
         else:
             for item in value:
-                yield from _spans(item, key, depth + 1)
+                yield from _spans(item, key)
     elif isinstance(value, dict):
         start, end = (value.get(name, value.get(f"{name}_offset")) for name in ("start", "end"))
         if _are_offsets(start, end):
@@ -67,7 +64,7 @@ def _spans(value: Any, key: str, depth: int) -> Iterator[Span]:
                     yield Span(int(offset), int(offset) + len(text), key)
         for name, item in value.items():
             if name not in ("text", "start"):
-                yield from _spans(item, name, depth + 1)
+                yield from _spans(item, name)
 
 
 def _are_offsets(*values: Any) -> bool:

@@ -15,7 +15,7 @@ from taskpick.spaces.examples import Kind, Texts
 from taskpick.spaces.reading import labels
 from taskpick.spaces.reading.cells import clean, number
 from taskpick.spaces.reading.header import take_header
-from taskpick.spaces.reading.label_file import read_label_lines, without_empty_end
+from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.layout import TEXT_COUNTS, Columns, Layout
 from taskpick.spaces.reading.profile import Profile
 from taskpick.spaces.reading.rows import text_rows
@@ -72,7 +72,8 @@ def read_table(table: Table, request: Request) -> Part:
         numbers.append(row)
         rows.append(row_texts)
         for position, column in kept.items():
-            cell = cells[position]
+            # A row with no text, such as a title, may hold anything in the label's place.
+            cell = cells[position] if any(row_texts) else ""
             column.append(intern(cell) if type(cell) is str else cell)
 
     def complain(position: int, problem: str) -> InputError:
@@ -117,7 +118,7 @@ def _choose(columns: Columns, request: Request) -> tuple[list[Profile], list[Pro
 
 
 def _labels_from_file(path: Path, table: Table, rows: int) -> tuple[list[Any], labels.Complaint]:
-    source, lines = read_label_lines(path)
+    source, lines = label_rows(path)
     lines = without_empty_end(lines, keep=rows)
     if len(lines) != rows:
         raise InputError(

@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from taskpick.spaces.reading.decoding import File
 from taskpick.spaces.reading.table import Row, Table
 
+LABEL_LINES = "`label text` lines"
+ONE_VALUE = "one value a line"
+
 _FASTTEXT = "__label__"
 _CODE = re.compile(r"-?\d{1,3}(\.0)?|__label__\S+")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -22,7 +25,7 @@ def starts_with_labels(head: Sequence[str], words_too: bool) -> bool:
 
 
 def read_label_lines(file: File) -> Table:
-    table = Table(str(file.path), f"`label text` lines, {file.encoding_title}", iter(()))
+    table = Table(str(file.path), f"{LABEL_LINES}, {file.encoding_title}", iter(()))
 
     def rows() -> Iterator[Row]:
         for number, line in enumerate(file.lines(), 1):
@@ -44,4 +47,4 @@ def read_lines(file: File) -> Table:
             quoted = _QUOTED.fullmatch(line.strip()) if "," in line or '""' in line else None
             yield number, [quoted[1].replace('""', '"') if quoted else line.strip()]
 
-    return Table(str(file.path), f"one value a line, {file.encoding_title}", rows())
+    return Table(str(file.path), f"{ONE_VALUE}, {file.encoding_title}", rows())

@@ -15,8 +15,10 @@ from taskpick.spaces.reading.labels import one_spelling
 from taskpick.spaces.reading.layout import Layout
 from taskpick.spaces.reading.one_table import Part, Request, read_table
 from taskpick.spaces.reading.places import open_tables, with_catalog_columns
+from taskpick.spaces.reading.plain_lines import LABEL_LINES
+from taskpick.spaces.reading.table import shown
 from taskpick.spaces.reading.tags import tag_classes
-from taskpick.spaces.spec.data import Column, DataReference
+from taskpick.spaces.spec.data import Column, DataReference, as_tuple
 
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|mean|average|count)\W*", re.IGNORECASE)
 
@@ -50,7 +52,7 @@ def read_examples(
     if like and kind != like.examples.kind:
         raise InputError(f"the kind is {kind}, but the target's is {like.examples.kind}.")
     request = Request(reference, kind, like.layout if like else None, extra)
-    labelled = reference.label_file is None and (like is None or "`label text`" in like.form)
+    labelled = reference.label_file is None and (like is None or like.form.startswith(LABEL_LINES))
     parts: list[Part] = []
     for table in open_tables(reference, kind, labelled):
         if parts and reference.label_file is not None:
@@ -95,13 +97,11 @@ def _pooled(parts: Sequence[Part], like: Reading | None, extra: Sequence[Column]
         reasons = [*map(_reason_to_drop, texts, labels)]
         dropped.update(filter(None, reasons))
         usable = [position for position, reason in enumerate(reasons) if reason is None]
-        if not usable:
-            raise InputError(
-                f"{where}: no labelled row has any text in columns "
-                f"{list(first.layout.text)}. Check the file, or name the columns with `text`."
-            )
+        _check_texts(where, first.layout, [texts[position] for position in usable])
         examples = examples.take(usable) if dropped else examples
     notes = [note for part in parts for note in part.table.notes]
+    if like and first.layout.label not in ((), like.layout.label):
+        notes.append(f"The label column is {first.layout.label[0]!r}, unlike the target's.")
     if halves := sum(not all(row) for row in examples.texts):
         notes.append(f"{halves:,} rows have an empty text, and are kept.")
     rated = [part.ratings for part in parts if part.ratings is not None]
@@ -110,11 +110,20 @@ def _pooled(parts: Sequence[Part], like: Reading | None, extra: Sequence[Column]
     return Reading(examples, where, first.table.form, first.layout, dropped, notes, texts, ratings)
 
 
+def _check_texts(where: str, layout: Layout, rows: Sequence[Texts]) -> None:
+    for side, column in enumerate(layout.text):
+        if not any(row[side] for row in rows):
+            raise InputError(
+                f"{where}: the text column {column!r} is empty in every labelled row. "
+                "Check the file, or name the columns with `text`."
+            )
+
+
 def _reason_to_drop(texts: Texts, label: object) -> str | None:
-    if label is None:
-        return "no label"
     if not any(texts):
         return "no text"
+    if label is None:
+        return "no label"
     return "totals row" if not all(texts) and _TOTALS.fullmatch("".join(texts)) else None
 
 
@@ -128,15 +137,16 @@ def _with_classes(examples: Examples, where: str, like: Reading | None) -> Examp
         spelling = one_spelling(examples.labels, known)
         examples = replace(examples, labels=[spelling[label] for label in examples.labels])
         found = tuple(sorted(set(spelling.values())))
-    for name in found if like else ():
-        if name not in known:
-            first = next(
-                i
-                for i, y in enumerate(examples.gold)
-                if name == y or (isinstance(y, tuple) and name in y)
-            )
-            raise InputError(
-                f"{where}, data row {examples.row_numbers[first] + 1}: the class {name!r} is not "
-                f"in the training data. Correct it or remove its rows. {suggest_name(name, known)}"
-            )
+    if like and not set(found) <= set(known):
+        _refuse_unknown_class(examples, where, known)
     return replace(examples, classes=known or found)
+
+
+def _refuse_unknown_class(examples: Examples, where: str, known: Sequence[str]) -> None:
+    for row, label in zip(examples.row_numbers, examples.gold, strict=True):
+        for name in as_tuple(label):
+            if name not in known:
+                raise InputError(
+                    f"{where}, data row {row + 1}: the class {shown(name)} is not in the training "
+                    f"data. Correct it or remove its rows. {suggest_name(name, known)}"
+                )

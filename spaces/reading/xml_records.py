@@ -15,8 +15,13 @@ from taskpick.spaces.reading.table import Table, records_table
 
 
 def is_xml(start: str) -> bool:
-    """A text may begin with markup too, so without a declaration the root must stand alone."""
-    return re.match(r"\s*(<\?xml|<!DOCTYPE|<!--|<[^\W\d][^<>]*>\s*<)", start) is not None
+    """A row of a table may begin with markup too, but it does not end with it."""
+    text = start.lstrip()
+    if text.startswith(("<?xml", "<!DOCTYPE", "<!--")):
+        return True
+    first, *rest = re.split(r"[\r\n]", text, maxsplit=1)
+    opens = re.match(r"<[^\W\d][^<>]*>\s*<", text) is not None
+    return opens and (not rest or (first.rstrip().endswith(">") and "</" in text))
 
 
 def read_xml(file: File) -> Table:

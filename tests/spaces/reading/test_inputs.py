@@ -1,0 +1,65 @@
+import tracemalloc
+
+import pytest
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading.inputs import read_labels, stream_texts
+
+
+def test_every_row_comes_in_order(saved):
+    path = saved("s1,s2,score\na b,c d,1\ne f,,oops\n\ng h,i j,\n")
+    assert list(stream_texts(path, "similarity")) == [("a b", "c d"), ("e f", ""), ("g h", "i j")]
+
+
+def test_the_training_columns_are_preferred(saved):
+    path = saved("new,remark,old\na b,c d,e f\n")
+    assert list(stream_texts(path, "pair_class", preferred=("old", "new"))) == [("e f", "a b")]
+    assert list(stream_texts(path, "text_class", ["remark"], ("old",))) == [("c d",)]
+    with pytest.raises(InputError, match="expected two text columns but found 3"):
+        list(stream_texts(path, "pair_class", preferred=("gone", "away")))
+
+
+def test_one_text_a_line_keeps_its_commas_first_words_and_empty_lines(saved):
+    path = saved("Take one, daily\n\nTake two, daily\nTake it, then rest\n\n")
+    assert [text for (text,) in stream_texts(path, "text_class")] == [
+        "Take one, daily",
+        "",
+        "Take two, daily",
+        "Take it, then rest",
+    ]
+
+
+@pytest.mark.parametrize("content", ["Take\nit\n.\n\nRest\n", "Take it.\nRest\n"])
+def test_words_to_tag(saved, content):
+    assert list(stream_texts(saved(content), "tagging")) == [("Take", "it", "."), ("Rest",)]
+
+
+def test_rows_are_not_held(saved):
+    """Counts allocations, not time."""
+
+    def peak(rows):
+        path = saved("s1,s2\n" + f"{'a word ' * 40},{'b word ' * 40}\n" * rows)
+        tracemalloc.start()
+        assert sum(1 for _ in stream_texts(path, "similarity")) == rows
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(20_000) < 1.2 * peak(6_000)
+
+
+@pytest.mark.parametrize(
+    ("content", "labels", "rows"),
+    [
+        ("4.5\n0\n2\n", [4.5, 0, 2], [0, 1, 2]),
+        ("score\n4,5\n0,5\n2,0\n", [4.5, 0.5, 2], [0, 1, 2]),
+        ("4.5\n\n2\n\n", [4.5, 2], [0, 2]),
+        ("1\n0\n1.0\n1\n", ["1", "0", "1", "1"], [0, 1, 2, 3]),
+        ("study design\nlast word\n" * 2, ["study design", "last word"] * 2, [0, 1, 2, 3]),
+        ("id,gold\n1,3\n2,4\n", [3, 4], [0, 1]),
+        ("a b\tc d\t4.5\ne f\tg h\t\ni j\tk l\t2\n", [4.5, 2], [0, 2]),
+    ],
+)
+def test_gold_labels(saved, content, labels, rows):
+    examples = read_labels(saved(content))
+    assert (examples.labels, list(examples.row_numbers)) == (labels, rows)

@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading.tags import to_bio
+
+NOTE = "Start Zorvex 5 mg. Stop the\nold one.\nNo rash"
+ANNOTATIONS = "T1\tDrug 6 12\tZorvex\nT2\tStrength 13 17\t5 mg\nR1\tStrength-Drug Arg1:T2 Arg2:T1\n"
+ANNOTATIONS += "T3\tDrug 24 27;28 35\tthe old one\n"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("named", ["", "note.txt", "note.ann"])
+def test_brat(read, saved, tmp_path, named, ending):
+    saved(NOTE.replace("\n", ending), "note.txt")
+    saved(ANNOTATIONS, "note.ann")
+    examples = read(tmp_path / named).examples
+    assert [" ".join(words) for words in examples.texts] == [
+        "Start Zorvex 5 mg .",
+        "Stop the old one .",
+        "No rash",
+    ]
+    assert [" ".join(tags) for tags in examples.labels] == [
+        "O B-Drug B-Strength I-Strength O",
+        "O B-Drug I-Drug I-Drug O",
+        "O O",
+    ]
+
+
+def test_brat_offsets_must_match_the_text(read, saved):
+    saved("x " + NOTE, "note.txt")
+    with pytest.raises(InputError, match=r"note\.ann, line 1: the offsets give 't Zorv'"):
+        read(saved(ANNOTATIONS, "note.ann"))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"tokens": ["Take", "Zorvex"], "ner_tags": ["O", "B-drug"]},
+        {"text": "Take Zorvex", "spans": [{"start": 5, "end": 11, "label": "drug"}]},
+        {"text": "Take Zorvex", "label": [[5, 11, "drug"]]},
+        {
+            "context": "Take Zorvex",
+            "annotations": [{"drug": {"text": [["Zorvex"]], "start": [[5]]}}],
+        },
+    ],
+)
+@pytest.mark.parametrize("count", [1, 2])
+def test_json(rows, record, count):
+    assert rows(f"{json.dumps(record)}\n" * count) == [("Take", "Zorvex", ("O", "B-drug"))] * count
+
+
+def test_types_are_kept_and_renamed():
+    tags = ["I-Drug", "I-Drug", "I-Brand", "I-Effect", "Drug"]
+    keep = {"Drug": "drug", "Brand": "drug"}
+    assert to_bio(tags, keep) == ("B-drug", "I-drug", "B-drug", "O", "B-drug")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a O\nb B-x\nc\nd O\n\ne O\n", "line 3: 'c' has 1 fields where other lines have 2"),
+        ('[{"tokens": ["a", "b"], "tags": ["O"]}]', "1 tags for 2 words"),
+        ('{"tokens": ["a", "b"], "tags": [0, 3]}', "the tags are numbers"),
+        ('{"text": "ab", "spans": [[0, 9, "x"]]}', "the span 0-9 is outside"),
+    ],
+)
+def test_refusals(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
