@@ -21,7 +21,7 @@ def write_answer(
 ) -> str:
     rows = "pairs" if data.train.kind in ("similarity", "pair_class") else "rows"
     sentences = [
-        *_on_sources(effects, quantities, rows),
+        *_on_sources(best, effects, quantities, rows),
         f"Recommended: {best.recipe.label}. Expect {METRICS[data.metric].title} {best.score:.3f} "
         f"({best.low:.3f} to {best.high:.3f}).",
         _on_confirmation(best, finalists),
@@ -30,7 +30,10 @@ def write_answer(
 
 
 def _on_sources(
-    effects: Mapping[str, Effect], quantities: Mapping[str, Quantity], rows: str
+    best: Recommendation,
+    effects: Mapping[str, Effect],
+    quantities: Mapping[str, Quantity],
+    rows: str,
 ) -> list[str]:
     if not effects:
         return []
@@ -40,7 +43,10 @@ def _on_sources(
     widest = max(effects, key=lambda name: effects[name].high)
     most, doubt = effects[widest].high, quantities[widest]
     if most < _SMALL:
-        return [f"No source helps{f' by more than {most:.3f}' if most > 0 else ''}.", hurting]
+        # Gains too small to show one by one can add up, and then the recipe has sources.
+        bound = f"Any gain from one is below {max(most, 0) + 0.0005:.3f}." if most > 0 else ""
+        claim = "No single source clearly helps." if best.recipe.sources else "No source helps."
+        return [claim, bound, hurting]
     lacking = rows if doubt.row_variance > doubt.seed_variance else "trials"
     return [f"There are too few {lacking} to tell whether any source helps.", hurting]
 

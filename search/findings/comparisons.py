@@ -9,8 +9,8 @@ from taskpick.search.sampling.evidence import NEGLIGIBLE, Evidence
 from taskpick.search.sampling.leaders import within
 from taskpick.spaces.recipe import Recipe
 
-_TIE = 0.5
-"""A lead of fewer standard errors than this is a tie."""
+_TIE_ERRORS, _TIE_SCORE = 1.0, 0.015
+"""A lead is a tie if it is below this many standard errors, and below this much score."""
 _CLEAR_LEAD = 2.0
 """The standard errors by which a recipe that was not rerun must beat all those that were."""
 
@@ -23,8 +23,10 @@ def recommended_row(evidence: Evidence) -> int:
     close = within(model, points[rows[0]], points[rows], _CLEAR_LEAD, NEGLIGIBLE)
     if (rerun & close).any():
         rows = rows[rerun]
-    tied = rows[within(model, points[rows[0]], points[rows], _TIE, NEGLIGIBLE)]
-    return int(min(tied, key=lambda row: len(records[row].recipe.sources)))
+    best, others = points[rows[0]], points[rows]
+    tied = within(model, best, others, _TIE_ERRORS, NEGLIGIBLE)
+    tied &= within(model, best, others, 0, _TIE_SCORE)
+    return int(min(rows[tied], key=lambda row: len(records[row].recipe.sources)))
 
 
 def rows_of(evidence: Evidence, recipe: Recipe, *, confirming: bool = False) -> list[int]:

@@ -40,8 +40,7 @@ def conclude(
     )
     reference = _reference_row(evidence, best)
     quantities = source_effects(evidence, uncertainty, points[reference])
-    tested = len(evidence.space.domain.all_groups)
-    effects = {name: judged(quantity, tested) for name, quantity in quantities.items()}
+    effects = judged(quantities)
     rerun = finalists(evidence, uncertainty, recipe)
     estimates = np.clip(model.predict(points), -1, 1)
     complete = np.flatnonzero(evidence.complete)

@@ -1,14 +1,16 @@
 """What each source does to the score."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from taskpick.search.findings.results import Effect, Verdict
-from taskpick.search.findings.uncertainty import Quantity, Uncertainty
+from taskpick.search.findings.uncertainty import TAIL, Quantity, Uncertainty
 from taskpick.search.sampling.axes import Floats
 from taskpick.search.sampling.evidence import Evidence
 
 _FALSE_CALLS = 0.1
-"""The chance, at most, that any source is wrongly said to help. The same goes for hurting."""
+"""When no source matters, the chance at most that any is said to help."""
 
 
 def source_effects(
@@ -33,9 +35,19 @@ def source_effects(
     return {name: by_group[domain.all_groups[:, i].argmax()] for i, name in enumerate(names)}
 
 
-def judged(effect: Quantity, tested: int) -> Effect:
-    """Bonferroni's correction for the number of sources `tested`."""
-    verdict: Verdict = "unclear"
-    if abs(effect.mean) > effect.reach(min(0.05, _FALSE_CALLS / tested)):
-        verdict = "helps" if effect.mean > 0 else "hurts"
-    return Effect(mean=effect.mean, verdict=verdict, **effect.interval())
+def judged(effects: Mapping[str, Quantity]) -> dict[str, Effect]:
+    """Verdicts by Benjamini and Hochberg's rule, and never for an interval that holds 0."""
+    distinct = list({id(effect): effect for effect in effects.values()}.values())
+    tails = np.sort([effect.tail() for effect in distinct])
+    bars = np.minimum(_FALSE_CALLS * np.arange(1, len(tails) + 1) / len(tails), TAIL)
+    weakest = tails[tails < bars].max(initial=-1.0)
+
+    def verdict(effect: Quantity) -> Verdict:
+        if effect.tail() > weakest:
+            return "unclear"
+        return "helps" if effect.mean > 0 else "hurts"
+
+    return {
+        name: Effect(mean=effect.mean, verdict=verdict(effect), **effect.interval())
+        for name, effect in effects.items()
+    }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from taskpick.search.sampling.axes import Floats
 from taskpick.search.sampling.domain import Flags
@@ -15,6 +15,8 @@ from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.seeds import derive_seed
 from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
 
+TAIL = 0.05
+"""The chance left out at each end of an interval."""
 _RESAMPLES = 400
 
 
@@ -25,17 +27,23 @@ class Quantity:
     """What more trials would remove."""
     row_variance: float
     """What only more labelled rows would remove."""
-    freedom: int
+    freedom: float
 
-    def reach(self, tail: float = 0.05) -> float:
-        """The distance from the mean beyond which the truth lies with chance `tail`."""
-        variance = self.seed_variance + self.row_variance
-        # Satterthwaite's rule: only the seeds' part is estimated from few observations.
-        freedom = self.freedom * (variance / self.seed_variance) ** 2 if self.seed_variance else 1e6
-        return float(stdtrit(freedom, 1 - tail) * np.sqrt(variance))
+    def tail(self) -> float:
+        """The chance that the truth has the other sign."""
+        deviation, freedom = self._spread()
+        return float(stdtr(freedom, -abs(self.mean) / deviation)) if deviation else 0.5
 
     def interval(self) -> dict[str, float]:
-        return {"low": self.mean - self.reach(), "high": self.mean + self.reach()}
+        deviation, freedom = self._spread()
+        reach = float(stdtrit(freedom, 1 - TAIL)) * deviation
+        return {"low": self.mean - reach, "high": self.mean + reach}
+
+    def _spread(self) -> tuple[float, float]:
+        """Satterthwaite's rule: only the seeds' part is estimated from few observations."""
+        variance = self.seed_variance + self.row_variance
+        share = self.seed_variance / variance if self.seed_variance else 1.0
+        return variance**0.5, self.freedom / share**2
 
     def as_score(self) -> dict[str, float]:
         """Cut to the range that every metric keeps to."""

@@ -49,7 +49,8 @@ class ScoreModel:
         for step in range(_ROUNDS):
             self._update(_SUSPICION[min(step, len(_SUSPICION) - 1)])
             self._regress()
-        self.freedom = self._fit.freedom
+        self.freedom = self._fit.freedom - float(self._fit.leverages().sum())
+        """The degrees of freedom that are left to measure the noise."""
         self.noise: Floats = self._scales * np.sqrt(self._fit.noise_variance)
         """For each encoder, the standard deviation of one trial's score."""
         self.mean, self.covariance = self._posterior()

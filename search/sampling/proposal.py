@@ -16,7 +16,7 @@ _FAIR_CHANCE = 2
 _HOPELESS = 3.0
 """An encoder whose best point is this many standard errors behind gets no more trials."""
 _REPEAT_DISCOUNT = 0.3
-_GREED = 0.4
+_GREED = 0.3
 """The pull towards high scores. It grows once there are more trials than unknowns."""
 
 
@@ -57,7 +57,7 @@ def _contenders(model: ScoreModel, best: Floats, scored: Floats) -> Floats:
 class _Worth:
     """The log of what a trial at each point is worth.
 
-    A question is the difference between a contender and its neighbour, or between two contenders.
+    A question is a source's effect, or a contender's lead over a neighbour or another contender.
     A trial is worth the variance that it takes off the questions, each weighed by how open it is.
     """
 
@@ -99,12 +99,22 @@ def _questions(model: ScoreModel, contenders: Floats) -> Floats:
     """Differences in terms, scaled so that their squares add up to the doubt that is left."""
     terms = model.terms(contenders)
     rivals = terms[0] - terms
-    rows = [rivals[1:]]
+    rows = [rivals[1:], _average_effects(model, contenders[0])]
     for point, own, chance in zip(contenders, terms, _openness(model, rivals), strict=True):
         rows.append((own - model.terms(model.domain.neighbours(point))) * np.sqrt(chance))
     questions = np.vstack(rows)
     weights = _openness(model, questions) / (model.deviation(questions) + 1e-300)
     return np.asarray(questions * np.sqrt(weights)[:, None])
+
+
+def _average_effects(model: ScoreModel, point: Floats) -> Floats:
+    """Each group on less that group off, with every other source halfway."""
+    domain = model.domain
+    on, off = np.tile(point, (2, len(domain.groups), 1))
+    halfway = (1 + domain.required) / 2
+    domain.switches(on)[:] = halfway + domain.groups / 2
+    domain.switches(off)[:] = halfway - domain.groups / 2
+    return model.terms(on) - model.terms(off)
 
 
 def _openness(model: ScoreModel, differences: Floats) -> Floats:
