@@ -27,7 +27,7 @@ def deal(
     )
     strata = _strata(examples)
     if examples.kind == "similarity":
-        stratum = np.round(np.bincount(group_of, strata) / rows)
+        stratum = np.round(np.bincount(group_of, strata) / rows).astype(np.intp)
     else:
         stratum = strata[first]
     # Large groups go first, so that small ones can even out the parts. Within a size the labels

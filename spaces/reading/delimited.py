@@ -36,6 +36,9 @@ def read_delimited(file: File, delimiter: str, head: Sequence[str]) -> Table:
 
 def _loose_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     """Good enough to count cells, whichever way the quotes are meant."""
+    split = [line.rstrip("\n").split(delimiter) for line in lines if line.strip()]
+    if delimiter == "\t" and len(set(map(len, split))) == 1:
+        return split
     try:
         return list(csv_reader(lines, delimiter))
     except csv.Error:

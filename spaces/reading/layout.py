@@ -119,8 +119,8 @@ class Columns:
         if not found and (raters or by_name_only):
             return raters
         found = found or _labels_by_content(self._unclaimed(free))
-        for fits in (lambda c: bool(c.cells), lambda c: _fits(c, kind)):
-            found = [column for column in found if fits(column)] or found
+        found = [column for column in found if column.cells] or found
+        found = [column for column in found if _fits(column, kind)] or found
         if len(found) > 1:
             lines = " or ".join(f"`label: {column.title}`" for column in found)
             fix = f"Choose by adding {lines} (--label on the command line)."

@@ -15,13 +15,12 @@ from taskpick.spaces.reading.table import Table, records_table
 
 
 def is_xml(start: str) -> bool:
-    """A row of a table may begin with markup too, but it does not end with it."""
+    """A table's first cell may hold markup too, but then no tag follows a closed one."""
     text = start.lstrip()
     if text.startswith(("<?xml", "<!DOCTYPE", "<!--")):
         return True
-    first, *rest = re.split(r"[\r\n]", text, maxsplit=1)
-    opens = re.match(r"<[^\W\d][^<>]*>\s*<", text) is not None
-    return opens and (not rest or (first.rstrip().endswith(">") and "</" in text))
+    opens = re.match(r"<[^\W\d][^<>]*>\s*<", text)
+    return bool(opens and re.search(r"(/>|</[\w:.-]+>)\s*</?\w", text))
 
 
 def read_xml(file: File) -> Table:
