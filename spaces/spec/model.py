@@ -76,11 +76,20 @@ class Pin(Section):
     """Settings that beat all others."""
     seed: NonNegativeInt | None = None
     """By default `search.seed`."""
+    published: dict[str, float] | None = None
+    """Published scores by set: `validation`, `test` or a held-out name. With this key, even if
+    it is empty, the pin is scored on every set at the end of the run."""
 
     @field_validator("encoder", mode="before", json_schema_input_type=Encoder | str | None)
     @classmethod
     def _name_alone(cls, value: Any) -> Any:
         return _encoder_mapping(value)
+
+    @model_validator(mode="after")
+    def _named_if_published(self) -> Self:
+        if self.published is not None and not self.name:
+            raise ValueError("a pin with `published` is reported by its name; give it a `name`")
+        return self
 
 
 class Spec(Section):

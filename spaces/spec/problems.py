@@ -28,7 +28,8 @@ def validation_problems(error: ValidationError, content: Mapping[str, Any]) -> l
 
 def reference_problems(content: Mapping[str, Any]) -> list[str]:
     """Names that one section takes from another. It tolerates a spec that is otherwise invalid."""
-    return [*_unknown_sources(content), *_bad_ranges(content), *_bad_pin_names(content)]
+    checks = (_unknown_sources, _bad_ranges, _bad_pin_names, _bad_published)
+    return [problem for check in checks for problem in check(content)]
 
 
 def _wrong_shape(failures: Sequence[ErrorDetails]) -> bool:
@@ -157,3 +158,19 @@ def _bad_pin_names(content: Mapping[str, Any]) -> Iterator[str]:
             if name not in known:
                 advice = suggest_name(name, known)
                 yield f"ensemble.pins.{i}.members: no pin is named {name!r}. {advice}"
+
+
+def _bad_published(content: Mapping[str, Any]) -> Iterator[str]:
+    known = ["validation", "test", *map(str, _entries(content.get("target"), "held_out"))]
+    reported: list[Any] = []
+    for key, section in (("pins", content), ("ensemble.pins", content.get("ensemble"))):
+        for i, pin in enumerate(_entries(section, "pins")):
+            if not isinstance(pin, Mapping) or pin.get("published") is None:
+                continue
+            if key != "pins" and pin.get("name") in reported:
+                yield f"{key}.{i}.name: a trial pin is reported under this name too. Rename one."
+            reported += [pin.get("name")] if key == "pins" else []
+            for name in map(str, _entries(pin, "published")):
+                if name not in known:
+                    advice = suggest_name(name, known)
+                    yield f"{key}.{i}.published: the target has no set {name!r}. {advice}"

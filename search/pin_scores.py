@@ -1,0 +1,110 @@
+"""Scoring the pins that have `published` on every set, to show beside the published figures."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from taskpick.search.ensembling.pinned import pinned_design
+from taskpick.search.ensembling.pool import Pool
+from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.records import TrialRecord
+from taskpick.search.runs.tables import csv_text
+from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.files import write_atomically
+from taskpick.spaces.prepare import Prepared
+from taskpick.spaces.spec.ensemble import EnsemblePin
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.statistics.intervals import Score, score_labels
+
+BySet = dict[str, Predictions]
+
+
+class PinScore(BaseModel):
+    name: str
+    published: dict[str, float]
+    """By set. Figures from elsewhere, which this run did not measure."""
+    obtained: dict[str, Score]
+    """By set: `validation`, `test` and the held-out names. Empty if a member failed, and
+    `validation` alone if its weights were not kept."""
+
+
+def predictions_file(folder: RunFolder) -> Path:
+    """The predictions behind each `PinScore`: `pin,set,row,gold,prediction`."""
+    return folder.root / "pin_predictions.csv"
+
+
+def score_pins(
+    spec: Spec, prepared: Prepared, records: Sequence[TrialRecord], folder: RunFolder
+) -> list[PinScore]:
+    """This reads the test set's labels, so it belongs after the look has been counted."""
+    trial_pins = [pin for pin in spec.pins if pin.published is not None]
+    ensemble_pins = [p for p in spec.ensemble.pins if getattr(p, "published", None) is not None]
+    if not trial_pins and not ensemble_pins:
+        return []
+    predictor = _Predictor(spec, prepared, records, folder)
+    predicted = [(str(p.name), p.published, predictor.trial(str(p.name))) for p in trial_pins]
+    predicted += [(p.name, p.published, predictor.ensemble(p)) for p in ensemble_pins]
+
+    scores, lines = [], list[Sequence[Any]]()
+    for name, published, by_set in predicted:
+        obtained = {}
+        for part, predictions in by_set.items():
+            examples = predictor.sets[part]
+            labels = examples.decode(predictions)
+            obtained[part] = (
+                Score(n=len(examples))
+                if examples.labels is None
+                else score_labels(prepared.search.metric, examples.labels, labels)
+            )
+            lines += ((name, part, *cells) for cells in _rows(examples, labels))
+        scores.append(PinScore(name=name, published=published or {}, obtained=obtained))
+    header = ("pin", "set", "row", "gold", "prediction")
+    write_atomically(predictions_file(folder), csv_text(header, lines))
+    return scores
+
+
+class _Predictor:
+    """Each member is loaded once, however many pins share it."""
+
+    def __init__(
+        self, spec: Spec, prepared: Prepared, records: Sequence[TrialRecord], folder: RunFolder
+    ) -> None:
+        self._sealed: Mapping[str, Examples] = {**prepared.held_out, "test": prepared.test}
+        self.sets = {"validation": prepared.search.scored, **self._sealed}
+        self._records = [r for r in records if r.stage == "pin" and r.status == "complete"]
+        self._folder = folder
+        self._stored = {r.number: folder.load_predictions(r.number) for r in self._records}
+        self._pool = Pool(spec.ensemble, prepared.search, self._stored, spec.search.seed)
+        self._members: dict[int, BySet] = {}
+
+    def trial(self, name: str) -> BySet:
+        number = {record.name: record.number for record in self._records}.get(name)
+        if number is None:
+            return {}
+        return {"validation": self._stored[number], **self._member(number)}
+
+    def ensemble(self, pin: EnsemblePin) -> BySet:
+        design = pinned_design(pin, self._records)
+        if design is None:
+            return {}
+        members = [self._member(number) for number in design.trials]
+        by_set = {"validation": self._pool.cross_validate(design)}
+        for part, examples in self._sealed.items() if all(members) else ():
+            by_set[part] = self._pool.predict(design, examples, [each[part] for each in members])
+        return by_set
+
+    def _member(self, number: int) -> BySet:
+        from taskpick.trainers.member import load_member  # Needs torch, which `PinScore` does not.
+
+        if number not in self._members and self._folder.weights(number).is_dir():
+            member = load_member(self._folder.weights(number))
+            self._members[number] = {k: member.predict(v.texts) for k, v in self._sealed.items()}
+        return self._members.get(number, {})
+
+
+def _rows(examples: Examples, predicted: Sequence[Any]) -> Iterator[list[Any]]:
+    gold = examples.labels or [None] * len(examples)
+    for row in zip(examples.row_numbers, gold, predicted, strict=True):
+        yield [" ".join(cell) if isinstance(cell, tuple) else cell for cell in row]
