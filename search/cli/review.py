@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -34,3 +34,41 @@ def leaderboard(
         sys.stdout.write(board.leaderboard_csv(records, spec))
     else:
         results.print(board.leaderboard_table(records, spec), soft_wrap=False)
+
+
+@commands.command()
+def score(
+    gold: Annotated[
+        Path, typer.Argument(metavar="GOLD", help="One label a line, or any readable data set.")
+    ],
+    predictions: Annotated[
+        Path, typer.Argument(metavar="PREDICTIONS", help="One a line, as `predict` prints them.")
+    ],
+    other: Annotated[
+        Path | None, typer.Argument(metavar="[OTHER]", help="More predictions, to compare with.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(help="A column of GOLD to break the score down by.")
+    ] = None,
+    kind: Annotated[
+        Literal["similarity", "pair_class", "text_class", "tagging"] | None,
+        typer.Option(help="What the labels are. By default inferred."),
+    ] = None,
+    label: Annotated[str | None, typer.Option(help="GOLD's label column.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score predictions against gold labels, and show where they go wrong."""
+    from taskpick.search.review.scoring.printing import print_scorecard
+    from taskpick.search.review.scoring.scorecard import score_files
+
+    columns = [_column(name) for name in by or ()]
+    named = None if label is None else _column(label)
+    card = score_files(gold, predictions, other, kind=kind, label=named, by=columns)
+    if as_json:
+        print_json(card.model_dump(mode="json"))
+    else:
+        print_scorecard(card, results)
+
+
+def _column(name: str) -> str | int:
+    return int(name) if name.isdecimal() else name

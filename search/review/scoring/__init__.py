@@ -1,0 +1,1 @@
+"""`taskpick score`: predictions in a file against gold labels."""
