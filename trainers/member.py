@@ -1,5 +1,6 @@
 """A trial's fold models, loaded for prediction."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ class Member:
         self._body = models[0].body
         self._vectors: OrderedDict[str, NDArray[np.float32]] = OrderedDict()
         """Recent texts, each with its (folds, width) vectors."""
+        self._lock = threading.Lock()  # Servers predict from several threads.
 
     @property
     def transformers(self) -> int:
@@ -43,9 +45,9 @@ class Member:
         parts = [np.empty((0, classes) if classes else 0, dtype=np.float32)]
         by_fold = self._from_vectors if self._reading == "apart" else self._from_rows
         for start in range(0, len(texts), _CHUNK_ROWS):
-            parts.append(
-                torch.stack(by_fold(texts[start : start + _CHUNK_ROWS])).mean(0).cpu().numpy()
-            )
+            with self._lock:
+                predictions = by_fold(texts[start : start + _CHUNK_ROWS])
+            parts.append(torch.stack(predictions).mean(0).cpu().numpy())
         return np.concatenate(parts)
 
     def _from_rows(self, texts: Sequence[Texts]) -> list[Tensor]:

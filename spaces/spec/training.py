@@ -39,7 +39,7 @@ class Training(Section):
     clip: PositiveFloat | None = 1.0
     """The largest gradient norm."""
     dropout: float | None = Field(None, ge=0, lt=1)
-    """Replaces the encoder's own dropout rates."""
+    """Replaces the encoder's own dropout rates. By default 0 for small encoders."""
     micro_batch_size: PositiveInt | None = None
     """Accumulate each batch's gradient over parts of this many rows. Halved if memory runs out."""
     checkpointing: bool = False

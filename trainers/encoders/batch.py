@@ -34,7 +34,7 @@ class Batch:
 
     def pad(self, states: Tensor) -> Tensor:
         """(tokens, width) -> (sequences, longest, width). The padding holds arbitrary values."""
-        return states.index_select(0, self._cell_tokens).unflatten(0, self.real.shape)
+        return states.index_select(0, self._cell_tokens).view(*self.real.shape, -1)
 
     def unpad(self, states: Tensor) -> Tensor:
         return states.flatten(0, 1).index_select(0, self._token_cells)

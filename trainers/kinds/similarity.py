@@ -43,7 +43,8 @@ class ScoreHead(Head):
         self.bias.data -= float(outputs.mean())
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
-        return (self(features)[:, 0] - (targets - self.mean) / self.deviation).square().sum()
+        standardised = (targets - self.mean) / self.deviation
+        return nn.functional.mse_loss(self(features)[:, 0], standardised, reduction="sum")
 
     def predict(self, features: Tensor) -> Tensor:
         scores: Tensor = self(features)[:, 0] * self.deviation + self.mean

@@ -12,18 +12,20 @@ from taskpick.trainers.encoders.files import longest_input, read_config
 
 class _Size(NamedTuple):
     widest: float
-    rates: dict[Mode, float]
+    rate: float
     least_target_steps: dict[Mode, int]
     least_source_steps: int
+    dropout: float | None
 
 
+# The first two rows are tuned on BERT-tiny and MiniLM; the others follow common practice.
 _SIZES = (
-    _Size(256, {"cross": 3e-4, "bi": 3e-4}, {"cross": 60, "bi": 60}, 150),
-    _Size(512, {"cross": 1e-4, "bi": 1e-4}, {"cross": 60, "bi": 24}, 32),
-    _Size(768, {"cross": 3e-5, "bi": 3e-5}, {"cross": 100, "bi": 40}, 200),
-    _Size(math.inf, {"cross": 1e-5, "bi": 1e-5}, {"cross": 150, "bi": 60}, 300),
+    _Size(256, 3e-4, {"cross": 60, "bi": 60}, 150, 0.0),
+    _Size(512, 1e-4, {"cross": 60, "bi": 24}, 32, 0.0),
+    _Size(768, 3e-5, {"cross": 100, "bi": 40}, 200, None),
+    _Size(math.inf, 1e-5, {"cross": 150, "bi": 60}, 300, None),
 )
-_EPOCHS = (3, 10)
+_EPOCH_LIMITS: dict[Mode, tuple[int, int]] = {"cross": (3, 10), "bi": (2, 4)}
 _TARGET_ROWS_PER_SOURCE_STEP = 10
 _MOST_SOURCE_STEPS = 1000
 _TEMPERATURE = 5.0
@@ -40,12 +42,14 @@ def resolve_training(recipe: Recipe, data: SearchData, folder: Path) -> Training
     rows = max(len(fold.train_rows) for fold in data.folds)
     epochs = math.ceil(size.least_target_steps[recipe.mode] / math.ceil(rows / given.batch_size))
     source_steps = min(len(data.train) // _TARGET_ROWS_PER_SOURCE_STEP, _MOST_SOURCE_STEPS)
+    fewest, most = _EPOCH_LIMITS[recipe.mode]
     defaults = {
-        "learning_rate": size.rates[recipe.mode],
-        "epochs": min(max(epochs, _EPOCHS[0]), _EPOCHS[1]),
-        "source_learning_rate": size.rates[recipe.mode],
+        "learning_rate": size.rate,
+        "epochs": min(max(epochs, fewest), most),
+        "source_learning_rate": size.rate,
         "source_steps": max(source_steps, size.least_source_steps),
         "temperature": 1.0 if given.source_epochs else _TEMPERATURE,
+        "dropout": size.dropout,
     }
     update = {key: value for key, value in defaults.items() if getattr(given, key) is None}
     limit = {"max_length": min(given.max_length, longest_input(config) or given.max_length)}

@@ -39,7 +39,8 @@ class MemberSettings:
 
 
 def member_files(settings: MemberSettings, models: Sequence[FoldModel]) -> dict[str, bytes]:
-    files, folds = {}, []
+    files: dict[str, bytes] = {}
+    folds = []
     for number, model in enumerate(models):
         fold: dict[str, Any] = {"folder": f"fold{number}"}
         if (settings.kind, settings.mode) == ("similarity", "bi"):

@@ -117,9 +117,9 @@ def _fine_tune(
 
 def _predict(setup: Setup, model: FoldModel, positions: Sequence[int]) -> Predictions:
     rows = setup.rows(setup.data.scored)
-    body, head = (part.to(setup.device) for part in model)
+    body, head = model.body.to(setup.device), model.head.to(setup.device)
     predictions: Predictions = infer(body, [rows[i] for i in positions], head.predict).cpu().numpy()
-    body.cpu(), head.cpu()
+    body.cpu()  # Leaves the card to the next fold.
     if not np.isfinite(predictions).all():
         raise FailedTrainingError(
             "diverged: predictions are not finite. Try a lower learning rate."

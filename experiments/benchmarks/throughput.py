@@ -1,0 +1,103 @@
+"""Time training on STS-B: taskpick beside the Hugging Face Trainer and sentence-transformers.
+
+Run it on an idle machine. docs/performance.md explains the method.
+"""
+
+import argparse
+import json
+import logging
+import os
+import sys
+import time
+import warnings
+from typing import Any
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BASE = "google-bert/bert-base-uncased"
+CPU_STEPS = {TINY: 60, MINILM: 10, BASE: 5}
+GPU_STEPS = 200
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "measure",
+        nargs="?",
+        default="training",
+        choices=["training", "prediction", "quality", "memory"],
+        help="training or prediction speed, Pearson over five seeds, or memory at a million pairs",
+    )
+    parser.add_argument(
+        "--encoder",
+        action="append",
+        choices=list(CPU_STEPS),
+        help="may be repeated; by default BERT-tiny, and for the two speeds MiniLM too",
+    )
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--threads", type=int, default=1, help="for every contender (default 1)")
+    parser.add_argument("--rounds", type=int, default=3, help="turns each contender takes")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine: not the clock")
+    parser.add_argument("--json", action="store_true", help="print one JSON list")
+    return parser.parse_args()
+
+
+def measure(encoder: str, options: argparse.Namespace) -> dict[str, Any]:
+    from throughput_support import measurements
+    from throughput_support.workload import Workload
+
+    from taskpick.spaces.reading.read import read_examples
+    from taskpick.spaces.spec.data import DataReference
+    from taskpick.trainers.encoders.files import locate
+
+    splits = (DataReference(use="stsb", split=split) for split in ("train", "dev"))
+    train, dev = (read_examples(split).examples for split in splits)
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    work = Workload(locate(encoder), train, options.device, clock)
+    steps = CPU_STEPS[encoder] if options.device == "cpu" else GPU_STEPS
+    choices = {
+        "training": lambda: measurements.training_speed(work, steps, options.rounds),
+        "prediction": lambda: measurements.prediction_speed(work, dev, options.rounds),
+        "quality": lambda: measurements.quality(work, dev),
+        "memory": lambda: measurements.prediction_memory(work),
+    }
+    setting = {"encoder": encoder, "device": options.device, "threads": options.threads}
+    return {**setting, **choices[options.measure]()}
+
+
+def show(result: dict[str, Any], indent: str = "") -> None:
+    for name, value in result.items():
+        if isinstance(value, dict):
+            print(f"{indent}{name}")
+            show(value, indent + "  ")
+        else:
+            print(f"{indent + name:34}{f'{value:.4g}' if isinstance(value, float) else value}")
+
+
+def main() -> None:
+    options = parse_arguments()
+    # The libraries read these as they are imported.
+    os.environ["RAYON_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(options.threads)
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    os.environ["TQDM_DISABLE"] = "1"
+    os.environ["USE_HUB_KERNELS"] = "NO"  # Or the peers might download and run compiled code.
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    import torch
+
+    if options.device == "cuda" and not torch.cuda.is_available():
+        sys.exit("--device cuda: torch finds no GPU. Leave the option out to use the CPU.")
+    torch.set_num_threads(options.threads)
+    is_speed = options.measure in ("training", "prediction")
+    results = []
+    for encoder in options.encoder or ([TINY, MINILM] if is_speed else [TINY]):
+        print(f"Measuring {options.measure} with {encoder}", file=sys.stderr)
+        results.append(measure(encoder, options))
+        if not options.json:
+            show(results[-1])
+    if options.json:
+        print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()

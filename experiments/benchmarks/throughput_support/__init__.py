@@ -1,0 +1,1 @@
+"""The contenders and measurements of `throughput.py`."""

@@ -1,0 +1,167 @@
+"""Training speed, prediction speed, and the score that training reaches."""
+
+import statistics
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import sentence_transformers as st
+import torch
+from transformers import AutoConfig, AutoTokenizer
+
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.recipe import Mode, Recipe
+from taskpick.spaces.search_data import Fold, SearchData
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.encoders.devices import half_precision
+from taskpick.trainers.member import load_member
+from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.statistics.metrics import score
+from taskpick.trainers.training.trial import run_trial
+from throughput_support import contenders
+from throughput_support.workload import BATCH, MAX_LENGTH, WARM_STEPS, Workload, typical_batches
+
+Result = dict[str, Any]
+
+_CROSS_PEERS = ("Trainer", "Trainer, grouped by length", "sentence-transformers cross")
+
+
+def training_speed(work: Workload, steps: int, rounds: int) -> Result:
+    tokenizer = AutoTokenizer.from_pretrained(work.folder)
+    lengths = [len(ids) for ids in contenders.tokenised(tokenizer, work.pairs)["input_ids"]]
+    shuffled = typical_batches(lengths, steps, grouped=False)
+    grouped = typical_batches(lengths, steps, grouped=True)
+    entries = {
+        "taskpick cross": (partial(contenders.time_taskpick, mode="cross"), shuffled),
+        "Trainer": (contenders.time_trainer, shuffled),
+        "Trainer, grouped by length": (contenders.time_trainer, grouped),
+        "sentence-transformers cross": (contenders.time_cross_encoder, shuffled),
+        "taskpick bi": (partial(contenders.time_taskpick, mode="bi"), shuffled),
+        "sentence-transformers bi": (contenders.time_bi_encoder, shuffled),
+    }
+    seconds = _alternate({n: partial(run, work, b) for n, (run, b) in entries.items()}, rounds)
+    rates = {name: steps * BATCH / taken for name, taken in seconds.items()}
+    ceiling, config = _matrix_rate(work), AutoConfig.from_pretrained(work.folder)
+    weights = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
+    shares = {}
+    for name, (_, batches) in entries.items():
+        # Read apart, a pair has one more special token.
+        tokens = sum(lengths[i] + name.endswith(" bi") for b in batches[WARM_STEPS:] for i in b)
+        shares[name] = 6 * weights * config.num_hidden_layers * tokens / seconds[name] / ceiling
+    return {
+        "ratio": rates["taskpick cross"] / rates["Trainer"],
+        "ratio_to_fastest_peer": rates["taskpick cross"] / max(rates[n] for n in _CROSS_PEERS),
+        "bi_ratio": rates["taskpick bi"] / rates["sentence-transformers bi"],
+        "matrix_gflops": ceiling / 1e9,
+        "pairs_per_second": rates,
+        "share_of_matrix_rate": shares,
+    }
+
+
+def quality(work: Workload, dev: Examples, seeds: int = 5) -> Result:
+    """Pearson on `dev` after the same training of a cross-encoder, by taskpick and by `Trainer`."""
+    training = Training(learning_rate=3e-4, epochs=2, dropout=0.1)
+    scores: dict[str, list[float]] = {"taskpick": [], "Trainer": []}
+    for seed in range(seeds):
+        scores["taskpick"].append(_trial(work, dev, "cross", training, seed).score)
+        with contenders.stock_trainer(
+            work,
+            work.pairs,
+            seed=seed,
+            learning_rate=training.learning_rate,
+            num_train_epochs=training.epochs,
+            warmup_steps=training.warmup,
+        ) as trainer:
+            trainer.train()
+            predicted = trainer.predict(contenders.tokenised(trainer.processing_class, dev))
+        scores["Trainer"].append(score("pearson", dev, predicted.predictions[:, 0]))
+    return {
+        "mean_pearson": {name: statistics.fmean(each) for name, each in scores.items()},
+        "deviation": {name: statistics.stdev(each) for name, each in scores.items()},
+    }
+
+
+def prediction_speed(work: Workload, dev: Examples, rounds: int) -> Result:
+    """One exported model, run by taskpick and by sentence-transformers."""
+    first, second = map(list, zip(*dev.texts, strict=True))
+
+    def peer_bi(model: Any) -> Any:
+        return model.similarity_pairwise(model.encode(first), model.encode(second))
+
+    peers = {
+        "cross": (st.CrossEncoder, lambda model: model.predict(dev.texts)),
+        "bi": (st.SentenceTransformer, peer_bi),
+    }
+    rates = {}
+    for mode, (peer_class, run_peer) in peers.items():
+        with tempfile.TemporaryDirectory() as folder:
+            _export(work, mode, Path(folder))
+            # Loaded afresh for each round, so that no text is remembered from the last.
+            ours = partial(load_member, Path(folder), work.device)
+            theirs = partial(peer_class, f"{folder}/fold0", device=work.device)
+            runs = {
+                f"taskpick {mode}": partial(_time, work, ours, lambda m: m.predict(dev.texts)),
+                f"sentence-transformers {mode}": partial(_time, work, theirs, run_peer),
+            }
+            rates |= {name: len(dev) / taken for name, taken in _alternate(runs, rounds).items()}
+    return {
+        "ratio": rates["taskpick cross"] / rates["sentence-transformers cross"],
+        "bi_ratio": rates["taskpick bi"] / rates["sentence-transformers bi"],
+        "pairs_per_second": rates,
+    }
+
+
+def prediction_memory(work: Workload, pairs: int = 1_000_000, chunk: int = 10_000) -> Result:
+    """Resident memory while a `bi` member is fed pairs whose texts never repeat."""
+    megabytes = {}
+    with tempfile.TemporaryDirectory() as folder:
+        _export(work, "bi", Path(folder))
+        member = load_member(Path(folder), work.device)
+        for done in range(chunk, pairs + 1, chunk):
+            member.predict([(f"{row}", f"-{row}") for row in range(done - chunk, done)])
+            if done % (pairs // 5) == 0:
+                megabytes[f"{done:,} pairs"] = psutil.Process().memory_info().rss / 2**20
+    return {"resident_megabytes": megabytes}
+
+
+def _alternate(runs: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each run's median seconds. Taking turns spreads the machine's drift over all of them."""
+    seconds = np.array([[run() for run in runs.values()] for _ in range(rounds)])
+    return dict(zip(runs, np.median(seconds, axis=0).tolist(), strict=True))
+
+
+def _time(work: Workload, load: Callable[[], Any], run: Callable[[Any], Any]) -> float:
+    model = load()
+    started = work.now()
+    run(model)
+    return work.now() - started
+
+
+def _matrix_rate(work: Workload) -> float:
+    """The best of a few large square products, in floating-point operations a second."""
+    size = 1024 if work.device == "cpu" else 8192
+    precision = half_precision(torch.device(work.device))
+    matrix = torch.randn(size, size, device=work.device, dtype=precision)
+    return 2 * size**3 / min(_time(work, lambda: matrix, matrix.mm) for _ in range(20))
+
+
+def _trial(
+    work: Workload, dev: Examples, mode: Mode, training: Training, seed: int
+) -> TrialOutcome:
+    fold = Fold(tuple(range(len(work.pairs))), tuple(range(len(dev))))
+    recipe = Recipe(encoder=str(work.folder), mode=mode, training=training)
+    data = SearchData(work.pairs, dev, (fold,), {}, "pearson")
+    return run_trial(TrialRequest(recipe, seed), data, device=work.device)
+
+
+def _export(work: Workload, mode: Mode, folder: Path) -> None:
+    few = work.pairs.take(range(2 * BATCH))
+    brief = Workload(work.folder, few, work.device, work.clock)
+    outcome = _trial(brief, few, mode, Training(epochs=1, max_length=MAX_LENGTH), 0)
+    for name, content in outcome.member_files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
