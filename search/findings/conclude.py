@@ -43,8 +43,10 @@ def conclude(
     effects = judged(quantities)
     rerun = finalists(evidence, uncertainty, recipe)
     estimates = np.clip(model.predict(points), -1, 1)
-    complete = np.flatnonzero(evidence.complete)
-    set_aside = np.intersect1d(np.flatnonzero(evidence.history.scored)[~model.kept], complete)
+    complete = np.flatnonzero(evidence.complete).tolist()
+    set_aside = np.intersect1d(
+        np.flatnonzero(evidence.history.scored)[~model.kept], complete
+    ).tolist()
     leading = {records[row].recipe.encoder_label: row for row in [*evidence.ranked()[::-1], best]}
     encoders = {label: _estimate(evidence, uncertainty, row) for label, row in leading.items()}
     return Findings(

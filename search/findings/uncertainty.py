@@ -109,7 +109,7 @@ def _shifts(
     seed = derive_seed(evidence.space.spec.search.seed, "resamples")
     weights = bootstrap_weights(len(data.scored), _RESAMPLES, seed)
     shifts = np.zeros((len(evidence.records), _RESAMPLES))
-    for row in np.flatnonzero(evidence.complete):
+    for row in np.flatnonzero(evidence.complete).tolist():
         predicted = predictions(evidence.records[row].number)
         scores = weighted_scores(data.metric, data.scored, predicted, weights)
         if (defined := np.isfinite(scores)).any():

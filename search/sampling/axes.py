@@ -33,7 +33,7 @@ class Choice:
         return rng.choice(self.grid(), count)
 
     def bins(self, positions: Floats) -> Floats:
-        return 1.0 * (positions[:, None] == self.grid())
+        return np.asarray(1.0 * (positions[:, None] == self.grid()))
 
     def basis(self, positions: Floats) -> Floats:
         return self.bins(positions)
@@ -72,7 +72,7 @@ class Number:
         return self._snap(rng.random(count))
 
     def bins(self, positions: Floats) -> Floats:
-        return 1.0 * (np.minimum(positions[:, None] * 5 // 1, 4) == np.arange(5))
+        return np.asarray(1.0 * (np.minimum(positions[:, None] * 5 // 1, 4) == np.arange(5)))
 
     def basis(self, positions: Floats) -> Floats:
         """Polynomials that are smaller the more they bend."""

@@ -79,7 +79,7 @@ class Domain:
     def smallest(self, encoder: int) -> Floats:
         """Only the required sources, and each setting in the middle of its grid."""
         middles = [grid[(len(grid) - 1) // 2] for _, grid in self._grids]
-        return np.array([*self.required, encoder, *middles])
+        return np.array([*self.required, encoder, *middles], dtype=np.float64)
 
     def random(self, count: int, rng: np.random.Generator, encoders: Iterable[int]) -> Floats:
         wanted = rng.random((count, len(self.groups))) < 0.5
@@ -161,4 +161,4 @@ def _groups(sources: list[str], together: Iterable[Collection[str]]) -> Floats:
     for group in together:
         joined = np.isin(labels, labels[np.isin(sources, list(group))])
         labels[joined] = labels[joined].min(initial=len(sources))
-    return 1.0 * (np.unique(labels)[:, None] == labels)
+    return np.asarray(1.0 * (np.unique(labels)[:, None] == labels))

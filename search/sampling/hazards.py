@@ -29,7 +29,7 @@ class CostModel:
 
     def seconds(self, points: Floats) -> Floats:
         levels = self._levels.take(self._domain.encoders(points), mode="clip")
-        return np.exp(levels + self._columns(points) @ self._slopes)
+        return np.asarray(np.exp(levels + self._columns(points) @ self._slopes))
 
     def _columns(self, points: Floats) -> Floats:
         switches = self._domain.switches(points)

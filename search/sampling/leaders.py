@@ -35,7 +35,7 @@ def within(
 ) -> Flags:
     """Which of `others` trail `best` by at most so many standard errors, or by at most `margin`."""
     leads = model.terms(best[None]) - model.terms(others)
-    return leads @ model.mean <= np.maximum(errors * model.deviation(leads), margin)
+    return np.asarray(leads @ model.mean <= np.maximum(errors * model.deviation(leads), margin))
 
 
 def leanest(model: ScoreModel, point: Floats, margin: float = 0.0) -> Floats:

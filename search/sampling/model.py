@@ -9,10 +9,11 @@ from taskpick.search.sampling.features import Features
 from taskpick.search.sampling.history import History
 from taskpick.search.sampling.regression import Regression
 
-_ROUNDS = 4
 _COLLAPSE_RATE = 0.05
-_SUSPICION = (8.0, 3.0, 1.0)
+_SUSPICION = (8.0, 3.0, 1.0, 1.0)
 """Early rounds set aside trials on less evidence, because collapses hide one another."""
+_MANY_TRIALS = 300
+"""With more, a collapse has nowhere to hide, and the last round alone will do."""
 _SCALE_FIRMNESS = 3.0
 
 
@@ -46,8 +47,8 @@ class ScoreModel:
         self._deviations = np.sqrt([block.variance for block in blocks])[self._block_of]
 
         self._regress()
-        for step in range(_ROUNDS):
-            self._update(_SUSPICION[min(step, len(_SUSPICION) - 1)])
+        for suspicion in _SUSPICION[-1:] if len(points) > _MANY_TRIALS else _SUSPICION:
+            self._update(suspicion)
             self._regress()
         self.freedom = self._fit.freedom - float(self._fit.leverages().sum())
         """The degrees of freedom that are left to measure the noise."""
@@ -65,7 +66,7 @@ class ScoreModel:
 
     def deviation(self, terms: Floats) -> Floats:
         """The uncertainty of each row of terms, or of differences between such rows."""
-        return np.sqrt(np.maximum(((terms @ self.covariance) * terms).sum(axis=-1), 0))
+        return np.asarray(np.sqrt(np.maximum(((terms @ self.covariance) * terms).sum(axis=-1), 0)))
 
     def influence(self, terms: Floats) -> Floats:
         """(rows of terms, scored trials): how an estimate moves with each trial's score."""

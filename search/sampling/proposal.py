@@ -29,7 +29,7 @@ def propose(
     scored = _count(domain, history.points[history.scored])
     # Running trials count for less as the search goes on, since they may never finish.
     owed = (scored < _FAIR_CHANCE) & (started - failed < _FAIR_CHANCE + scored.sum() // 12)
-    untested = np.flatnonzero(owed & (failed <= _FAIR_CHANCE))
+    untested = np.flatnonzero(owed & (started - scored <= _FAIR_CHANCE))
     if len(untested) or scored.sum() < 2 * _FAIR_CHANCE:
         usable = untested if len(untested) else np.flatnonzero(failed == failed.min())
         return balanced_point(domain, history, usable[started[usable].argmin()], rng)
@@ -89,7 +89,7 @@ class _Worth:
         worth = np.log((learnt + 1e-12) * self._failures.chance(points) + 1e-300)
         worth += self._greed * (terms @ model.mean) / self._spread
         worth += np.log(_REPEAT_DISCOUNT) * np.log2(1 + self._history.repeats(points))
-        if self._costs is not None:
+        if self._costs is not None and self._seconds_left is not None:
             seconds = self._costs.seconds(points)
             worth -= np.log(seconds + 1e-6) + 100 * (seconds > self._seconds_left)
         return np.asarray(worth)

@@ -45,7 +45,7 @@ class Regression:
     def variances(self, rows: Floats) -> Floats:
         """The uncertainty of `rows @ weights`."""
         prior = self.weight_variance * (rows**2).sum(axis=1)
-        return np.maximum(prior - (rows @ self._right) ** 2 @ self._explained, 0)
+        return np.asarray(np.maximum(prior - (rows @ self._right) ** 2 @ self._explained, 0))
 
     def leverages(self) -> Floats:
         """How much each row's fitted value rests on that row."""

@@ -105,8 +105,9 @@ class SubsetSampler(BaseSampler):
         states = np.array([trial.state for trial, _ in known], dtype=int)
         scores = sign * np.array([_value(trial) for trial, _ in known])
         finite, pruned = scores[np.isfinite(scores)], states == TrialState.PRUNED
-        # A pruned trial's last value may be on any scale. All that is known is that it was poor.
-        scores[pruned] = np.quantile(finite, 0.1) if len(finite) else np.nan
+        # A pruned trial's last value may be on any scale, so it counts as merely poor:
+        # the lower quartile less the interquartile range.
+        scores[pruned] = np.quantile(finite, [0.25, 0.75]) @ (2, -1) if len(finite) else np.nan
         seconds = np.array([_seconds(trial) for trial, _ in known])
         weights = np.where(pruned, 0.5, 1.0)
         return History(points, scores, weights, states == TrialState.RUNNING, seconds)

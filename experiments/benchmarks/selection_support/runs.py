@@ -51,18 +51,20 @@ class Run:
     best_seen_subset: np.ndarray
 
 
-def simulate(
-    problem: Planted | Recorded, trials: int, seed: int, *, sampled: bool = False, **search: object
-) -> Run:
-    names = [f"s{source}" for source in range(problem.sources)]
-    spec = Spec.model_validate(
-        {
-            "target": {"path": "unused"},
-            "sources": {name: {"path": "unused"} for name in names},
-            "encoders": ["unused"],
-            "search": {"trials": trials, "seed": seed, **search},
-        }
+def made_up_spec(sources: int, encoders: int = 1, **search: object) -> Spec:
+    return Spec(
+        target={"path": "unread"},
+        sources={f"s{source}": {"path": "unread"} for source in range(sources)},
+        encoders=[f"e{encoder}" for encoder in range(encoders)],
+        search=search,
     )
+
+
+def simulate(
+    problem: Planted | Recorded, seed: int, *, sampled: bool = False, **search: object
+) -> Run:
+    spec = made_up_spec(problem.sources, seed=seed, **search)
+    names = list(spec.sources)
 
     def subset(recipe: Recipe) -> np.ndarray:
         return 1.0 * np.isin(names, recipe.sources)

@@ -1,0 +1,201 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from optuna.trial import create_trial
+
+from taskpick.search.planning.planner import Planner, too_few_trials_warning
+from taskpick.search.runs.records import Plan, TrialRecord
+from taskpick.search.sampling.space import RecipeSpace
+from taskpick.search.sampling.strategies import STRATEGIES
+from taskpick.spaces.spec.model import Spec
+
+GAINS = {"stsb": 0.05, "sick": 0.03, "rqe": -0.04, "mqp": -0.03}
+LEVELS = {"good": 0.6, "twin": 0.6, "poor": 0.3, "guest": 0.8}
+
+
+def spec_with(*, sources=tuple(GAINS), encoders=("good",), pins=(), ranges=None, **search):
+    return Spec(
+        target={"path": "t"},
+        sources=sources,
+        encoders=encoders,
+        pins=pins,
+        ranges=ranges or {},
+        search=search,
+    )
+
+
+def outcome(plan):
+    if plan.recipe.encoder not in LEVELS:
+        return {"status": "failed"}
+    truth = LEVELS[plan.recipe.encoder] + sum(map(GAINS.get, plan.recipe.sources))
+    folds = truth + np.random.default_rng(plan.seed).normal((0.05, -0.05, 0), 0.01)
+    for done, bar in enumerate(plan.prune_below, 1):
+        if folds[:done].mean() < bar:
+            return {"status": "pruned", "fold_scores": folds[:done].tolist()}
+    return {"status": "complete", "score": folds.mean(), "fold_scores": folds.tolist()}
+
+
+def run(spec, records=(), *, slots=1, cost=lambda plan: 10.0, idle=None):
+    """The engine's loop on a pretend clock. Records are stored as JSON, as in a run folder."""
+    planner, records, ends = Planner(spec), list(records), {}
+    now = max((record.run_seconds for record in records), default=0.0)
+    while True:
+        left = spec.search.minutes and 60 * spec.search.minutes - now
+        plan = planner.next(records, left, slots) if len(ends) < slots else "full"
+        if isinstance(plan, Plan):
+            ends[len(records)] = now + cost(plan)
+            started = TrialRecord(**dict(plan), number=len(records))
+            records.append(TrialRecord.model_validate_json(started.model_dump_json()))
+            continue
+        assert (plan == "done") == (not ends)
+        if plan == "done":
+            return records
+        if plan == "wait" and idle is not None:
+            idle.append(len(records))
+        record = records[min(ends, key=ends.get)]
+        now = ends.pop(record.number)
+        results = outcome(record) | {"seconds": cost(record), "run_seconds": now}
+        records[record.number] = TrialRecord(**dict(record) | results)
+
+
+def stages(records):
+    return "".join(record.stage[0] for record in records)
+
+
+def test_pins_then_search_then_finalists_and_baselines_on_fresh_shared_seeds():
+    records = run(spec_with(trials=24, pins=[{"name": "mine", "sources": ["rqe"], "seed": 7}]))
+    assert stages(records) == "p" + "s" * 18 + "c" * 6
+    assert (records[0].name, records[0].seed, records[0].prune_below) == ("mine", 7, ())
+    reruns = records[19:]
+    assert {record.name: record.recipe.sources for record in reruns}.items() >= {
+        "finalist 1": ("stsb", "sick"),
+        "no sources": (),
+        "all sources": tuple(GAINS),
+        "best single source": ("stsb",),
+    }.items()
+    assert sorted(Counter(record.seed for record in reruns).values()) == [1, 5]
+    assert len({record.seed for record in records}) == 21
+    assert not any(record.prune_below for record in reruns)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_every_strategy_keeps_the_rules_and_resumes_as_if_never_stopped(strategy):
+    sources = {name: {"use": name, "required": name == "mqp"} for name in GAINS}
+    spec = spec_with(
+        sources=sources,
+        encoders=["good", "twin"],
+        ranges={"epochs": {"low": 1, "high": 4}},
+        together=[["stsb", "rqe"]],
+        max_sources=3,
+        trials=12,
+        confirm=0.1,
+        strategy=strategy,
+    )
+    records, space = run(spec), RecipeSpace(spec)
+    for record in (record for record in records if record.stage == "search"):
+        assert record.recipe.sources in {("mqp",), ("sick", "mqp"), ("stsb", "rqe", "mqp")}
+        assert space.recipe(record.params) == record.recipe
+        create_trial(params=record.params, distributions=space.distributions, value=0)
+    assert records[-1].stage == "confirm"
+    assert run(spec, records[:10]) == records
+
+
+def test_exhaustive_tries_each_recipe_once_and_stops():
+    records = run(spec_with(trials=40, strategy="exhaustive", encoders=["good"]), slots=3)
+    assert stages(records) == "s" * 16 + "c" * 10
+    assert len({record.recipe.sources for record in records[:16]}) == 16
+
+
+def test_iterative_adds_and_removes_one_source_at_a_time():
+    records = run(spec_with(trials=40, strategy="iterative", confirm=0))
+    tried = ["+".join(record.recipe.sources) for record in records]
+    assert tried == ["", "stsb", "stsb+sick", "stsb+sick+rqe", "stsb+sick+mqp", "sick"]
+
+
+def test_a_larger_budget_searches_on_and_confirms_again_and_new_pins_run_once():
+    first = run(spec_with(trials=12, pins=[{}]))
+    assert run(spec_with(trials=12, pins=[{}]), first) == first
+    records = run(spec_with(trials=24, pins=[{"sources": ["mqp"]}, {}]), first)
+    assert stages(records) == ("p" + "s" * 9 + "ccc") * 2
+    assert not {record.seed for record in first[1:]} & {record.seed for record in records[14:]}
+
+
+@pytest.mark.parametrize("sources", [(), tuple(GAINS)])
+@pytest.mark.parametrize(("trials", "expected"), [(0, ""), (1, "s"), (3, "sss"), (4, "sssc")])
+def test_tiny_budgets_and_spaces(sources, trials, expected):
+    assert stages(run(spec_with(sources=sources, trials=trials), slots=2)) == expected
+
+
+def test_when_every_trial_fails_nothing_is_confirmed_and_the_run_ends():
+    assert stages(run(spec_with(encoders=["broken"], trials=8))) == "s" * 8
+    assert len(run(spec_with(encoders=["broken"], minutes=600))) == 20
+
+
+def test_hopeless_and_broken_encoders_are_dropped_early():
+    records = run(spec_with(encoders=["poor", "broken", "good"], trials=32), slots=2)
+    tried = Counter(record.recipe.encoder for record in records)
+    assert tried["poor"] <= 4 and tried["broken"] <= 3
+
+
+def test_pruning_stops_only_hopeless_trials():
+    spec = spec_with(encoders=["good", "poor"], trials=30, strategy="random")
+    pruned = [record for record in run(spec) if record.status == "pruned"]
+    assert len(pruned) > 2
+    assert not any(r.recipe.encoder == "good" and "stsb" in r.recipe.sources for r in pruned)
+    assert not any(record.prune_below for record in run(spec_with(trials=10, prune=False)))
+
+
+def test_a_pin_from_outside_the_space_can_be_a_finalist():
+    records = run(spec_with(trials=12, pins=[{"encoder": "guest", "sources": ["stsb"]}]))
+    finalist = next(record for record in records if record.name == "finalist 1")
+    assert (finalist.recipe, finalist.params) == (records[0].recipe, {})
+    assert {record.recipe.encoder for record in records if record.stage == "search"} == {"good"}
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+def test_a_time_budget_is_used_kept_and_extended(slots):
+    def cost(plan):
+        return 6.0 + 2 * len(plan.recipe.sources)
+
+    records = []
+    for minutes in (4, 7):
+        earlier, records = records, run(spec_with(minutes=minutes), records, slots=slots, cost=cost)
+        added = stages(records[len(earlier) :])
+        assert added == "s" * added.count("s") + "c" * added.count("c")
+        assert 60 * minutes - 30 < max(record.run_seconds for record in records) <= 60 * minutes + 1
+        confirming = sum(record.seconds for record in records if record.stage == "confirm")
+        assert 0.1 < confirming / (60 * minutes * slots) <= 0.26
+
+
+def test_one_trial_runs_even_with_no_time_for_it():
+    assert stages(run(spec_with(minutes=0.01))) == "s"
+    assert isinstance(Planner(spec_with(minutes=1)).next([], -5.0, 1), Plan)
+
+
+def test_only_a_time_budget_favours_the_cheaper_of_two_equal_encoders():
+    def slow_share(**budget):
+        spec = spec_with(encoders=["good", "twin"], confirm=0, **budget)
+        records = run(spec, cost=lambda plan: 50.0 if plan.recipe.encoder == "twin" else 5.0)
+        return np.mean([record.recipe.encoder == "twin" for record in records])
+
+    assert slow_share(minutes=8) < slow_share(trials=40) - 0.1
+
+
+def test_workers_idle_only_at_the_end():
+    idle = []
+    records = run(spec_with(trials=24), slots=4, cost=lambda plan: 5 + plan.seed % 7, idle=idle)
+    assert len(records) == 24 and set(idle) == {24}
+
+
+def test_expected_trials():
+    records = run(spec_with(trials=3))
+    assert Planner(spec_with(trials=24, pins=[{}])).expected_trials(records, None, 1) == 25
+    assert Planner(spec_with(minutes=5)).expected_trials(records, 100.0, 2) == 23
+    assert Planner(spec_with(minutes=5, trials=9)).expected_trials(records, 100.0, 2) == 9
+
+
+def test_warns_of_too_few_trials_and_names_a_number_that_is_enough():
+    assert "Use 10 or more" in too_few_trials_warning(spec_with(trials=6))
+    for search in ({"trials": 10}, {"trials": 0}, {"minutes": 1}):
+        assert too_few_trials_warning(spec_with(**search)) is None
