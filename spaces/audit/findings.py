@@ -59,7 +59,7 @@ def data_facts(reference: DataReference, reading: Reading) -> dict[str, Any]:
 
 
 def remarks(name: str, reading: Reading) -> list[str]:
-    dropped = [f"{count:,} rows were dropped: {why}." for why, count in reading.dropped.items()]
+    dropped = [f"Rows dropped ({why}): {count:,}." for why, count in reading.dropped.items()]
     return [f"{name}: {remark}" for remark in (*dropped, *reading.notes)]
 
 

@@ -29,7 +29,7 @@ _NOT_WESTERN = re.compile(
     r"[^\x00-\x7f\xa0]{4}|[a-z][\u017d\u201a\u0192\u201e\u02c6\u2030\u0160\u2039\u0178]"
     r"|[a-z][\xa1-\xa5\xb3\xb9\xbf\u2020\u2021][a-z]"
 )
-_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|[\xe2-\xe9][\x80-\xbf]{2}")
+_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|\xe2[\x80-\x8b][\x80-\xbf]")
 
 
 @dataclass(frozen=True)

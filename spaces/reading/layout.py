@@ -175,6 +175,10 @@ def _labels_by_content(free: Sequence[Profile]) -> list[Profile]:
         and not column.identifies
         and (column.numbers or column.holds_lists or (not column.prose and column.distinct <= 100))
     ]
+    if not found:
+        # The labels may begin below the rows that were looked at.
+        empty = [column for column in free if not column.cells and column.name is None]
+        return empty if len(empty) == 1 else []
     scores = [column for column in found if column.graded or column.binary]
     if len(scores) == 1 and all(column.in_blocks for column in found if column not in scores):
         return scores

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -99,15 +99,23 @@ def _pooled(parts: Sequence[Part], like: Reading | None, extra: Sequence[Column]
         usable = [position for position, reason in enumerate(reasons) if reason is None]
         _check_texts(where, first.layout, [texts[position] for position in usable])
         examples = examples.take(usable) if dropped else examples
-    notes = [note for part in parts for note in part.table.notes]
-    if like and first.layout.label not in ((), like.layout.label):
-        notes.append(f"The label column is {first.layout.label[0]!r}, unlike the target's.")
-    if halves := sum(not all(row) for row in examples.texts):
-        notes.append(f"{halves:,} rows have an empty text, and are kept.")
     rated = [part.ratings for part in parts if part.ratings is not None]
     ratings = np.vstack(rated) if len({each.shape[1] for each in rated}) == 1 else None
     examples = _with_classes(examples, where, like)
+    notes = [note for part in parts for note in part.table.notes]
+    notes += _notes(examples, first.layout, like)
     return Reading(examples, where, first.table.form, first.layout, dropped, notes, texts, ratings)
+
+
+def _notes(examples: Examples, layout: Layout, like: Reading | None) -> Iterator[str]:
+    if like and layout.label not in ((), like.layout.label) and isinstance(layout.label[0], str):
+        yield f"The label column is {layout.label[0]!r}, unlike the target's."
+    if halves := sum(not all(row) for row in examples.texts):
+        yield f"Rows kept with an empty text: {halves:,}."
+    if examples.kind in ("pair_class", "text_class") and not like and len(examples) >= 20:
+        counts = Counter(examples.labels or ())
+        if single := sum(count == 1 for count in counts.values()):
+            yield f"Classes with a single row: {single:,}. Look for a mistyped label."
 
 
 def _check_texts(where: str, layout: Layout, rows: Sequence[Texts]) -> None:

@@ -42,7 +42,7 @@ def text_rows(
                 )
         yield row, _words(chosen[0]) if tagging else tuple(map(_text, chosen)), cells
     if wide:
-        table.notes.append(f"{wide:,} rows have cells after the last column, which are left out.")
+        table.notes.append(f"Rows with further cells, which are left out: {wide:,}.")
 
 
 def _text(cell: Any) -> str:

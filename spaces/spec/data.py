@@ -130,6 +130,9 @@ class HeldOut(DataReference):
         inherited = ["tags"] if self._given(*_PLACES) else ["tags", "config", *_PLACES]
         if self.hub is not None and self.hub == target.hub:
             inherited.append("config")
+        if target.use is not None and (self.use == target.use or "use" in inherited):
+            # Otherwise the catalog's columns would come before the target's.
+            inherited += ["kind", "text", "label"]
         own = {key: getattr(self, key) for key in self._given(*DataReference.model_fields)}
         return DataReference(**{**{key: getattr(target, key) for key in inherited}, **own})
 

@@ -221,3 +221,8 @@ def test_headlines_leak_into_the_sts_benchmark(data_dir):
         prepared(target, ["headlines"])
     audit = prepared(target, {"h": {"use": "headlines", "keep_leaks": True}}).audit
     assert (audit.sources["h"].leaked, audit.sources["h"].leaked_by_split["train"]) == (750, 613)
+
+
+def test_a_split_of_a_catalog_target_takes_the_label_that_the_target_names(data_dir):
+    result = prepared({"use": "sick", "label": "entailment_judgment", "test": {"split": "dev"}})
+    assert (result.test.kind, len(result.test), len(result.test.classes)) == ("pair_class", 500, 3)

@@ -33,7 +33,7 @@ def test_init_writes_a_spec_that_check_accepts(taskpick, tmp_path):
     target = json.loads(taskpick(*check, "--json"))["target"]
     assert (target["rows"], target["kind"]) == (20, "pair_class")
     assert target["text"] == ["no", "Second text"]
-    assert "warning: target: 1 rows were dropped: no label." in taskpick(*check)
+    assert "warning: target: Rows dropped (no label): 1." in taskpick(*check)
     with pytest.raises(InputError, match="exists already"):
         taskpick(*init)
 

@@ -78,6 +78,21 @@ def test_labels(read, labels, kind, expected):
     assert (examples.kind, examples.labels) == (kind, expected)
 
 
+def test_labels_that_begin_late_are_found(read):
+    reading = read("".join(f"\ta {n}\tb {n}\n" for n in range(1100)) + "3\tc d\te f\n")
+    assert (reading.examples.labels, reading.dropped) == ([3], {"no label": 1100})
+
+
+def test_a_stray_class_is_pointed_out(read):
+    notes = read("text,label\n" + "a b,yes\nc d,no\n" * 10 + "e f,yse\n").notes
+    assert notes == ["Classes with a single row: 1. Look for a mistyped label."]
+
+
+def test_windows_punctuation(rows):
+    text = "“très élevé”… 5 µg – ±2°C"
+    assert rows(f"{HEAD}{text},a b,3\n".encode("cp1252")) == [(text, "a b", 3)]
+
+
 def test_the_kind_is_judged_on_the_whole_file(read):
     content = HEAD + "a b,c d,1\na b,e f,0\n" * 600 + "g h,i j,2.5\n"
     assert read(content).examples.kind == "similarity"
