@@ -6,11 +6,13 @@ import numpy as np
 
 from taskpick.search.ensembling.pool import Design, Pool
 from taskpick.spaces.seeds import derive_seed
-from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
+from taskpick.trainers.statistics.metrics import Floats, bootstrap_weights, weighted_scores
 
-MOST_LEADERS = 5
-STANDARD_ERRORS = 2.0
-"""By how many a lead must exceed zero to count."""
+_MOST_LEADERS = 5
+_ERRORS_TO_TRAIL = 2.0
+"""A trial this many standard errors behind the best is no leader."""
+_ERRORS_TO_WIN = 3.0
+"""Stricter, because the winner is the luckiest of some sixty challengers."""
 _RESAMPLES = 400
 
 
@@ -21,25 +23,27 @@ class Judge:
         self._pool = pool
         seed = derive_seed(pool.seed, "ensemble resamples")
         self._weights = bootstrap_weights(len(pool.data.scored), _RESAMPLES, seed)
-        self._resampled: dict[Design, np.ndarray] = {}
+        self._resampled: dict[Design, Floats] = {}
 
     def leaders(self, ranked: Sequence[int]) -> Design:
         """The plain mean of the best trials, without any that clearly trails the first."""
         first = Design((ranked[0],))
-        close = [trial for trial in ranked if self.sure_lead(first, Design((trial,))) <= 0]
-        return Design(tuple(close[:MOST_LEADERS][: self._pool.settings.max_transformers]))
+        close = [
+            trial for trial in ranked if self._lead(first, Design((trial,)), _ERRORS_TO_TRAIL) <= 0
+        ]
+        return Design(tuple(close[:_MOST_LEADERS][: self._pool.settings.max_transformers]))
 
     def choose(self, default: Design, challengers: Sequence[Design]) -> Design:
         """The challenger that is surest to beat `default`, or `default` if none is sure to."""
         ahead = [each for each in challengers if self._pool.score(each) > self._pool.score(default)]
-        return max([default, *ahead], key=lambda each: self.sure_lead(each, default))
+        return max([default, *ahead], key=lambda each: self._lead(each, default, _ERRORS_TO_WIN))
 
-    def sure_lead(self, design: Design, other: Design) -> float:
-        """The difference in score, less its noise."""
+    def _lead(self, design: Design, other: Design, errors: float) -> float:
+        """The difference in score, less that many of its standard errors."""
         noise = float(np.std(self._scores(design) - self._scores(other)))
-        return self._pool.score(design) - self._pool.score(other) - STANDARD_ERRORS * noise
+        return self._pool.score(design) - self._pool.score(other) - errors * noise
 
-    def _scores(self, design: Design) -> np.ndarray:
+    def _scores(self, design: Design) -> Floats:
         if design not in self._resampled:
             data, predictions = self._pool.data, self._pool.cross_validate(design)
             scores = weighted_scores(data.metric, data.scored, predictions, self._weights)

@@ -18,7 +18,7 @@ class Linear(BaseModel):
 
     def predict(self, inputs: Floats) -> Floats:
         """(points, inputs) -> (points,)."""
-        return inputs @ np.array(self.weights) + self.bias
+        return np.asarray(inputs @ np.array(self.weights) + self.bias)
 
 
 class Tree(BaseModel):

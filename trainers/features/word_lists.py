@@ -44,7 +44,7 @@ def read_wordnet(folder: Path) -> dict[str, list[str]]:
             f"ensemble.wordnet: {folder} holds no index.noun. Name WordNet's `dict` folder, or "
             "NLTK's unzipped `corpora/wordnet`."
         )
-    senses = defaultdict(list)
+    senses: dict[str, list[str]] = defaultdict(list)
     for path in filter(Path.is_file, (folder / f"index.{p}" for p in ("noun", "verb", "adj"))):
         for line in _lines(path, "wordnet"):
             fields = line.split()
@@ -64,8 +64,7 @@ def _rows(path: Path, key: str) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells, without blank lines or a heading."""
     lines = _lines(path, key)
     delimiter = {".csv": ",", ".rrf": "|"}.get(path.suffix.lower(), "\t")
-    quoting = csv.QUOTE_MINIMAL if delimiter == "," else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting)
+    reader = csv.reader(lines, delimiter=delimiter, quotechar='"' if delimiter == "," else None)
     rows = ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
     first = next(rows, None)
     if first is None:

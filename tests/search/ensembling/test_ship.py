@@ -74,6 +74,7 @@ def test_rows_come_in_many_forms_and_are_preprocessed(shipped):
             model.predict(rows)
 
 
+@pytest.mark.slow
 def test_a_moved_model_needs_no_run_network_or_search_library(shipped, tmp_path):
     moved = shutil.copytree(shipped.folder.model, tmp_path / "moved")
     files = [path for path in moved.rglob("*") if path.is_file()]
