@@ -1,5 +1,6 @@
 """One point of the search space."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -8,6 +9,7 @@ from taskpick.spaces.spec.section import Section
 from taskpick.spaces.spec.training import Training
 
 Mode = Literal["cross", "bi"]
+Fusion = Literal["concat", "mean", "max", "conv"]
 
 
 class Recipe(Section):
@@ -21,10 +23,19 @@ class Recipe(Section):
     weights: dict[str, float] = Field(default_factory=dict)
     """The mixing weights of those sources whose weight is not 1."""
     training: Training = Training()
+    fuse: tuple[str, ...] = ()
+    """Further encoders, trained with the first under one head."""
+    fusion: Fusion = "concat"
+    refit: bool = False
+    """The member is one model, trained on all the training rows once the folds are scored."""
+
+    @property
+    def encoder_names(self) -> tuple[str, ...]:
+        return (self.encoder, *self.fuse)
 
     @property
     def encoder_label(self) -> str:
-        return encoder_label(self.encoder, self.mode)
+        return encoder_label(self.encoder, self.mode, self.fuse, self.fusion)
 
     @property
     def label(self) -> str:
@@ -39,6 +50,14 @@ _SHORT_NAMES = {
 }
 
 
-def encoder_label(encoder: str, mode: Mode) -> str:
+def encoder_label(
+    encoder: str, mode: Mode, fuse: Sequence[str] = (), fusion: Fusion = "concat"
+) -> str:
+    """`minilm-bi`, or for fused encoders `bert-tiny+minilm-concat-cross`."""
+    names = "+".join(map(_short_name, (encoder, *fuse)))
+    return f"{names}-{fusion}-{mode}" if fuse else f"{names}-{mode}"
+
+
+def _short_name(encoder: str) -> str:
     short = _SHORT_NAMES.get(encoder) or encoder.replace("\\", "/").rstrip("/").rsplit("/")[-1]
-    return f"{short.lower()}-{mode}"
+    return short.lower()

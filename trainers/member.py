@@ -36,7 +36,7 @@ class Member:
 
     @property
     def transformers(self) -> int:
-        return len(self._models)
+        return len(self._models) * self._settings.encoders
 
     @torch.no_grad()
     def predict(self, texts: Sequence[Texts]) -> Predictions:

@@ -114,7 +114,8 @@ def _anchor(value: Any, base: Path) -> Any:
     if isinstance(value, Path):
         return Path(os.path.normpath(base / value.expanduser()))
     if isinstance(value, Encoder):
-        return value.model_copy(update={"name": _anchor_encoder(value.name, base)})
+        name, *fused = (_anchor_encoder(each, base) for each in (value.name, *value.fuse))
+        return value.model_copy(update={"name": name, **({"fuse": tuple(fused)} if fused else {})})
     if isinstance(value, BaseModel):
         given = value.model_fields_set
         return value.model_copy(update={k: _anchor(v, base) for k, v in value if k in given})

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from taskpick.spaces.recipe import Mode, Recipe, encoder_label
+from taskpick.spaces.recipe import Fusion, Mode, Recipe, encoder_label
 from taskpick.spaces.spec.data import Source, Target
 from taskpick.spaces.spec.ensemble import Ensemble
 from taskpick.spaces.spec.running import Resources, Tracking
@@ -57,10 +57,24 @@ class Encoder(Section):
     """Overrides `resources.cpus`."""
     gpus: NonNegativeFloat | None = None
     """Overrides `resources.gpus`."""
+    fuse: tuple[str, ...] = ()
+    """Further encoders, each with its own tokenizer, trained with this one under one head."""
+    fusion: Fusion = "concat"
+    """How the fused encoders' vectors become one."""
+    refit: bool = False
+    """Once the folds are scored, train one model on all the training rows, and keep only it."""
+
+    @model_validator(mode="after")
+    def _fuses_others(self) -> Self:
+        if len({self.name, *self.fuse}) <= len(self.fuse):
+            raise ValueError("an encoder is fused with itself; name each one once")
+        if self.fusion != "concat" and not self.fuse:
+            raise ValueError("fusion needs further encoders; name them under `fuse`")
+        return self
 
     @property
     def label(self) -> str:
-        return encoder_label(self.name, self.mode)
+        return encoder_label(self.name, self.mode, self.fuse, self.fusion)
 
 
 class Pin(Section):
@@ -96,7 +110,7 @@ class Spec(Section):
     """A search. Only `target` is required."""
 
     target: Target
-    """The data set to do well on."""
+    """The data set to do well on, or just its path."""
     sources: dict[str, Source] = Field(
         default_factory=lambda: {name: Source(use=name) for name in DEFAULT_SOURCES}
     )
@@ -148,7 +162,8 @@ class Spec(Section):
     def encoder_names(self) -> list[str]:
         """Every encoder that a trial may load, pinned ones too."""
         pinned = (pin.encoder for pin in self.pins if pin.encoder)
-        return list(dict.fromkeys(encoder.name for encoder in (*self.encoders, *pinned)))
+        names = (name for each in (*self.encoders, *pinned) for name in (each.name, *each.fuse))
+        return list(dict.fromkeys(names))
 
     def recipe(
         self,
@@ -165,6 +180,9 @@ class Spec(Section):
             sources=tuple(chosen),
             weights={name: source.weight for name, source in chosen.items() if source.weight != 1},
             training=Training.model_validate(settings),
+            fuse=encoder.fuse,
+            fusion=encoder.fusion,
+            refit=encoder.refit,
         )
 
     def pinned_recipe(self, pin: Pin) -> Recipe:

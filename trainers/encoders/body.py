@@ -57,6 +57,15 @@ class Body(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def parts(self) -> Sequence["Body"]:
+        """The bodies that each hold one transformer."""
+        return (self,)
+
+    def added_layers(self) -> dict[str, nn.Module]:
+        """The weights that are in no transformer."""
+        return {} if self.summary is None else {"summary": self.summary}
+
     def tokenize(self, texts: Sequence[Texts], reading: Reading, max_length: int) -> list[Row]:
         return tokenize(self.vocabulary.backend, texts, reading, max_length)
 

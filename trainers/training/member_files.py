@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Kind
-from taskpick.spaces.recipe import Mode
+from taskpick.spaces.recipe import Fusion, Mode
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.files import POOLING_FILE, locate, read_settings
+from taskpick.trainers.encoders.fusion import fuse
 from taskpick.trainers.kinds.head import Head
 from taskpick.trainers.kinds.heads import HEADS
 from taskpick.trainers.kinds.readings import READINGS
@@ -36,6 +37,9 @@ class MemberSettings:
     mode: Mode
     classes: Sequence[str]
     max_length: int
+    encoders: int = 1
+    """More than one are fused."""
+    fusion: Fusion = "concat"
 
 
 def member_files(settings: MemberSettings, models: Sequence[FoldModel]) -> dict[str, bytes]:
@@ -59,10 +63,10 @@ def read_member(folder: Path) -> tuple[MemberSettings, list[FoldModel]]:
         )
     models: list[FoldModel] = []
     try:
-        settings = MemberSettings(*(stored[k] for k in ("kind", "mode", "classes", "max_length")))
+        settings = MemberSettings(*(stored[field.name] for field in fields(MemberSettings)))
         for fold in stored["folds"]:
-            path = locate(str(folder.absolute() / fold["folder"]))
-            body = Body(path, settings.mode, models[0].body.vocabulary if models else None)
+            path = folder.absolute() / fold["folder"]
+            body = _read_body(path, settings, like=models[0].body if models else None)
             head = HEADS[settings.kind][settings.mode](body.width, len(settings.classes))
             models.append(FoldModel(body, head))
             _added_layers(models[-1]).load_state_dict(load_file(path / _HEAD_FILE))
@@ -74,16 +78,41 @@ def read_member(folder: Path) -> tuple[MemberSettings, list[FoldModel]]:
     return settings, models
 
 
+def _read_body(folder: Path, settings: MemberSettings, like: Body | None) -> Body:
+    """Folds share their tokenizers, which `like` has loaded already."""
+    parts = [
+        Body(
+            locate(str(folder / _part_prefix(number))),
+            settings.mode,
+            like.parts[number].vocabulary if like else None,
+        )
+        for number in range(settings.encoders)
+    ]
+    return fuse(parts, settings.fusion)
+
+
+def _part_prefix(number: int) -> str:
+    return f"fused{number}/" if number else ""
+
+
 def _added_layers(model: FoldModel) -> nn.Module:
-    summary = {} if model.body.summary is None else {"summary": model.body.summary}
-    return nn.ModuleDict({"head": model.head, **summary})
+    return nn.ModuleDict({"head": model.head, **model.body.added_layers()})
 
 
 def _fold_files(settings: MemberSettings, model: FoldModel) -> dict[str, bytes]:
+    files = {
+        _part_prefix(number) + name: content
+        for number, part in enumerate(model.body.parts)
+        for name, content in _transformer_files(settings, FoldModel(part, model.head)).items()
+    }
+    return {**files, _HEAD_FILE: _safetensors(_added_layers(model).state_dict())}
+
+
+def _transformer_files(settings: MemberSettings, model: FoldModel) -> dict[str, bytes]:
     body = model.body
     config, weights = copy.deepcopy(body.transformer.config), body.transformer.state_dict()
     config.architectures = [type(body.transformer).__name__]
-    if settings.mode == "cross" and body.architecture.classifier:
+    if settings.mode == "cross" and settings.encoders == 1 and body.architecture.classifier:
         weights = _as_stock_classifier(settings, model, config)
     tokenizer = json.loads(body.vocabulary.files["tokenizer_config.json"])
     return {
@@ -91,7 +120,6 @@ def _fold_files(settings: MemberSettings, model: FoldModel) -> dict[str, bytes]:
         "tokenizer_config.json": _json({**tokenizer, "model_max_length": settings.max_length}),
         "config.json": config.to_json_string().encode(),
         "model.safetensors": _safetensors(weights),
-        _HEAD_FILE: _safetensors(_added_layers(model).state_dict()),
         **(_sentence_transformer_files(settings, body) if settings.mode == "bi" else {}),
     }
 

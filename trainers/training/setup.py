@@ -13,6 +13,7 @@ from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.files import fingerprint, locate
+from taskpick.trainers.encoders.fusion import fuse
 from taskpick.trainers.encoders.tokens import Row
 from taskpick.trainers.training.defaults import resolve_training
 from taskpick.trainers.training.task import Task, new_task
@@ -34,11 +35,11 @@ class Setup:
     def of(
         cls, recipe: Recipe, data: SearchData, device: str, locations: Mapping[str, str]
     ) -> Self:
-        folder = locate(locations.get(recipe.encoder, recipe.encoder))
-        stamp = fingerprint(folder)
-        body = pretrained_body(folder, stamp, recipe.mode)
-        training = resolve_training(recipe, data, folder)
-        return cls(recipe, data, training, torch.device(device), body, stamp)
+        folders = [locate(locations.get(name, name)) for name in recipe.encoder_names]
+        stamps = [*map(fingerprint, folders)]
+        parts = [pretrained_body(*each, recipe.mode) for each in zip(folders, stamps, strict=True)]
+        body, training = fuse(parts, recipe.fusion), resolve_training(recipe, data, folders[0])
+        return cls(recipe, data, training, torch.device(device), body, "+".join(stamps))
 
     def copy_of(self, body: Body) -> Body:
         return copy.deepcopy(body).to(self.device)

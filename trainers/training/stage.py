@@ -79,7 +79,7 @@ def _key(setup: Setup, target_rows: Sequence[int], seed: int) -> str:
         "hardware": torch.cuda.get_device_name(setup.device)
         if on_gpu
         else [setup.device.type, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()],
-        "encoder": [setup.fingerprint, recipe.mode],
+        "encoder": [setup.fingerprint, recipe.mode, recipe.fusion],
         "sources": [(name, data.sources[name].fingerprint) for name in recipe.sources],
         "weights": recipe.weights,
         "target": data.train.take(target_rows).fingerprint if target_rows else None,

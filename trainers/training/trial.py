@@ -55,10 +55,13 @@ def _run_folds(
 ) -> TrialOutcome:
     data = setup.data
     models, parts = [], []
-    for number, model in enumerate(_fold_models(setup, request.seed, log)):
-        positions = data.folds[number].scored_rows
+    trained = _fold_models(setup, request.seed, log)
+    # With a validation set, the one fold has all the training rows already.
+    refits = setup.recipe.refit and data.validation is None
+    for number, fold in enumerate(data.folds):
+        model, positions = next(trained), fold.scored_rows
         parts.append(_predict(setup, model, positions))
-        if model not in models:
+        if not refits and model not in models:
             models.append(model)
         fold_score = score(data.metric, data.scored.take(positions), parts[-1])
         # Undefined where the fold's labels are all alike, which is no fault of the recipe.
@@ -74,35 +77,46 @@ def _run_folds(
         raise FailedTrainingError("collapsed: every row got the same answer. Try more epochs.")
     files = None
     if total > request.keep_above:
-        target, length = data.train, setup.training.max_length
-        settings = MemberSettings(target.kind, setup.recipe.mode, target.classes, length)
-        files = member_files(settings, models)
+        files = member_files(_member_settings(setup), [next(trained)] if refits else models)
     return TrialOutcome("complete", total, predictions=predictions, member_files=files)
 
 
 def _fold_models(setup: Setup, seed: int, log: Log) -> Iterator[FoldModel]:
-    """Lazily, so that a pruned trial trains no more."""
-    folds = setup.data.folds
+    """A model for each fold, then one of all rows. Each is trained only once it is asked for."""
+    everything = range(len(setup.data.train))
+    parts: dict[str, Sequence[int]] = {
+        **{f"target/fold{n}": fold.train_rows for n, fold in enumerate(setup.data.folds)},
+        "target/refit": everything,
+    }
     if setup.training.target_in_stage:
-        for number, fold in enumerate(folds):
-            stage = run_stage(setup, fold.train_rows, seed, log)
-            yield _fine_tune(setup, stage, fold.train_rows, number, seed, log)
+        for name, rows in parts.items():
+            yield _fine_tune(setup, run_stage(setup, rows, seed, log), rows, name, seed, log)
         return
     stage = run_stage(setup, (), seed, log)
     if setup.training.epochs == 0:
         # Only the labels' level and spread are taken, which no metric rewards: one model will do.
-        yield from [_fine_tune(setup, stage, range(len(setup.data.train)), 0, seed, log)] * len(
-            folds
-        )
+        yield from [_fine_tune(setup, stage, everything, "target", seed, log)] * len(parts)
         return
-    for number, fold in enumerate(folds):
-        yield _fine_tune(setup, stage, fold.train_rows, number, seed, log)
+    for name, rows in parts.items():
+        yield _fine_tune(setup, stage, rows, name, seed, log)
+
+
+def _member_settings(setup: Setup) -> MemberSettings:
+    recipe, target = setup.recipe, setup.data.train
+    return MemberSettings(
+        target.kind,
+        recipe.mode,
+        target.classes,
+        setup.training.max_length,
+        len(recipe.encoder_names),
+        recipe.fusion,
+    )
 
 
 def _fine_tune(
-    setup: Setup, stage: Stage, positions: Sequence[int], number: int, seed: int, log: Log
+    setup: Setup, stage: Stage, positions: Sequence[int], name: str, seed: int, log: Log
 ) -> FoldModel:
-    body, name, training = setup.copy_of(stage.body), f"target/fold{number}", setup.training
+    body, training = setup.copy_of(stage.body), setup.training
     task = setup.target_task(body, positions)
     if TARGET in stage.heads:
         task.head.load_state_dict(stage.heads[TARGET].state_dict())

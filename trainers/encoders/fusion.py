@@ -1,0 +1,130 @@
+"""Representation fusion: several encoders trained end to end under one head (Yang et al. 2020)."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from taskpick.spaces.examples import Texts
+from taskpick.spaces.recipe import Fusion
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.files import longest_input
+from taskpick.trainers.encoders.tokens import Reading, Row
+
+
+class FusedRow(Row):
+    """A row as each encoder's tokenizer gives it. Its own sequences are all of theirs."""
+
+    parts: Sequence[Row]
+
+
+class Concatenation(nn.Module):
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.width = sum(widths)
+
+    def forward(self, vectors: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(vectors), dim=-1)
+
+
+class Pooling(nn.Module):
+    """Cell by cell, after a linear layer has brought any other width to the first encoder's."""
+
+    def __init__(self, widths: Sequence[int], pool: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.width, self.pool = widths[0], pool
+        self.resize = nn.ModuleList(_resizing(width, self.width) for width in widths)
+
+    def forward(self, vectors: Sequence[Tensor]) -> Tensor:
+        resized = [layer(each) for layer, each in zip(self.resize, vectors, strict=True)]
+        return self.pool(torch.stack(resized, dim=-2))
+
+
+class Convolution(nn.Module):
+    """Three cells wide, with the encoders as its channels. It starts as their mean."""
+
+    def __init__(self, encoders: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor([0, 1 / encoders, 0]).repeat(1, encoders, 1))
+
+    def forward(self, stacked: Tensor) -> Tensor:
+        """(n, texts, encoders, width) -> (n, texts, width)."""
+        mixed = nn.functional.conv1d(stacked.flatten(0, 1), self.weight, padding=1)
+        return mixed.view(*stacked.shape[:2], -1)
+
+
+FUSIONS: dict[Fusion, Callable[[Sequence[int]], Concatenation | Pooling]] = {
+    "concat": Concatenation,
+    "mean": lambda widths: Pooling(widths, lambda stacked: stacked.mean(dim=-2)),
+    "max": lambda widths: Pooling(widths, lambda stacked: stacked.amax(dim=-2)),
+    "conv": lambda widths: Pooling(widths, Convolution(len(widths))),
+}
+
+
+class FusedBody(Body):
+    """Has a body's methods, `mode` and `width`. The transformers are those of its `parts`."""
+
+    def __init__(self, parts: Sequence[Body], fusion: Fusion) -> None:
+        nn.Module.__init__(self)
+        self.bodies = nn.ModuleList(parts)
+        self.join = FUSIONS[fusion]([part.width for part in parts])
+        self.mode, self.width = parts[0].mode, self.join.width
+        self.checkpointing = False
+        self.eval()
+
+    @property
+    def parts(self) -> Sequence[Body]:
+        return cast(list[Body], list(self.bodies))
+
+    def added_layers(self) -> dict[str, nn.Module]:
+        summaries = nn.ModuleList(part.summary or nn.Identity() for part in self.parts)
+        return {"summaries": summaries, "join": self.join}
+
+    def tokenize(self, texts: Sequence[Texts], reading: Reading, max_length: int) -> list[Row]:
+        by_part = []
+        for part in self.parts:
+            longest = longest_input(part.transformer.config.to_dict()) or max_length
+            by_part.append(part.tokenize(texts, reading, min(max_length, longest)))
+        return [*map(_fused, zip(*by_part, strict=True))]
+
+    @contextmanager
+    def training_on(self, rows: Iterable[Row], decay: float) -> Iterator[None]:
+        with ExitStack() as stack:
+            for part, own in zip(self.parts, self._by_part(list(rows)), strict=True):
+                stack.enter_context(part.training_on(own, decay))
+            yield
+
+    def set_checkpointing(self, on: bool) -> None:
+        self.checkpointing = on
+        for part in self.parts:
+            part.set_checkpointing(on)
+
+    def forward(self, rows: Sequence[Row]) -> Tensor:
+        vectors = [part(own) for part, own in zip(self.parts, self._by_part(rows), strict=True)]
+        fused: Tensor = self.join(vectors)
+        return fused
+
+    def _by_part(self, rows: Sequence[Row]) -> list[list[Row]]:
+        fused = cast(Sequence[FusedRow], rows)
+        return [[row.parts[number] for row in fused] for number in range(len(self.parts))]
+
+
+def fuse(parts: Sequence[Body], fusion: Fusion) -> Body:
+    return parts[0] if len(parts) == 1 else FusedBody(parts, fusion)
+
+
+def _fused(parts: Sequence[Row]) -> FusedRow:
+    row = FusedRow(tuple(each for part in parts for each in part.sequences), parts[0].words)
+    row.parts = parts
+    return row
+
+
+def _resizing(inputs: int, outputs: int) -> nn.Module:
+    """The same for every seed, and it keeps the size of a cell's value."""
+    if inputs == outputs:
+        return nn.Identity()
+    layer: nn.Linear = nn.utils.skip_init(nn.Linear, inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=inputs**-0.5, generator=torch.Generator().manual_seed(0))
+    return layer
