@@ -1,0 +1,1 @@
+"""Continued language-model pretraining of an encoder on unlabelled text."""
