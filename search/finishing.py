@@ -1,4 +1,4 @@
-"""From finished trials to the answer, the shipped model and its one look at the test set."""
+"""From finished trials to the answer, the model, its one look at the test set, and the report."""
 
 import time
 from collections import Counter
@@ -6,15 +6,24 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
+from taskpick.search.ensembling.result import EnsembleResult
 from taskpick.search.ensembling.ship import ship
 from taskpick.search.ensembling.stage import search_ensemble
 from taskpick.search.findings.conclude import conclude
+from taskpick.search.findings.results import Findings
+from taskpick.search.pin_scores import score_pins
+from taskpick.search.review import analysing
+from taskpick.search.review.baselines import score_baselines
+from taskpick.search.review.finished import FinishedRun
+from taskpick.search.review.leaderboard import leaderboard_csv
+from taskpick.search.review.report.page import render_report
 from taskpick.search.runs.clock import RunClock
 from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.opening import data_sets
 from taskpick.search.runs.records import TrialRecord
 from taskpick.search.runs.study import Study
 from taskpick.search.runs.summary import Best, SealedScore, Summary, TrackingLink
-from taskpick.search.runs.tables import csv_text
+from taskpick.search.runs.tables import PREDICTIONS_HEADER, csv_text
 from taskpick.spaces.errors import RunError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import write_atomically
@@ -22,7 +31,9 @@ from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.spec.data import MetricName
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.export.model import Model
+from taskpick.trainers.statistics.analysis import label_cell
 from taskpick.trainers.statistics.intervals import Score, score_labels
+from taskpick.trainers.statistics.metrics import Labels
 
 _LIBRARIES = ("taskpick", "torch", "transformers", "ray", "optuna", "mlflow")
 
@@ -35,13 +46,60 @@ def finish(
     clock: RunClock,
     link: TrackingLink,
 ) -> Summary:
-    data, records = prepared.search, study.records
+    data, records, test = prepared.search, study.records, prepared.test
     _require_a_complete_trial(records)
     findings = conclude(spec, data, records, folder.load_predictions)
-    ensemble = search_ensemble(spec, data, records, folder)
+    ensemble = _ship_ensemble(spec, prepared, records, folder)
+    details = analysing.analyse_run(spec, data, records, findings, ensemble.chosen, folder)
+
+    # Every choice has been made. Only now are the sealed rows touched.
+    model = Model(folder.model)
+    looks = _count_look(study, [len(records), ensemble.chosen.model_dump(mode="json")])
+    predicted = model.predict(test.texts)
+    _save_test_predictions(test, predicted, folder)
+    if test.labels is not None:
+        details.fit = analysing.fit_on("test", test, predicted)
+
+    statuses = Counter(record.status for record in records)
+    summary = Summary(
+        metric=data.metric,
+        trials={status: statuses[status] for status in ("complete", "pruned", "failed")},
+        best=_best(findings),
+        effects=findings.effects,
+        test=SealedScore(**dict(_score(data.metric, test, predicted)), looks=looks),
+        mlflow=link,
+        held_out={
+            name: _score(data.metric, examples, model.predict(examples.texts))
+            for name, examples in prepared.held_out.items()
+        },
+        baselines=score_baselines(prepared, records, findings, folder, predicted),
+        pins=score_pins(spec, prepared, records, folder),
+        findings=findings,
+        ensemble=ensemble,
+        errors=details.errors.without_text(),
+        audit=prepared.audit,
+        fingerprints={name: each.fingerprint for name, each in data_sets(prepared).items()},
+        versions={name: version(name) for name in _LIBRARIES},
+        seconds=clock.spent,
+        finished_at=time.time(),
+    )
+    _write_review(FinishedRun(folder, spec, records, summary, details))
+    return summary
+
+
+def _require_a_complete_trial(records: Sequence[TrialRecord]) -> None:
+    if not any(record.status == "complete" for record in records):
+        last = f" The last one: {records[-1].reason}" if records else ""
+        raise RunError(f"none of {len(records)} trials completed, so there is no model.{last}")
+
+
+def _ship_ensemble(
+    spec: Spec, prepared: Prepared, records: Sequence[TrialRecord], folder: RunFolder
+) -> EnsembleResult:
+    ensemble = search_ensemble(spec, prepared.search, records, folder)
     ship(
         spec,
-        data,
+        prepared.search,
         records,
         folder,
         ensemble,
@@ -53,43 +111,7 @@ def finish(
         text_columns=prepared.text_columns,
         preprocess=prepared.preprocess,
     )
-
-    # Every choice has been made. Only now are the sealed rows touched.
-    model = Model(folder.model)
-    looks = _count_look(study, [len(records), ensemble.chosen.model_dump(mode="json")])
-    test = _score_test(model, prepared.test, data.metric, folder)
-    held_out = {
-        name: _score(data.metric, examples, model.predict(examples.texts))
-        for name, examples in prepared.held_out.items()
-    }
-
-    recipe, statuses = findings.recommended.recipe, Counter(record.status for record in records)
-    return Summary(
-        metric=data.metric,
-        trials={status: statuses[status] for status in ("complete", "pruned", "failed")},
-        best=Best(
-            encoder=recipe.encoder,
-            mode=recipe.mode,
-            sources=list(recipe.sources),
-            validation=findings.recommended.score,
-        ),
-        effects=findings.effects,
-        test=SealedScore(**dict(test), looks=looks),
-        mlflow=link,
-        held_out=held_out,
-        findings=findings,
-        ensemble=ensemble,
-        audit=prepared.audit,
-        versions={name: version(name) for name in _LIBRARIES},
-        seconds=clock.spent,
-        finished_at=time.time(),
-    )
-
-
-def _require_a_complete_trial(records: Sequence[TrialRecord]) -> None:
-    if not any(record.status == "complete" for record in records):
-        last = f" The last one: {records[-1].reason}" if records else ""
-        raise RunError(f"none of {len(records)} trials completed, so there is no model.{last}")
+    return ensemble
 
 
 def _count_look(study: Study, state: Any) -> int:
@@ -100,19 +122,27 @@ def _count_look(study: Study, state: Any) -> int:
     return len(study.notes["looks"])
 
 
-def _score(metric: MetricName, examples: Examples, predicted: Sequence[Any]) -> Score:
+def _save_test_predictions(test: Examples, predicted: Labels, folder: RunFolder) -> None:
+    gold = [None] * len(test) if test.labels is None else test.labels
+    rows = zip(test.row_numbers, map(label_cell, gold), map(label_cell, predicted), strict=True)
+    write_atomically(folder.test_predictions, csv_text(PREDICTIONS_HEADER, rows))
+
+
+def _score(metric: MetricName, examples: Examples, predicted: Labels) -> Score:
     if examples.labels is None:
         return Score(n=len(examples))
     return score_labels(metric, examples.labels, predicted)
 
 
-def _score_test(model: Model, test: Examples, metric: MetricName, folder: RunFolder) -> Score:
-    predicted = model.predict(test.texts)
-    gold = [None] * len(test) if test.labels is None else test.labels
-    rows = zip(test.row_numbers, map(_cell, gold), map(_cell, predicted), strict=True)
-    write_atomically(folder.test_predictions, csv_text(("row", "gold", "prediction"), rows))
-    return _score(metric, test, predicted)
+def _best(findings: Findings) -> Best:
+    recipe, score = findings.recommended.recipe, findings.recommended.score
+    return Best(
+        encoder=recipe.encoder, mode=recipe.mode, sources=[*recipe.sources], validation=score
+    )
 
 
-def _cell(label: Any) -> Any:
-    return " ".join(label) if isinstance(label, tuple) else label
+def _write_review(run: FinishedRun) -> None:
+    run.details.save(run.folder)
+    table = leaderboard_csv(run.records, run.spec, run.summary.findings.estimates)
+    write_atomically(run.folder.trials_table, table)
+    write_atomically(run.folder.report, render_report(run))

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from taskpick.search.cli.terminal import JsonFlag, print_json, results
+from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
+from taskpick.spaces.errors import InputError
 
 commands = typer.Typer()
 
@@ -18,22 +19,77 @@ def leaderboard(
     run: RunArgument,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: JsonFlag = False,
+    pin: Annotated[
+        int | None, typer.Option(metavar="N", help="Print a spec that runs trial N again.")
+    ] = None,
 ) -> None:
     """List a run's trials, best first. It works while the search runs."""
     from taskpick.search.review import leaderboard as board
+    from taskpick.search.review.pinning import pinned_spec
     from taskpick.search.runs.folder import RunFolder
     from taskpick.search.runs.opening import stored_spec
     from taskpick.search.runs.study import open_study
 
+    if as_csv + as_json + (pin is not None) > 1:
+        raise InputError("give only one of --csv, --json and --pin.")
     folder = RunFolder(run)
     with open_study(folder) as study:
         records, spec = study.records, stored_spec(folder)
-    if as_json:
-        print_json(board.leaderboard_rows(records, spec))
+    estimates = board.stored_estimates(folder, records)
+    if pin is not None:
+        sys.stdout.write(pinned_spec(spec, records, pin))
+    elif as_json:
+        print_json(board.leaderboard_rows(records, spec, estimates))
     elif as_csv:
-        sys.stdout.write(board.leaderboard_csv(records, spec))
+        sys.stdout.write(board.leaderboard_csv(records, spec, estimates))
     else:
-        results.print(board.leaderboard_table(records, spec), soft_wrap=False)
+        results.print(board.leaderboard_table(records, spec, None, estimates), soft_wrap=False)
+
+
+@commands.command()
+def report(
+    run: RunArgument,
+    no_text: Annotated[
+        bool, typer.Option("--no-text", help="Leave out all text that comes from the data.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(help="By default DIR/report.html.")] = None,
+) -> None:
+    """Write a finished run's report, and print its result."""
+    from taskpick.search.review.finished import FinishedRun
+    from taskpick.search.review.report.page import render_report
+    from taskpick.search.review.result import print_result
+    from taskpick.search.runs.folder import RunFolder
+    from taskpick.spaces.files import write_atomically
+
+    if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
+        raise InputError(f"--out: {out} is not an HTML file's name. Give one that ends in .html.")
+    finished = FinishedRun.load(RunFolder(run))
+    if no_text:
+        finished = finished.without_text()
+    out = out or finished.folder.report
+    write_atomically(out, render_report(finished))
+    print_result(finished.summary, results, finished.details.errors)
+    results.print(f"Report: {printable(str(out))}")
+
+
+@commands.command()
+def ui(
+    run: RunArgument,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="By default 5000, or else a free one.")
+    ] = None,
+) -> None:
+    """Serve MLflow's UI for a run, to this machine only, until Ctrl-C."""
+    from taskpick.search.review.ui import Links, show_ui
+    from taskpick.search.runs.folder import RunFolder
+
+    def announce(links: Links) -> None:
+        results.print(f"Leaderboard: {links.leaderboard}")
+        results.print(f"Effects, report and model: {links.search}")
+        if links.served_here:
+            progress.print("Ctrl-C stops the server.")
+
+    show_ui(RunFolder(run), port, announce)
 
 
 @commands.command()

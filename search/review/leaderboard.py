@@ -1,15 +1,27 @@
 """The trials in order of score, as rows for CSV and JSON and as a table for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich import box
 from rich.table import Table
 
-from taskpick.search.cli.terminal import printable
+from taskpick.search.review.plain_tables import plain_table
+from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import TrialRecord
+from taskpick.search.runs.summary import Summary
 from taskpick.search.runs.tables import csv_text
 from taskpick.spaces.spec.model import Spec
+
+Estimates = Mapping[int, float] | None
+"""By trial, the score to expect from its recipe with a new seed."""
+
+
+def stored_estimates(folder: RunFolder, records: Sequence[TrialRecord]) -> Estimates:
+    """None until the run is finished, and none while it is being extended."""
+    if not folder.summary.exists():
+        return None
+    summary = Summary.load(folder)
+    return summary.findings.estimates if sum(summary.trials.values()) == len(records) else None
 
 
 def ranked(records: Sequence[TrialRecord]) -> list[TrialRecord]:
@@ -17,13 +29,26 @@ def ranked(records: Sequence[TrialRecord]) -> list[TrialRecord]:
     return sorted(records, key=lambda r: (r.score is None, -(r.score or 0), r.number))
 
 
-def leaderboard_rows(records: Sequence[TrialRecord], spec: Spec) -> list[dict[str, Any]]:
+def stage_name(record: TrialRecord) -> str:
+    return f"pin {record.name}" if record.stage == "pin" and record.name else record.stage
+
+
+def settings(record: TrialRecord, spec: Spec) -> list[str]:
+    """The values of the settings that were searched over."""
+    values = (getattr(record.recipe.training, name) for name in spec.ranges)
+    return [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
+
+
+def leaderboard_rows(
+    records: Sequence[TrialRecord], spec: Spec, estimates: Estimates = None
+) -> list[dict[str, Any]]:
     return [
         {
             "trial": record.number,
             "stage": record.stage,
             "status": record.status,
             "validation": record.score,
+            "estimate": (estimates or {}).get(record.number),
             "encoder": record.recipe.encoder,
             "mode": record.recipe.mode,
             "sources": list(record.recipe.sources),
@@ -37,28 +62,28 @@ def leaderboard_rows(records: Sequence[TrialRecord], spec: Spec) -> list[dict[st
     ]
 
 
-def leaderboard_csv(records: Sequence[TrialRecord], spec: Spec) -> str:
-    rows = [row | {"sources": "+".join(row["sources"])} for row in leaderboard_rows(records, spec)]
-    return csv_text([*rows[0]] if rows else [], (row.values() for row in rows))
+def leaderboard_csv(records: Sequence[TrialRecord], spec: Spec, estimates: Estimates = None) -> str:
+    rows = leaderboard_rows(records, spec, estimates)
+    cells = ((row | {"sources": "+".join(row["sources"])}).values() for row in rows)
+    return csv_text([*rows[0]] if rows else [], cells)
 
 
-def leaderboard_table(records: Sequence[TrialRecord], spec: Spec, top: int | None = None) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for title in ("trial", "score"):
-        table.add_column(title, justify="right")
-    for title in ("stage", "encoder", "sources", *spec.ranges):
-        table.add_column(title, overflow="fold")
-    table.add_column("time", justify="right")
-    for record in ranked(records)[:top]:
-        settings = (getattr(record.recipe.training, name) for name in spec.ranges)
-        cells = (
-            str(record.number),
+def leaderboard_table(
+    records: Sequence[TrialRecord], spec: Spec, top: int | None = None, estimates: Estimates = None
+) -> Table:
+    def cells(record: TrialRecord) -> list[object]:
+        estimate = (estimates or {}).get(record.number)
+        return [
+            record.number,
             record.status if record.score is None else f"{record.score:.4f}",
-            f"pin {record.name}" if record.stage == "pin" and record.name else record.stage,
+            *(["" if estimate is None else f"{estimate:.4f}"] if estimates else []),
+            stage_name(record),
             record.recipe.encoder_label,
             " ".join(record.recipe.sources) or "(none)",
-            *(f"{value:.3g}" if isinstance(value, float) else str(value) for value in settings),
+            *settings(record, spec),
             f"{record.seconds:.0f} s",
-        )
-        table.add_row(*map(printable, cells))
-    return table
+        ]
+
+    scores = (">score", ">estimate") if estimates else (">score",)
+    titles = (">trial", *scores, "stage", "encoder", "sources", *spec.ranges, ">time")
+    return plain_table(titles, map(cells, ranked(records)[:top]))

@@ -1,62 +1,73 @@
-"""A finished run in the terminal: which sources helped, how sure that is, how good the model is."""
+"""A finished run in the terminal: what helped, how sure that is, the model, and where it fails."""
 
-from rich import box
+from collections.abc import Iterator
+
 from rich.console import Console
 from rich.table import Table
 
 from taskpick.search.cli.terminal import printable
-from taskpick.search.runs.summary import Summary
-from taskpick.trainers.statistics.intervals import Score
+from taskpick.search.review import wording
+from taskpick.search.review.plain_tables import plain_table
+from taskpick.search.runs.summary import Baseline, Summary
+from taskpick.trainers.statistics.analysis import Analysis
 from taskpick.trainers.statistics.metrics import METRICS
 
 
-def print_result(summary: Summary, console: Console) -> None:
+def print_result(summary: Summary, console: Console, errors: Analysis | None = None) -> None:
+    """`errors` replaces the summary's own, which lack the slices' words."""
     for table in (_effects(summary), _finalists(summary)):
         if table.row_count:
             console.print(table, "", soft_wrap=False)
     console.print(printable(summary.findings.answer), end="\n\n", soft_wrap=False)
+    for line in _model(summary):
+        console.print(printable(line))
+    if errors := errors or summary.errors:
+        console.print()
+        console.print(
+            printable(f"Where it fails: {wording.where_it_fails(errors)}"), soft_wrap=False
+        )
 
-    title, shipped = METRICS[summary.metric].title, summary.ensemble.chosen
-    trials = f"trial{'s' * (len(shipped.trials) > 1)} {', '.join(map(str, shipped.trials))}"
-    parts = ", ".join([trials, *(f"{group} features" for group in shipped.features)])
-    console.print(f"Model: {shipped.combiner} of {parts} ({shipped.transformers} transformers)")
-    console.print(f"Test {title}: {_score(summary.test)}")
+
+def _model(summary: Summary) -> Iterator[str]:
+    title = METRICS[summary.metric].title
+    yield f"Model: {wording.model_in_brief(summary.ensemble.chosen)}"
+    yield f"Test {title}: {wording.score_in_full(summary.test)}"
+    yield from (f"  {each.name}: {_baseline(each)}" for each in summary.baselines)
     if summary.test.looks > 1:
-        console.print(f"  This run has now scored its test set {summary.test.looks} times.")
+        yield f"  This run has now scored its test set {summary.test.looks} times."
     for name, score in summary.held_out.items():
-        console.print(f"{printable(name)} {title}: {_score(score)}")
+        yield f"{name} {title}: {wording.score_in_full(score)}"
 
 
-def _score(score: Score) -> str:
-    if score.score is None:
-        return f"none, for lack of labels or of variation ({score.n:,} rows predicted)"
-    return f"{score.score:.3f} (95% interval {score.low:.3f} to {score.high:.3f}, {score.n:,} rows)"
-
-
-def _table(*titles: str) -> Table:
-    return Table(*titles, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+def _baseline(baseline: Baseline) -> str:
+    if baseline.test is None:
+        return f"not tested; {wording.figure(baseline.validation)} on validation"
+    return wording.figure(baseline.test.score)
 
 
 def _effects(summary: Summary) -> Table:
-    table = _table("source", "effect", "90% interval", "verdict")
-    for name, effect in sorted(summary.effects.items(), key=lambda item: -item[1].mean):
-        interval = f"{effect.low:+.3f} to {effect.high:+.3f}"
-        table.add_row(printable(name), f"{effect.mean:+.3f}", interval, effect.verdict)
-    return table
+    rows = (
+        (name, f"{each.mean:+.3f}", f"{each.low:+.3f} to {each.high:+.3f}", each.verdict)
+        for name, each in sorted(summary.effects.items(), key=lambda item: -item[1].mean)
+    )
+    return plain_table(("source", ">effect", ">90% interval", "verdict"), rows)
 
 
 def _finalists(summary: Summary) -> Table:
-    table = _table("on fresh seeds", "score", "recipe", "difference (90% interval)")
-    for finalist in summary.findings.finalists:
-        differences = [
-            f"{each.mean:+.3f} ({each.low:+.3f} to {each.high:+.3f}) from {baseline}"
-            for baseline, each in finalist.differences.items()
-            if "finalist" in finalist.roles and baseline not in finalist.roles
-        ]
-        table.add_row(
-            ", ".join(finalist.roles),
-            f"{finalist.score:.3f}",
-            printable(finalist.recipe.label.replace("+", " ")),
-            "\n".join(differences),
+    findings = summary.findings
+    best = findings.recommended.recipe
+    leads = next((each.differences for each in findings.finalists if each.recipe == best), {})
+
+    def lead(roles: list[str]) -> str:
+        return next((wording.change(leads[role]) for role in roles if role in leads), "")
+
+    rows = (
+        (
+            ", ".join(wording.roles(each, findings)),
+            f"{each.score:.3f}",
+            each.recipe.label.replace("+", " "),
+            lead(each.roles),
         )
-    return table
+        for each in findings.finalists
+    )
+    return plain_table(("on fresh seeds", ">score", "recipe", ">recommended leads by"), rows)

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from taskpick.search.ensembling.result import Entry
+from taskpick.search.findings.results import Finalist, Findings
+from taskpick.search.planning.confirmation import FINALIST
 from taskpick.trainers.statistics.analysis import Analysis, Slice
 from taskpick.trainers.statistics.breakdown import ScaleBreakdown, Side
 from taskpick.trainers.statistics.errors import ERRORS
 from taskpick.trainers.statistics.intervals import Score
 
+RECOMMENDED = "recommended recipe"
 _SLICES_NAMED = 3
 
 
@@ -23,6 +26,10 @@ class Change(Protocol):
 
 def figure(value: float | None, places: int = 3) -> str:
     return "-" if value is None else f"{value:.{places}f}"
+
+
+def label(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:.{max(3, len(str(int(value))))}g}"
 
 
 def count(number: int, noun: str) -> str:
@@ -45,8 +52,14 @@ def model_in_brief(model: Entry) -> str:
     trials = f"trial{'s' * (len(model.trials) > 1)} {', '.join(map(str, model.trials))}"
     if len(model.trials) > 1 or model.features:
         features = f" with {', '.join(model.features)} features" if model.features else ""
-        trials = f"{model.combiner.replace('_', ' ')} of {trials}{features}"
+        trials = f"a {model.combiner.replace('_', ' ')} ensemble of {trials}{features}"
     return f"{trials} ({count(model.transformers, 'transformer')})"
+
+
+def roles(finalist: Finalist, findings: Findings) -> list[str]:
+    if finalist.recipe != findings.recommended.recipe:
+        return finalist.roles
+    return [RECOMMENDED, *(role for role in finalist.roles if role != FINALIST)]
 
 
 def slice_name(each: Slice) -> str:
@@ -59,16 +72,15 @@ def where_it_fails(analysis: Analysis) -> str:
     worse = sorted((each for each in analysis.slices if each.worse), key=lambda each: -each.error)
     if not worse:
         return f"{overall}, and no slice is clearly worse than the rest."
-    named = (f"{each.by} {_quoted(each)} ({each.error:.3f})" for each in worse[:_SLICES_NAMED])
+    named = (_slice_in_brief(each) for each in worse[:_SLICES_NAMED])
     return f"{overall}, and clearly higher for {'; '.join(named)}."
 
 
-def _quoted(each: Slice) -> str:
-    return f'"{each.text}"' if each.text else each.name
-
-
-def moves_in_brief(each: Slice) -> str:
-    return ", ".join(f"{move.source} {move.mean:+.3f}" for move in each.moves)
+def _slice_in_brief(each: Slice) -> str:
+    name = f'"{each.text}"' if each.text else each.name
+    helping = [move.source for move in each.moves if move.mean < 0]
+    hint = f", lowered by {' and '.join(helping)}" if helping else ""
+    return f"{each.by} {name} ({each.error:.3f}{hint})"
 
 
 def scale_lines(scale: ScaleBreakdown) -> Iterator[tuple[str, str]]:

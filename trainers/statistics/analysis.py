@@ -67,10 +67,6 @@ class Analysis(BaseModel):
         worst = [each.model_copy(update={"texts": []}) for each in self.worst]
         return self.model_copy(update={"slices": slices, "worst": worst})
 
-    @property
-    def holds_text(self) -> bool:
-        return self != self.without_text()
-
 
 def analyse(
     metric: MetricName,

@@ -9,7 +9,7 @@ from rich.table import Table
 from taskpick.search.review import wording
 from taskpick.search.review.plain_tables import plain_table
 from taskpick.search.review.scoring.scorecard import Comparison, Scorecard
-from taskpick.search.review.wording import figure
+from taskpick.search.review.wording import figure, label
 from taskpick.trainers.statistics.analysis import Analysis
 from taskpick.trainers.statistics.errors import ERRORS
 from taskpick.trainers.statistics.metrics import METRICS
@@ -75,9 +75,6 @@ def _slices(errors: Analysis, metric: str) -> Table:
 
 
 def _worst(errors: Analysis) -> Table:
-    def label(value: float | str) -> str:
-        return value if isinstance(value, str) else f"{value:.4g}"
-
     rows = (
         (
             each.row,

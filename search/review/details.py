@@ -1,0 +1,49 @@
+"""`details.json`: what the report needs beyond the summary. It holds users' text."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from taskpick.search.runs.folder import RunFolder
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.files import write_atomically
+from taskpick.trainers.statistics.alignment import Alignment
+from taskpick.trainers.statistics.analysis import Analysis
+from taskpick.trainers.statistics.breakdown import Category
+
+
+class Fit(BaseModel):
+    """The shipped model's predictions against gold."""
+
+    on: Literal["test", "validation"]
+    points: list[tuple[float, float]]
+    """Gold and predicted scores; none for the other kinds."""
+    categories: dict[str, Category]
+
+
+class Details(BaseModel):
+    errors: Analysis
+    """Of the shipped model's out-of-fold or validation predictions."""
+    fit: Fit
+    alignment: Alignment | None
+    """Of the worst pair."""
+
+    def without_text(self) -> Self:
+        return self.model_copy(update={"errors": self.errors.without_text(), "alignment": None})
+
+    def save(self, folder: RunFolder) -> None:
+        write_atomically(details_file(folder), self.model_dump_json() + "\n")
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> Self:
+        if not details_file(folder).exists():
+            raise InputError(
+                f"{details_file(folder)} is missing. To have it written again, delete "
+                f"{folder.summary.name} and repeat the `taskpick run` command."
+            )
+        return cls.model_validate_json(details_file(folder).read_bytes())
+
+
+def details_file(folder: RunFolder) -> Path:
+    return folder.root / "details.json"
