@@ -40,7 +40,7 @@ def score_pins(
 ) -> list[PinScore]:
     """This reads the test set's labels, so it belongs after the look has been counted."""
     trial_pins = [pin for pin in spec.pins if pin.published is not None]
-    ensemble_pins = [p for p in spec.ensemble.pins if getattr(p, "published", None) is not None]
+    ensemble_pins = [p for p in spec.ensemble.pins if p.published is not None]
     if not trial_pins and not ensemble_pins:
         return []
     predictor = _Predictor(spec, prepared, records, folder)

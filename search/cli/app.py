@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from taskpick.search.cli import data, model, review, run
+from taskpick.search.cli import data, model, papers, review, run
 from taskpick.search.cli.terminal import printable, progress
 from taskpick.search.quiet import quiet_libraries
 from taskpick.spaces.errors import InputError, RunError
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, data, review, model):
+for module in (run, data, review, model, papers):
     app.add_typer(module.commands)
 
 

@@ -52,6 +52,7 @@ def search_ensemble(
     def entry(design: Design, name: str | None = None) -> Entry:
         size = sum(sizes[trial] for trial in design.trials)
         merged = settings.max_transformers is not None and size > settings.max_transformers
+        encoders = sum(len(members[trial].recipe.encoder_names) for trial in design.trials)
         return Entry(
             name=name or names.get(design),
             members=[_member_name(members[trial]) for trial in design.trials],
@@ -59,7 +60,7 @@ def search_ensemble(
             features=list(design.features),
             combiner=design.combiner,
             validation=pool.score(design),
-            transformers=len(design.trials) if merged else size,
+            transformers=encoders if merged else size,
             merged=merged,
         )
 

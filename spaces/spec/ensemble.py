@@ -27,6 +27,8 @@ class EnsemblePin(Section):
     """Feature groups to add."""
     combiner: CombinerName = "mean"
     """How members and features become one prediction."""
+    published: dict[str, float] | None = None
+    """Published scores by set, as for a trial pin."""
 
     @model_validator(mode="after")
     def _features_can_be_used(self) -> Self:

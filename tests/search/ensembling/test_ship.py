@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from taskpick.search.ensembling.pinned import predict_pinned
+from taskpick.search.ensembling.pool import Design, Pool
 from taskpick.search.ensembling.ship import ship
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
@@ -30,8 +30,10 @@ def test_the_model_is_the_ensemble_that_was_scored(trained, kind, combiner, feat
     run = trained(kind).with_ensemble(trials=6, pins=[pin])
     chosen, test = run.ship("p").chosen, run.prepared.test
     members = {r.name: load_member(run.folder.weights(r.number)) for r in run.records}
-    outputs = {name: member.predict(test.texts) for name, member in members.items()}
-    expected = predict_pinned(*run.arguments, run.spec.ensemble.pins[0], test, outputs)
+    outputs = [members[name].predict(test.texts) for name in pin["members"]]
+    stored = {trial: run.folder.load_predictions(trial) for trial in (0, 1)}
+    pool = Pool(run.spec.ensemble, run.prepared.search, stored, run.spec.search.seed)
+    expected = pool.predict(Design((1, 0), tuple(features), combiner), test, outputs)
 
     model = load_model(run.folder.root)
     np.testing.assert_allclose(model.predict_raw(test.texts), expected, atol=1e-5)

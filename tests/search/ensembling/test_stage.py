@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from taskpick.search.ensembling.pinned import predict_pinned
+from taskpick.search.ensembling.pinned import pinned_design
+from taskpick.search.ensembling.pool import Pool
 from taskpick.search.ensembling.result import EnsembleResult
 from taskpick.search.ensembling.stage import check_ensemble, search_ensemble
 from taskpick.search.runs.folder import RunFolder
@@ -116,11 +117,15 @@ def test_pins_are_scored_and_predict_held_out_rows(stored):
     held = examples(1, telling_texts=True)
     members = {"pin0": noisy(held, 3, 7), "pin2": noisy(held, 3, 8)}
     unlabelled = Examples("similarity", held.texts, None)
-    pair, rich = (predict_pinned(*run, pin, unlabelled, members) for pin in settings.pins[:2])
+    _, data, records, folder = run
+    pool = Pool(settings, data, {n: folder.load_predictions(n) for n in range(3)}, seed=0)
+    pair, rich = (
+        pool.predict(pinned_design(pin, records), unlabelled, [members[m] for m in pin.members])
+        for pin in settings.pins[:2]
+    )
     np.testing.assert_allclose(pair, (members["pin0"] + members["pin2"]) / 2, atol=0.06)
     assert score("pearson", held, rich) > 0.99
-    with pytest.raises(RunError, match="'broken' needs the pins"):
-        predict_pinned(*run, settings.pins[2], unlabelled, members)
+    assert pinned_design(settings.pins[2], records) is None
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,52 @@
+"""Every row of both papers through the command, with small random-weight models."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+from taskpick.spaces.papers.paper import load_paper
+
+_ENCODERS = Path(__file__).parents[2] / "trainers" / "encoders" / "conftest.py"
+random_encoder = runpy.run_path(str(_ENCODERS))["random_encoder"]
+
+SMALL = {
+    "mahajan": [
+        "target.validation.rows=30",
+        "target.held_out.internal.rows=12",
+        "sources.rqe={path: data/mli_dev_v1.jsonl}",
+        "sources.qqp={path: data/mli_test_v1.jsonl}",
+    ],
+    "yang": [],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SMALL)
+def test_every_pin_runs(name, cli, write_files, random_encoder, no_catalog):
+    paper, data = load_paper(name), write_files(train=66 if name == "mahajan" else 24)
+    for encoder in paper.encoders:
+        family = encoder.partition("-")[0]
+        shutil.copytree(
+            random_encoder(family if family in ("xlnet", "roberta") else "bert"), data / encoder
+        )
+    overrides = [
+        *SMALL[name],
+        "sources.stsb={path: data/similar.tsv}",
+        *("training.epochs=1", "training.source_epochs=1", "resources.parallel=1"),
+    ]
+    arguments = ["reproduce", name, *overrides, "--data", "data", "--out", "out", "--json"]
+    (outcome,) = json.loads(cli(*arguments, cwd=data.parent).stdout)
+
+    assert {row["name"] for row in outcome["rows"]} == set(map(paper.full_name, paper.rows))
+    assert all(row["obtained"]["low"] < row["obtained"]["high"] for row in outcome["rows"])
+    assert len(outcome["claims"]) == len(paper.claims)
+    summary = json.loads((Path(outcome["run"]) / "summary.json").read_text())
+    assert summary["trials"] == {"complete": len(paper.members), "pruned": 0, "failed": 0}
+    stored = {pin["name"]: pin for pin in summary["pins"]}
+    for row in outcome["rows"]:
+        pin = stored[row["name"]]
+        assert pin["published"][row["set"]] == row["published"]
+        assert pin["obtained"][row["set"]]["score"] == pytest.approx(row["obtained"]["score"])
