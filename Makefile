@@ -28,3 +28,5 @@ lint: install
 
 schema: install
 	$(BIN)/python -m taskpick.spaces.spec.schema > docs/spec.schema.json
+	{ sed '/^<!-- /q' docs/spec.md; $(BIN)/python -m taskpick.spaces.spec.reference; } > docs/spec.new
+	mv docs/spec.new docs/spec.md

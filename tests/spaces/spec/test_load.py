@@ -78,7 +78,7 @@ def test_all_problems_come_at_once_with_the_nearest_name(load):
         ("target: {path: a}\ntarget: {path: b}", "duplicate key"),
         ("target: [", "not valid YAML"),
         ("search: {}", "target: is required"),
-        ("target: a.csv", "takes keys, as in {path: ...}"),
+        ("target: a.csv\nsearch: 3", "takes keys, as in {trials: ...}"),
         ("target: {path: a}\nsources: [stbs]", "Did you mean 'stsb'"),
         ("target: {path: a}\nencoders: [a/x, b/x]", "both be shown as 'x-cross'"),
         ("target: {path: a}\npins: [{name: p}, {name: p}]", "2 pins are named 'p'"),

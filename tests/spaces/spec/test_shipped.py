@@ -10,6 +10,7 @@ import yaml
 from taskpick.spaces.demo.sample import write_sample
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.spec.load import load_spec
+from taskpick.spaces.spec.reference import reference
 from taskpick.spaces.spec.schema import spec_schema
 
 EXPERIMENTS = sorted((Path(__file__).parents[3] / "experiments").glob("*.yaml"))
@@ -33,6 +34,7 @@ def test_the_demo_has_every_kind_and_is_the_same_each_time(tmp_path):
 def test_the_published_schema_is_current(project):
     published = json.loads((project / "docs" / "spec.schema.json").read_text())
     assert published == spec_schema(), "run `make schema`"
+    assert (project / "docs" / "spec.md").read_text().endswith(reference()), "run `make schema`"
 
 
 @pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: path.stem)
