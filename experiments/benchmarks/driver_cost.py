@@ -1,0 +1,98 @@
+"""The driver's CPU time for each trial, with workers that train nothing.
+
+    python experiments/benchmarks/driver_cost.py [TRIALS AT_ONCE]
+
+Everything but the training is real: the sampler, Ray Tune, the study and MLflow.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from taskpick.search.quiet import quiet_libraries
+from taskpick.search.running.cluster import Cluster
+from taskpick.search.running.coordinator import Coordinator
+from taskpick.search.running.dispatch import Dispatcher
+from taskpick.search.running.placement import place
+from taskpick.search.running.tuning import run_trials
+from taskpick.search.runs.clock import RunClock
+from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.opening import claim, register
+from taskpick.search.runs.records import TrialRecord
+from taskpick.search.tracking.tracker import Tracker
+from taskpick.spaces.demo.sample import write_sample
+from taskpick.spaces.prepare import prepare
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.spec.load import load_spec
+from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+
+WINDOW = 100
+CASES = ((2100, 2), (500, 64))
+
+
+@dataclass(frozen=True)
+class Idle:
+    data: SearchData
+    seconds: float
+
+    def prepare(self, request: TrialRequest) -> None:
+        pass
+
+    def train(self, request: TrialRequest, cpus: float) -> TrialOutcome:
+        time.sleep(self.seconds)
+        generator = np.random.default_rng(request.seed)
+        score = 0.5 + 0.01 * len(request.recipe.sources) + generator.normal(0, 0.02)
+        curve = tuple((step, 1 / step) for step in range(1, 41))
+        return TrialOutcome(
+            "complete",
+            score,
+            fold_scores=(score,) * len(self.data.folds),
+            predictions=generator.random(len(self.data.scored), np.float32),
+            losses={f"target/fold{number}": curve for number in range(len(self.data.folds))},
+            seconds=1.0,
+        )
+
+
+def measure(trials: int, at_once: int, work: Path) -> None:
+    cpus = int(1000 * (os.cpu_count() or 1) / at_once) / 1000
+    settings = [f"search.trials={trials}", "search.confirm=0", f"resources.parallel={at_once}"]
+    spec = load_spec(write_sample(work / "data"), [*settings, f"resources.cpus={min(cpus, 1)}"])
+    prepared, folder = prepare(spec), RunFolder(work / "run")
+    stamps: list[tuple[float, float, int]] = []
+    with claim(folder) as study, closing(Cluster("local")) as cluster:
+        register(spec, prepared, study, folder)
+        tracker = Tracker(spec, prepared, study, folder)
+        tracker.catch_up()
+        tracker.mirror.flush()
+
+        def stamp(record: TrialRecord) -> None:
+            if record.status != "running":
+                running = sum(each.status == "running" for each in study.records)
+                stamps.append((time.process_time(), time.perf_counter(), running + 1))
+
+        coordinator = Coordinator(spec, study, folder, RunClock(time.monotonic(), None))
+        coordinator.listeners += [tracker.trial, stamp]
+        dispatcher = Dispatcher(coordinator, place(spec, cluster.nodes()), cluster.nodes, str, list)
+        # Long enough that many trials really are out at once.
+        run_trials(dispatcher, Idle(prepared.search, 0.0 if at_once <= 2 else at_once / 8))
+        tracker.mirror.close()
+    for middle in (WINDOW, trials - WINDOW):
+        window = np.array(stamps[middle - WINDOW // 2 : middle + WINDOW // 2 + 1])
+        cpu, wall = (window[-1] - window[0])[:2] / WINDOW
+        print(
+            f"| {middle:,} | {np.median(window[:, 2]):.0f} | {cpu:.3f} | {wall:.3f} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    quiet_libraries()
+    print("| Around trial | Running at once | Driver's CPU s | Wall s |\n|---|---|---|---|")
+    for trials, at_once in [map(int, sys.argv[1:])] if sys.argv[1:] else CASES:
+        with tempfile.TemporaryDirectory() as work:
+            measure(trials, at_once, Path(work))

@@ -1,0 +1,1 @@
+"""The peer of `search_speed.py`."""
