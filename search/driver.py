@@ -1,5 +1,6 @@
 """The driver: it holds the run folder, and takes a run through whichever steps are left."""
 
+import shutil
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,18 +14,24 @@ from taskpick.search.review.leaderboard import leaderboard_csv
 from taskpick.search.review.progress import say, trial_progress
 from taskpick.search.running.cluster import Cluster
 from taskpick.search.running.coordinator import Coordinator
+from taskpick.search.running.dispatch import Dispatcher
 from taskpick.search.running.placement import has_gpu, place
-from taskpick.search.running.tuning import run_trials
+from taskpick.search.running.shipping import Shipment
+from taskpick.search.running.trainer import TRAINING_MODULE, EncoderTrainer
 from taskpick.search.runs.clock import RunClock
 from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.opening import claim, register, stored_spec
+from taskpick.search.runs.opening import claim, give_up_if_all_failed, register, stored_spec
 from taskpick.search.runs.study import Study
 from taskpick.search.runs.summary import Summary
 from taskpick.search.tracking.tracker import Tracker
+from taskpick.spaces.errors import RunError
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.spec.defaults import default_encoders
 from taskpick.spaces.spec.model import Spec
+
+_SERVER_SECONDS = 30.0
+"""How long the answer may wait for an MLflow server. The same command sends the rest."""
 
 
 def drive(
@@ -32,7 +39,8 @@ def drive(
 ) -> Summary:
     folder = RunFolder(out)
     check_ensemble(spec, prepared.search)
-    with claim(folder) as study, closing(Cluster(address)) as cluster:
+    cluster = Cluster(address, _worth_preloading(spec))
+    with claim(folder, spec.tracking.storage) as study, closing(cluster):
         spec = _with_encoders(spec, folder, cluster)
         encoders = preflight.locate_encoders(spec)
         register(spec, prepared, study, folder)
@@ -42,6 +50,13 @@ def drive(
         tracker = Tracker(spec, prepared, study, folder)
         with closing(tracker.mirror):
             return _Steps(spec, prepared, study, folder, clock, tracker).run(cluster, encoders)
+
+
+def _worth_preloading(spec: Spec) -> list[str]:
+    """Ray starts a worker for each core, so only if each of them is going to train."""
+    settings = spec.resources
+    limited = settings.parallel or settings.cpus or any(each.cpus for each in spec.encoders)
+    return [] if limited or shutil.which("nvidia-smi") else [TRAINING_MODULE]
 
 
 def _with_encoders(spec: Spec, folder: RunFolder, cluster: Cluster) -> Spec:
@@ -66,14 +81,18 @@ class _Steps:
         if self._is_finished():
             say("This run is finished. A larger budget extends it.")
             self.tracker.catch_up()
-            return self._mirror(Summary.load(self.folder))
+            return self._mirror(Summary.load(self.folder), patience=None)
         try:
             self._run_trials(cluster, encoders)
             summary = self._finish()
         except BaseException as error:
-            self.tracker.abandon("FAILED" if isinstance(error, Exception) else "KILLED")
+            if self.tracker.mirror.is_started:
+                self.tracker.abandon("FAILED" if isinstance(error, Exception) else "KILLED")
+            if isinstance(error, RunError):
+                give_up_if_all_failed(self.study)
             raise
-        return self._mirror(summary)
+        waits = self.tracker.mirror.is_local or self.spec.tracking.upload_text
+        return self._mirror(summary, None if waits else _SERVER_SECONDS)
 
     def _is_finished(self) -> bool:
         return self.study.notes.get("finished") == self._state() and self.folder.summary.exists()
@@ -90,23 +109,29 @@ class _Steps:
 
     def _run_trials(self, cluster: Cluster, encoders: Mapping[str, Path]) -> None:
         coordinator = Coordinator(self.spec, self.study, self.folder, self.clock)
+        self.tracker.catch_up()
         if not coordinator.has_work():
-            self.tracker.catch_up()
+            self.tracker.mirror.start()
             return
         placement = place(self.spec, cluster.nodes())
-        # Only after Ray has forked its processes, which is unsafe beside a busy thread.
-        self.tracker.catch_up()
         say(f"Workers  {placement}")
-        locations = {name: str(path) for name, path in encoders.items()}
+        # Imported only now, while the workers import their own libraries.
+        from taskpick.search.running.tuning import run_trials
+
+        travels = not cluster.is_private
+        shipments = {name: Shipment.of(path, travels=travels) for name, path in encoders.items()}
+        # MLflow starts with the first trial, so that its imports do not delay that.
+        mirror = self.tracker.mirror
+        dispatcher = Dispatcher(coordinator, placement, cluster.nodes, say, mirror.start)
         with trial_progress(
             self.study.records,
-            lambda: coordinator.expected_trials(placement.slots),
+            lambda: coordinator.expected_trials(dispatcher.placement.slots),
             placement.slots,
             self.clock,
         ) as show:
             coordinator.listeners += [show, self.tracker.trial]
             try:
-                run_trials(coordinator, placement, self.prepared.search, locations)
+                run_trials(dispatcher, EncoderTrainer(self.prepared.search, shipments))
             finally:
                 cluster.close()
                 self._write_trials_table()
@@ -123,12 +148,12 @@ class _Steps:
     def _write_trials_table(self) -> None:
         write_atomically(self.folder.trials_table, leaderboard_csv(self.study.records, self.spec))
 
-    def _mirror(self, summary: Summary) -> Summary:
+    def _mirror(self, summary: Summary, patience: float | None) -> Summary:
         mirror = self.tracker.mirror
         self.tracker.finish(summary)
-        if problem := mirror.flush():
+        if problem := mirror.flush(patience):
             say(
-                f"Warning  MLflow at {mirror.link.tracking_uri} lacks part of this run ({problem}). "
+                f"Warning  MLflow at {mirror.link.tracking_uri} lacks part of the run ({problem}). "
                 "The same command fills it in."
             )
         if mirror.link.run_id and mirror.link != summary.mlflow:

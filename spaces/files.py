@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old one or the new one, and where caches live."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+
+_LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}\.(?P<state>old|partial(-journal)?)")
 
 
 def cache_folder(purpose: str) -> Path:
@@ -20,7 +23,7 @@ def cache_folder(purpose: str) -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a free path beside `path`; the file or folder written there then takes its place."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    aside = _aside(path)
     retired = aside.with_suffix(".old")
     try:
         yield aside
@@ -32,7 +35,8 @@ def replacing(path: Path) -> Iterator[Path]:
         if retired.exists() and not path.exists():
             retired.rename(path)
         _remove(aside)
-        _remove(retired)
+        if retired.exists():
+            remove_atomically(retired)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -40,6 +44,26 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def remove_atomically(path: Path) -> None:
+    """Renamed first, so that a kill never leaves half a folder under its name."""
+    _remove(path.rename(_aside(path)))
+
+
+def sweep(folder: Path) -> None:
+    """Undo what killed writers left half done in `folder`. Nobody may be writing there."""
+    for path in folder.glob(".*"):
+        if leftover := _LEFTOVER.fullmatch(path.name):
+            original = path.with_name(leftover["name"])
+            if leftover["state"] == "old" and not original.exists():
+                path.rename(original)
+            else:
+                _remove(path)
+
+
+def _aside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
 def _remove(path: Path) -> None:

@@ -1,10 +1,12 @@
 """The driver's side of the trials: what to run next, and what to do with each outcome."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal
 
 from taskpick.search.planning.planner import Planner
+from taskpick.search.running.reasons import NODE_DIED
 from taskpick.search.runs.clock import RunClock
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import TrialRecord
@@ -16,6 +18,9 @@ from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.outcome import TrialOutcome, TrialRequest
 
 _EARLY_FAILURES = 3
+_MOST_RETRIES = 1
+"""A trial that ends its worker twice is itself the cause."""
+_MOST_RETRIES_FOR_NODES = 4
 _RECORDED = (
     "status",
     "score",
@@ -43,6 +48,7 @@ class Coordinator:
         self._distributions = RecipeSpace(spec).distributions
         self._shelf = WeightShelf(folder, spec.ensemble)
         self._interrupted = [record for record in study.records if record.status == "running"]
+        self._retries: Counter[tuple[int, bool]] = Counter()
 
     def has_work(self) -> bool:
         if self._interrupted:
@@ -67,6 +73,16 @@ class Coordinator:
         return record.number, TrialRequest(
             record.recipe, record.seed, record.prune_below, keep_above
         )
+
+    def retry(self, number: int, reason: str) -> bool:
+        """Queue a trial whose worker was lost, unless that has happened to it too often."""
+        with_node = reason.startswith(NODE_DIED)
+        self._retries[number, with_node] += 1
+        most = _MOST_RETRIES_FOR_NODES if with_node else _MOST_RETRIES
+        if self._retries[number, with_node] > most:
+            return False
+        self._interrupted.append(self._study.records[number])
+        return True
 
     def finish(self, number: int, outcome: TrialOutcome) -> None:
         # Files come first, so that a trial which the study calls complete always has them.

@@ -1,15 +1,14 @@
 """The Ray actor that runs trials, one after another. It touches no database and no run folder."""
 
 import time
-import traceback
-from collections.abc import Mapping
 from typing import Any
 
-import ray
 from ray import tune
 
-from taskpick.spaces.search_data import SearchData
-from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.search.running import reasons
+from taskpick.search.running.trainer import Trainer
+from taskpick.search.running.versions import installation
+from taskpick.trainers.outcome import TrialOutcome
 
 
 class Parcel:
@@ -23,38 +22,24 @@ class Parcel:
 
 
 class Worker(tune.Trainable):
-    def setup(  # type: ignore[override]
-        self, config: dict[str, Any], data: SearchData, locations: Mapping[str, str]
-    ) -> None:
-        self._data = data
-        self._locations = locations
+    """A trial is two steps. The first gets ready, which starts the clock; the second trains."""
+
+    def setup(self, config: dict[str, Any], trainer: Trainer) -> None:  # type: ignore[override]
+        self._trainer = trainer
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
     def step(self) -> dict[str, Any]:
-        started = time.monotonic()
+        request, started = self.config["request"], time.monotonic()
+        report: dict[str, Any] = {"installation": installation()} if self.iteration == 0 else {}
         try:
-            outcome = self._run(self.config["request"])
+            if self.iteration == 0:
+                self._trainer.prepare(request)
+                return report
+            outcome = self._trainer.train(request, self.config["cpus"])
         except Exception as error:
             # Raising would cost this actor, with its imports and loaded encoders.
-            outcome = TrialOutcome(
-                "failed", reason=_reason(error), seconds=time.monotonic() - started
-            )
-        return {"done": True, "parcel": Parcel(outcome)}
-
-    def _run(self, request: TrialRequest) -> TrialOutcome:
-        # Imported here, so that the driver need not load torch to name this class.
-        import torch
-
-        from taskpick.trainers.training.trial import run_trial
-
-        torch.set_num_threads(max(1, int(self.config["cpus"])))
-        # A trial that was given no GPU can still see them all.
-        device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        return run_trial(request, self._data, device=device, locations=self._locations)
-
-
-def _reason(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} (in {frame.name}, line {frame.lineno})"
+            reason = reasons.raised(error, self._trainer.data)
+            outcome = TrialOutcome("failed", reason=reason, seconds=time.monotonic() - started)
+        return report | {"done": True, "parcel": Parcel(outcome)}

@@ -1,13 +1,15 @@
 """Where everything lies in a run folder."""
 
 import io
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Predictions
-from taskpick.spaces.files import write_atomically
+from taskpick.spaces.files import remove_atomically, sweep, write_atomically
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,12 @@ class RunFolder:
 
     @property
     def study(self) -> Path:
-        return self.root / "study.db"
+        """The study, or else the file that says which database server has it."""
+        return self.study_link if self.study_link.exists() else self.root / "study.db"
+
+    @property
+    def study_link(self) -> Path:
+        return self.root / "study-link.json"
 
     @property
     def summary(self) -> Path:
@@ -68,6 +75,13 @@ class RunFolder:
         names = (path.name for path in self.root.glob("weights/*"))
         return sorted(int(name) for name in names if name.isdigit())
 
+    def tidy(self, complete: Collection[int]) -> None:
+        """Clear away what a kill left: half-written files, and weights of unrecorded trials."""
+        for folder in (self.root, self.weights(0).parent, self._predictions(0).parent):
+            sweep(folder)
+        for trial in set(self.trials_with_weights()).difference(complete):
+            remove_atomically(self.weights(trial))
+
     def save_predictions(self, trial: int, predictions: Predictions) -> None:
         buffer = io.BytesIO()
         np.save(buffer, predictions, allow_pickle=False)
@@ -75,7 +89,13 @@ class RunFolder:
 
     def load_predictions(self, trial: int) -> Predictions:
         """A complete trial's predictions for `SearchData.scored`."""
-        predictions: Predictions = np.load(self._predictions(trial), allow_pickle=False)
+        path = self._predictions(trial)
+        try:
+            predictions: Predictions = np.load(path, allow_pickle=False)
+        except (FileNotFoundError, EOFError, ValueError) as error:
+            raise InputError(
+                f"{path} is missing or damaged. Restore it, or give a new folder as --out."
+            ) from error
         return predictions
 
     def _predictions(self, trial: int) -> Path:

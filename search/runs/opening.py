@@ -1,5 +1,8 @@
 """Taking hold of a run folder, and refusing to mix two different searches in it."""
 
+import re
+import tempfile
+import traceback
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,9 +12,10 @@ import filelock
 import yaml
 
 from taskpick.search.runs.folder import RunFolder
+from taskpick.search.runs.storage import create_study, public_address, server_lock
 from taskpick.search.runs.study import Study, open_study
 from taskpick.search.tracking.addresses import without_secrets
-from taskpick.spaces.errors import InputError
+from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
@@ -19,9 +23,11 @@ from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.load import dump_spec
 from taskpick.spaces.spec.model import Spec
 
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
+
 
 @contextmanager
-def claim(folder: RunFolder) -> Iterator[Study]:
+def claim(folder: RunFolder, storage: str | None = None) -> Iterator[Study]:
     """The folder's study, created if need be, for this process alone."""
     if folder.root.is_file():
         raise InputError(f"{folder.root} is a file. Give a folder as --out.")
@@ -38,28 +44,53 @@ def claim(folder: RunFolder) -> Iterator[Study]:
         raise InputError(
             f"another run is using {folder.root}. Wait for it, or give another folder as --out."
         ) from None
-    with lock, open_study(folder, create=True) as study:
-        study.repair()
-        yield study
+    with lock, _explaining_a_full_disk(folder):
+        create_study(folder, storage)
+        with server_lock(folder), open_study(folder) as study:
+            study.repair()
+            folder.tidy({record.number for record in study.records if record.status == "complete"})
+            yield study
+
+
+@contextmanager
+def _explaining_a_full_disk(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # SQLite, safetensors and Python each have an error of their own for it.
+        if not _FULL_DISK.search("".join(traceback.format_exception(error, limit=0))):
+            raise
+        raise RunError(
+            f"the disk is full: look at {folder.root} and {tempfile.gettempdir()}. Finished trials "
+            "are kept. Free some space or lower ensemble.keep_gigabytes, and the same command "
+            "goes on."
+        ) from error
 
 
 def register(spec: Spec, prepared: Prepared, study: Study, folder: RunFolder) -> None:
     """Store the resolved spec, unless it would make the trials so far incomparable."""
     identity = _identity(spec, prepared)
-    if any(record.status in ("complete", "pruned") for record in study.records):
+    if _has_results(study):
         _refuse_changes(study.notes["identity"], identity, folder)
-    elif study.notes.get("identity") != identity or _has_failures(study):
+    elif study.notes.get("identity") != identity or study.notes.get("gave_up"):
         # Nothing has been learnt yet, so a mended spec or machine may start afresh.
         study.reset()
         study.note("key", uuid.uuid4().hex)
         study.note("identity", identity)
     stored = dump_spec(spec)
     stored["tracking"]["uri"] = spec.tracking.uri and without_secrets(spec.tracking.uri)
+    stored["tracking"]["storage"] = spec.tracking.storage and public_address(spec.tracking.storage)
     write_atomically(folder.spec, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
 
-def _has_failures(study: Study) -> bool:
-    return any(record.status == "failed" for record in study.records)
+def give_up_if_all_failed(study: Study) -> None:
+    """Let the next start begin afresh. After a mere kill, failed trials stand like any others."""
+    if not _has_results(study):
+        study.note("gave_up", True)
+
+
+def _has_results(study: Study) -> bool:
+    return any(record.status in ("complete", "pruned") for record in study.records)
 
 
 def stored_spec(folder: RunFolder) -> Spec:

@@ -45,5 +45,5 @@ class TrialRecord(Plan):
 
     @property
     def cause(self) -> str | None:
-        """The start of `reason`: the kind of failure, without details that may quote users' text."""
+        """The start of `reason`: the kind of failure, without its details."""
         return self.reason and self.reason.partition(":")[0]

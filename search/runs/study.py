@@ -7,27 +7,20 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.study import StudyDirection
 from optuna.trial import TrialState
-from sqlalchemy import URL
 
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import Plan, Status, TrialRecord
+from taskpick.search.runs.storage import clear_study, connect
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.files import replacing
 
 FORMAT = 1
-_NAME = "taskpick"
 _STATES: dict[Status, TrialState] = {
     "running": TrialState.RUNNING,
     "complete": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
-
-
-def sqlite_address(path: Path) -> str:
-    return URL.create("sqlite", database=str(path)).render_as_string()
 
 
 def refuse_newer_format(found: int, path: Path) -> None:
@@ -40,12 +33,12 @@ def refuse_newer_format(found: int, path: Path) -> None:
 class Study:
     """Trial records, each kept in its Optuna trial, and notes about the run as a whole."""
 
-    def __init__(self, storage: optuna.storages.RDBStorage, path: Path) -> None:
+    def __init__(self, storage: optuna.storages.RDBStorage, name: str, path: Path) -> None:
         self._storage = storage
-        self._id = _study_id(storage)
+        self._id = storage.get_study_id_from_name(name)
         self.notes: dict[str, Any] = storage.get_study_user_attrs(self._id)
         refuse_newer_format(self.notes.get("format", FORMAT), path)
-        trials = storage.get_all_trials(self._id)
+        trials = storage.get_all_trials(self._id, deepcopy=False)
         self._open = {t.number for t in trials if t.state == TrialState.RUNNING}
         self.records = [TrialRecord.model_validate(t.user_attrs["record"]) for t in trials]
 
@@ -77,8 +70,7 @@ class Study:
 
     def reset(self) -> None:
         """Forget every trial and note."""
-        self._storage.delete_study(self._id)
-        self._id = _study_id(self._storage)
+        clear_study(self._storage, self._id)
         self.records.clear()
         self.notes.clear()
         self.note("format", FORMAT)
@@ -92,36 +84,11 @@ class Study:
 
 
 @contextmanager
-def open_study(folder: RunFolder, *, create: bool = False) -> Iterator[Study]:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
+def open_study(folder: RunFolder) -> Iterator[Study]:
     if not folder.study.exists():
-        if not create:
-            raise InputError(
-                f"{folder.root} is not a run folder: it has no {folder.study.name}. "
-                "Give the folder that was passed to `taskpick run` as --out."
-            )
-        _create(folder.study)
-    storage = optuna.storages.RDBStorage(sqlite_address(folder.study), skip_table_creation=True)
-    try:
-        yield Study(storage, folder.study)
-    finally:
-        _close(storage)
-
-
-def _create(path: Path) -> None:
-    with replacing(path) as aside:
-        storage = optuna.storages.RDBStorage(sqlite_address(aside))
-        _study_id(storage)
-        _close(storage)
-
-
-def _study_id(storage: optuna.storages.RDBStorage) -> int:
-    try:
-        return storage.get_study_id_from_name(_NAME)
-    except KeyError:
-        return storage.create_new_study([StudyDirection.MAXIMIZE], _NAME)
-
-
-def _close(storage: optuna.storages.RDBStorage) -> None:
-    storage.remove_session()
-    storage.engine.dispose()
+        raise InputError(
+            f"{folder.root} is not a run folder: it has no {folder.study.name}. "
+            "Give the folder that was passed to `taskpick run` as --out."
+        )
+    with connect(folder) as (storage, name):
+        yield Study(storage, name, folder.study)

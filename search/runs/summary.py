@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from taskpick.search.ensembling.result import EnsembleResult
 from taskpick.search.findings.results import Effect, Findings
+from taskpick.search.pin_scores import PinScore
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.study import FORMAT, refuse_newer_format
 from taskpick.spaces.audit.report import Audit
@@ -13,6 +14,8 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.recipe import Mode
 from taskpick.spaces.spec.data import MetricName
+from taskpick.trainers.statistics.analysis import Analysis
+from taskpick.trainers.statistics.comparisons import Lead
 from taskpick.trainers.statistics.intervals import Score
 
 
@@ -32,6 +35,19 @@ class SealedScore(Score):
     """How often this run has scored the test set."""
 
 
+class Baseline(BaseModel):
+    name: str
+    recipe: str | None = None
+    """Its label; `None` for a baseline that needs no encoder."""
+    validation: float | None = None
+    trial: int | None = None
+    """The trial whose weights were scored on the test set."""
+    test: Score | None = None
+    """`None` where the weights were not kept, or the test set has no labels."""
+    lead: Lead | None = None
+    """Of the shipped model over this one, on the test set."""
+
+
 class TrackingLink(BaseModel):
     tracking_uri: str
     run_id: str | None = None
@@ -48,9 +64,15 @@ class Summary(BaseModel):
     test: SealedScore
     mlflow: TrackingLink
     held_out: dict[str, Score]
+    baselines: list[Baseline] = []
+    pins: list[PinScore] = []
     findings: Findings
     ensemble: EnsembleResult
+    errors: Analysis | None = None
+    """Of the shipped model's validation predictions, with users' text left out."""
     audit: Audit
+    fingerprints: dict[str, str] = {}
+    """Of each data set's rows, by its key in the spec."""
     versions: dict[str, str]
     seconds: float
     finished_at: float

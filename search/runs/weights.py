@@ -1,11 +1,10 @@
 """Keeping the weights of the leading trials, within a count and a disk cap."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import Plan, TrialRecord
-from taskpick.spaces.files import replacing, write_atomically
+from taskpick.spaces.files import remove_atomically, replacing, write_atomically
 from taskpick.spaces.spec.ensemble import Ensemble
 
 
@@ -33,8 +32,7 @@ class WeightShelf:
             weights = self._folder.weights(record.number)
             room -= sum(path.stat().st_size for path in weights.rglob("*"))
             if rank > 0 and (rank >= self._settings.keep or room < 0):
-                # Renamed first, so that a kill never leaves half a model under a trial's number.
-                shutil.rmtree(weights.rename(weights.with_name(f".{record.number}.old")))
+                remove_atomically(weights)
 
     def _kept(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
         """Best first."""

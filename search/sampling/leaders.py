@@ -19,7 +19,7 @@ def leaders(model: ScoreModel, history: History) -> Floats:
     penalty = 1e3 * model.noise.max() + np.ptp(history.scores[history.scored])
 
     def value(points: Floats) -> Floats:
-        return model.predict(points) - penalty * failures.doomed(points)
+        return np.asarray(model.predict(points) - penalty * failures.doomed(points))
 
     tried = history.points[history.scored]
     found = np.empty((0, domain.width))

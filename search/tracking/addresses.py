@@ -4,8 +4,8 @@ import os
 import re
 from urllib.parse import urlsplit
 
-_PASSWORD = re.compile(r"(://[^/:@\s]*):\S*@")
-_SECRET_PARAMETER = re.compile(r"(?i)\b(password|passwd|pwd|token|secret)=[^&;\s]*")
+_PASSWORD = re.compile(r"(://[^/:\s]*):\S*@")
+_SECRET_PARAMETER = re.compile(r"(?i)(password|passwd|pwd|token|secret)=[^&;\s]*")
 
 
 def without_secrets(text: str) -> str:

@@ -20,7 +20,8 @@ _STATUSES: dict[Status, RunStatus] = {
     "pruned": "KILLED",
     "failed": "FAILED",
 }
-_ENSEMBLES_SHOWN = 20
+_ENSEMBLES_SHOWN = 3
+"""More would push the trials off the first screen of a table sorted by score."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,12 @@ def summary_metrics(summary: Summary) -> dict[str, float | None]:
         "test_low": summary.test.low,
         "test_high": summary.test.high,
         **{f"held_out/{name}": each.score for name, each in summary.held_out.items()},
+        **{f"test_baseline/{b.name}": b.test.score for b in summary.baselines if b.test},
+        **{
+            f"pin/{pin.name}/{part}": each.score
+            for pin in summary.pins
+            for part, each in pin.obtained.items()
+        },
         **{f"trials_{status}": count for status, count in summary.trials.items()},
         **{
             f"effect{suffix}/{name}": value
@@ -121,11 +128,13 @@ def summary_tags(summary: Summary) -> dict[str, Any]:
 
 def ensemble_entries(summary: Summary) -> Iterator[Entry]:
     for rank, ensemble in enumerate(summary.ensemble.leaderboard):
-        if rank < _ENSEMBLES_SHOWN or ensemble.name:
-            parts = " + ".join([*ensemble.members, *ensemble.features])
+        if rank < _ENSEMBLES_SHOWN or ensemble.name or ensemble == summary.ensemble.chosen:
+            parts = " + ".join([*(f"#{trial}" for trial in ensemble.trials), *ensemble.features])
+            shipped = ensemble == summary.ensemble.chosen
+            name = ensemble.name or f"{ensemble.combiner} of {parts}"[:200]
             yield Entry(
                 key=f"ensemble/{summary.test.looks}/{rank}",
-                name=ensemble.name or f"{ensemble.combiner} of {parts}"[:200],
+                name=f"shipped: {name}" if shipped and not ensemble.name else name,
                 status="FINISHED",
                 started_at=summary.finished_at,
                 ended_at=summary.finished_at,
@@ -137,7 +146,7 @@ def ensemble_entries(summary: Summary) -> Iterator[Entry]:
                 tags={
                     "stage": "ensemble",
                     "status": "complete",
-                    "role": "shipped" if ensemble == summary.ensemble.chosen else None,
+                    "role": "shipped" if shipped else None,
                 },
                 metrics={"validation": ensemble.validation, "transformers": ensemble.transformers},
             )

@@ -3,6 +3,9 @@
 import time
 from dataclasses import replace
 
+from taskpick.search.review.details import Details, details_file
+from taskpick.search.review.finished import FinishedRun
+from taskpick.search.review.report.page import render_report
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.opening import data_sets
 from taskpick.search.runs.records import TrialRecord
@@ -42,11 +45,22 @@ class Tracker:
             ended_at=summary.finished_at,
             tags={**self._parent.tags, **entries.summary_tags(summary)},
             metrics=entries.summary_metrics(summary),
-            texts={path.name: path.read_text("utf-8") for path in (folder.spec, folder.summary)},
+            texts=self._artifacts(summary),
             model=folder.model if may_send_text else None,
         )
         for entry in (finished, *entries.ensemble_entries(summary)):
             self.mirror.publish(entry)
+
+    def _artifacts(self, summary: Summary) -> dict[str, str]:
+        """The report goes without users' text, wherever MLflow is."""
+        folder = self._folder
+        texts = {path.name: path.read_text("utf-8") for path in (folder.spec, folder.summary)}
+        if details_file(folder).exists():
+            run = FinishedRun(
+                folder, self._spec, self._study.records, summary, Details.load(folder)
+            )
+            texts[folder.report.name] = render_report(run.without_text())
+        return texts
 
     def abandon(self, status: entries.RunStatus) -> None:
         self.mirror.publish(replace(self._parent, status=status, ended_at=time.time()))

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
@@ -14,6 +15,7 @@ from taskpick.search.tracking.pyfunc_model import log_model
 _RUN_TAG = "taskpick.run"
 _ENTRY_TAG = "taskpick.entry"
 _FINISHED_TAG = "taskpick.finished"
+_MODEL_TAG = "taskpick.model"
 
 
 class Writer:
@@ -22,12 +24,14 @@ class Writer:
         self._client = MlflowClient(uri)
         self._run_key = run_key
         self.experiment_id = self._experiment(experiment, artifacts)
+        location = self._client.get_experiment(self.experiment_id).artifact_location
+        self.keeps_files_here = artifacts is not None and urlsplit(location).scheme in ("file", "")
         runs = {run.data.tags[_ENTRY_TAG]: run for run in self._existing_runs()}
         self.run_ids: dict[str, str] = {key: run.info.run_id for key, run in runs.items()}
         self._finished = {key: run.data.tags.get(_FINISHED_TAG) for key, run in runs.items()}
 
     def write(self, entry: Entry) -> None:
-        stamp = repr(entry.ended_at)
+        stamp = repr(entry.ended_at) + (" with model" if entry.model else "")
         if entry.ended_at is not None and self._finished.get(entry.key) == stamp:
             return
         run_id = self.run_ids.get(entry.key) or self._create(entry)
@@ -42,11 +46,23 @@ class Writer:
         for name, text in entry.texts.items():
             self._client.log_text(run_id, text, name)
         if entry.model is not None:
-            log_model(self._client, run_id, entry.model)
+            self._log_model_once(run_id, entry.model, stamp)
+        if entry.ended_at is None and self._finished.get(entry.key):
+            self._client.update_run(run_id, entry.status)
         if entry.ended_at is not None:
             self._client.set_terminated(run_id, entry.status, _milliseconds(entry.ended_at))
             self._client.set_tag(run_id, _FINISHED_TAG, stamp)
             self._finished[entry.key] = stamp
+
+    def _log_model_once(self, run_id: str, model: Path, stamp: str) -> None:
+        if self._client.get_run(run_id).data.tags.get(_MODEL_TAG) == stamp:
+            return
+        ours = f"source_run_id = '{run_id}'"
+        for earlier in self._client.search_logged_models([self.experiment_id], ours):
+            if earlier.status != "READY":
+                self._client.delete_logged_model(earlier.model_id)
+        log_model(self._client, run_id, model)
+        self._client.set_tag(run_id, _MODEL_TAG, stamp)
 
     def _experiment(self, name: str, artifacts: Path | None) -> str:
         if found := self._client.get_experiment_by_name(name):

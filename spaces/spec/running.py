@@ -16,10 +16,12 @@ class Resources(Section):
     """The most trials at once. With 1, a search repeats exactly."""
     trial_minutes: PositiveFloat | None = None
     """A trial that runs longer is stopped and recorded as failed."""
+    autoscale: bool = False
+    """Nodes come on demand, so ask for trials that do not fit yet, up to `parallel` at once."""
 
 
 class Tracking(Section):
-    """Where MLflow runs go."""
+    """Where MLflow runs and the study go."""
 
     uri: str | None = None
     """By default `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the run folder."""
@@ -27,3 +29,5 @@ class Tracking(Section):
     """The MLflow experiment's name."""
     upload_text: bool = False
     """Allow the model, whose vocabulary is text, to be sent to a remote server."""
+    storage: str | None = None
+    """A `postgresql://` address for the Optuna study, in place of `study.db` in the run folder."""

@@ -130,8 +130,11 @@ def test_the_same_command_does_not_look_at_the_test_set_again(finished_run, copi
 def test_a_larger_budget_extends_the_run_and_counts_a_look(finished_run, copied_run):
     summary = taskpick.search.run(finished_run.spec, copied_run, overrides=["search.trials=6"])
     assert (sum(summary["trials"].values()), summary["test"]["looks"]) == (7, 2)
-    extended = read_csv(copied_run / "trials.csv")
-    assert all(row in extended for row in read_csv(finished_run.out / "trials.csv"))
+    before, extended = (
+        [row | {"estimate": None} for row in read_csv(out / "trials.csv")]
+        for out in (finished_run.out, copied_run)
+    )
+    assert all(row in extended for row in before)
     logged = [run.data.tags.get("trial") for run in mlflow_children(summary)]
     assert sorted(filter(None, logged)) == [*"0123456"]
 
@@ -152,7 +155,7 @@ def test_another_search_is_refused_in_the_same_folder(finished_run, copied_run, 
 
 def test_a_run_does_not_overwrite_a_folder_of_the_users(finished_run, tmp_path):
     (tmp_path / "spec.yaml").write_text("mine")
-    with pytest.raises(InputError, match="would overwrite its spec.yaml"):
+    with pytest.raises(InputError, match=r"would overwrite its spec\.yaml"):
         taskpick.search.run(finished_run.spec, tmp_path)
     assert (tmp_path / "spec.yaml").read_text() == "mine"
 
@@ -194,3 +197,13 @@ def test_a_time_budget_and_a_validation_set(write_small_spec, tmp_path):
     assert summary["test"]["score"] > 0 > summary["held_out"]["backwards"]["score"]
     rates = column(read_csv(tmp_path / "run" / "trials.csv"), "learning_rate")
     assert all(1e-4 <= rate <= 1e-3 for rate in rates)
+
+
+@pytest.mark.slow
+def test_a_printed_pin_gives_its_trials_score_again(finished_run, cli, tmp_path):
+    [best, *_] = read_csv(finished_run.out / "trials.csv")
+    pinned = cli("leaderboard", finished_run.out, "--pin", best["trial"]).stdout
+    (tmp_path / "pinned.yaml").write_text(pinned)
+    cli("run", tmp_path / "pinned.yaml", "--out", tmp_path / "run")
+    [again] = read_csv(tmp_path / "run" / "trials.csv")
+    assert (again["sources"], again["validation"]) == (best["sources"], best["validation"])

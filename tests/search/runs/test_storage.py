@@ -8,7 +8,8 @@ from optuna.distributions import CategoricalDistribution
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.opening import claim
 from taskpick.search.runs.records import Plan, TrialRecord
-from taskpick.search.runs.study import open_study, sqlite_address
+from taskpick.search.runs.storage import sqlite_address
+from taskpick.search.runs.study import open_study
 from taskpick.search.runs.tables import csv_text
 from taskpick.search.runs.weights import WeightShelf
 from taskpick.spaces.errors import InputError

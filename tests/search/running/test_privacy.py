@@ -1,0 +1,53 @@
+"""A whole local search in a network with no way out, with every socket call recorded."""
+
+import ipaddress
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from taskpick.trainers.encoders.files import locate
+
+ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
+CALLS = "connect,bind,sendto,sendmsg,sendmmsg"
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace, to record connections")
+def test_a_local_run_stays_on_loopback_and_logs_no_text(
+    cut_off, background, taskpick_command, spec_path, prepared, tiny_encoder, tmp_path_factory
+):
+    locate(tiny_encoder)
+    work = tmp_path_factory.mktemp("p")
+    # Whatever switches telemetry off has to be taskpick's doing, not the test environment's.
+    own = ("TELEMETRY", "OFFLINE", "USAGE_STATS", "PYTEST", "DO_NOT_TRACK")
+    environment = {k: v for k, v in os.environ.items() if not any(part in k for part in own)}
+    environment.pop("CI", None)
+    run = background(
+        *cut_off,
+        *("strace", "-f", "--seccomp-bpf", "-s0", "-e", f"trace={CALLS}", "-o", work / "calls"),
+        *(*taskpick_command, "run", spec_path, "--out", work / "run"),
+        *(f"encoders.0.name={tiny_encoder}", "search.trials=2", "resources.parallel=1"),
+        env=environment | {"RAY_TMPDIR": str(work)},
+    )
+    run.ends_with(0)
+
+    lines = (work / "calls").read_text().splitlines()
+    calls = [(line, found[1] or found[2]) for line in lines if (found := ADDRESS.search(line))]
+    assert any("bind(" in line for line, _ in calls)
+    assert any("connect(" in line for line, _ in calls)
+    assert [line for line, address in calls if not is_loopback(address)] == []
+    assert [line for line, _ in calls if "htons(53)" in line] == []
+
+    logs = [run.log, work / "run" / "mlflow.db", work / "run" / "study.db"]
+    logs += filter(Path.is_file, (work / "ray").rglob("*"))
+    written = b"".join(path.read_bytes() for path in logs)
+    assert len(logs) > 10
+    assert [row for row in prepared.search.train.texts if row[0].encode() in written] == []
