@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from taskpick.search import preflight
-from taskpick.search.ensembling.stage import check_ensemble
-from taskpick.search.finishing import finish
 from taskpick.search.review.leaderboard import leaderboard_csv
 from taskpick.search.review.progress import say, trial_progress
 from taskpick.search.running.cluster import Cluster
@@ -38,7 +36,7 @@ def drive(
     spec: Spec, prepared: Prepared, out: Path, address: str | None, started: float
 ) -> Summary:
     folder = RunFolder(out)
-    check_ensemble(spec, prepared.search)
+    preflight.check_ensemble(spec, prepared.search)
     cluster = Cluster(address, _worth_preloading(spec))
     with claim(folder, spec.tracking.storage) as study, closing(cluster):
         spec = _with_encoders(spec, folder, cluster)
@@ -139,6 +137,10 @@ class _Steps:
     def _finish(self) -> Summary:
         say("Choosing the ensemble, exporting it and scoring the test set")
         self._write_trials_table()
+        # Imported only now, because torch and scikit-learn would hold up the first trial.
+        with self.tracker.mirror.importing:
+            from taskpick.search.finishing import finish
+
         link = self.tracker.mirror.link
         summary = finish(self.spec, self.prepared, self.study, self.folder, self.clock, link)
         summary.save(self.folder)

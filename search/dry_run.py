@@ -8,7 +8,6 @@ import torch
 from pydantic import BaseModel
 
 from taskpick.search import preflight
-from taskpick.search.ensembling.stage import check_ensemble
 from taskpick.search.planning.planner import too_few_trials_warning
 from taskpick.search.review.progress import say
 from taskpick.search.running.placement import place
@@ -36,7 +35,7 @@ def estimate_cost(spec_like: SpecLike, overrides: Sequence[str]) -> Cost:
     spec = with_default_budget(load_spec(spec_like, overrides))
     prepared = prepare(spec)
     data, gpus = prepared.search, torch.cuda.device_count()
-    check_ensemble(spec, data)
+    preflight.check_ensemble(spec, data)
     spec = spec.model_copy(update={"encoders": spec.encoders or default_encoders(gpu=gpus > 0)})
     folders = preflight.locate_encoders(spec)
     for line in preflight.describe_plan(spec, prepared, folders):

@@ -1,38 +1,23 @@
 """Scoring the pins that have `published` on every set, to show beside the published figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
-
-from pydantic import BaseModel
 
 from taskpick.search.ensembling.pinned import pinned_design
 from taskpick.search.ensembling.pool import Pool
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import TrialRecord
+from taskpick.search.runs.summary import PinScore
 from taskpick.search.runs.tables import csv_text
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.spec.ensemble import EnsemblePin
 from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.member import load_member
 from taskpick.trainers.statistics.intervals import Score, score_labels
 
 BySet = dict[str, Predictions]
-
-
-class PinScore(BaseModel):
-    name: str
-    published: dict[str, float]
-    """By set. Figures from elsewhere, which this run did not measure."""
-    obtained: dict[str, Score]
-    """By set: `validation`, `test` and the held-out names. Empty if a member failed, and
-    `validation` alone if its weights were not kept."""
-
-
-def predictions_file(folder: RunFolder) -> Path:
-    """The predictions behind each `PinScore`: `pin,set,row,gold,prediction`."""
-    return folder.root / "pin_predictions.csv"
 
 
 def score_pins(
@@ -61,7 +46,7 @@ def score_pins(
             lines += ((name, part, *cells) for cells in _rows(examples, labels))
         scores.append(PinScore(name=name, published=published or {}, obtained=obtained))
     header = ("pin", "set", "row", "gold", "prediction")
-    write_atomically(predictions_file(folder), csv_text(header, lines))
+    write_atomically(folder.pin_predictions, csv_text(header, lines))
     return scores
 
 
@@ -96,8 +81,6 @@ class _Predictor:
         return by_set
 
     def _member(self, number: int) -> BySet:
-        from taskpick.trainers.member import load_member  # Needs torch, which `PinScore` does not.
-
         if number not in self._members and self._folder.weights(number).is_dir():
             member = load_member(self._folder.weights(number))
             self._members[number] = {k: member.predict(v.texts) for k, v in self._sealed.items()}

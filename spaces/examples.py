@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Kind = Literal["similarity", "pair_class", "text_class", "tagging"]
+PAIR_KINDS: tuple[Kind, ...] = ("similarity", "pair_class")
 
 Texts = tuple[str, ...]
 """One row's input: two texts for the pair kinds, one for `text_class`, words for `tagging`."""

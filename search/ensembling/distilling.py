@@ -7,10 +7,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from taskpick.search.ensembling.proposals import PAIR_KINDS
 from taskpick.search.runs.folder import RunFolder
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.examples import PAIR_KINDS, Examples, Texts
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.preprocess import preprocess
 from taskpick.spaces.recipe import Mode

@@ -6,11 +6,9 @@ from typing import cast
 import optuna
 
 from taskpick.search.ensembling.pool import Design, Pool
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.examples import PAIR_KINDS
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.ensemble import AVERAGES, CombinerName, GroupName
-
-PAIR_KINDS: tuple[Kind, ...] = ("similarity", "pair_class")
 
 
 def propose_designs(pool: Pool, ranked: Sequence[int], leaders: Sequence[int]) -> list[Design]:

@@ -5,27 +5,14 @@ from collections.abc import Mapping, Sequence
 from taskpick.search.ensembling.choice import Judge
 from taskpick.search.ensembling.pinned import pinned_design
 from taskpick.search.ensembling.pool import Design, Pool
-from taskpick.search.ensembling.proposals import PAIR_KINDS, propose_designs
+from taskpick.search.ensembling.proposals import propose_designs
 from taskpick.search.ensembling.result import EnsembleResult, Entry
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import TrialRecord
-from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.errors import RunError
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.export.writing import count_transformers
-from taskpick.trainers.features.groups import GROUPS
-
-
-def check_ensemble(spec: Spec, data: SearchData) -> None:
-    """Raise now, before any training, what would stop the ensemble stage afterwards."""
-    for position, pin in enumerate(spec.ensemble.pins):
-        if pin.features and data.train.kind not in PAIR_KINDS:
-            raise InputError(
-                f"ensemble.pins.{position}.features: features compare two texts, and the target "
-                f"is {data.train.kind}. Remove them."
-            )
-    for group in GROUPS.values():
-        group.build(spec.ensemble, [])
 
 
 def search_ensemble(

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import stats
 
-from taskpick.search.pin_scores import predictions_file
 from taskpick.search.reproducing.design import Design, row_of_pin
 from taskpick.spaces.papers.paper import Claim
 from taskpick.trainers.statistics.intervals import resampled_scores
@@ -83,7 +82,7 @@ def read_outcome(design: Design, rows: Sequence[str]) -> Outcome:
 class _Scores:
     def __init__(self, design: Design) -> None:
         self._pairs: dict[tuple[str, str], dict[int, list[tuple[float, float]]]] = {}
-        with predictions_file(design.folder).open(encoding="utf-8", newline="") as file:
+        with design.folder.pin_predictions.open(encoding="utf-8", newline="") as file:
             for line in csv.DictReader(file):
                 row, repeat = row_of_pin(line["pin"])
                 pairs = self._pairs.setdefault((row, line["set"]), {}).setdefault(repeat, [])

@@ -1,6 +1,5 @@
 """`details.json`: what the report needs beyond the summary. It holds users' text."""
 
-from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import BaseModel
@@ -33,17 +32,13 @@ class Details(BaseModel):
         return self.model_copy(update={"errors": self.errors.without_text(), "alignment": None})
 
     def save(self, folder: RunFolder) -> None:
-        write_atomically(details_file(folder), self.model_dump_json() + "\n")
+        write_atomically(folder.details, self.model_dump_json() + "\n")
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
-        if not details_file(folder).exists():
+        if not folder.details.exists():
             raise InputError(
-                f"{details_file(folder)} is missing. To have it written again, delete "
+                f"{folder.details} is missing. To have it written again, delete "
                 f"{folder.summary.name} and repeat the `taskpick run` command."
             )
-        return cls.model_validate_json(details_file(folder).read_bytes())
-
-
-def details_file(folder: RunFolder) -> Path:
-    return folder.root / "details.json"
+        return cls.model_validate_json(folder.details.read_bytes())

@@ -42,6 +42,15 @@ class RunFolder:
         return self.root / "test_predictions.csv"
 
     @property
+    def pin_predictions(self) -> Path:
+        """The predictions behind the pins' scores: `pin,set,row,gold,prediction`."""
+        return self.root / "pin_predictions.csv"
+
+    @property
+    def details(self) -> Path:
+        return self.root / "details.json"
+
+    @property
     def model(self) -> Path:
         return self.root / "model"
 
@@ -65,6 +74,7 @@ class RunFolder:
     def outputs(self) -> list[Path]:
         """Everything that a run overwrites or deletes."""
         files = [self.spec, self.summary, self.trials_table, self.test_predictions, self.report]
+        files += [self.pin_predictions, self.details]
         return [*files, self.model, self.weights(0).parent, self._predictions(0).parent]
 
     def weights(self, trial: int) -> Path:

@@ -6,7 +6,6 @@ from pydantic import BaseModel
 
 from taskpick.search.ensembling.result import EnsembleResult
 from taskpick.search.findings.results import Effect, Findings
-from taskpick.search.pin_scores import PinScore
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.study import FORMAT, refuse_newer_format
 from taskpick.spaces.audit.report import Audit
@@ -46,6 +45,15 @@ class Baseline(BaseModel):
     """`None` where the weights were not kept, or the test set has no labels."""
     lead: Lead | None = None
     """Of the shipped model over this one, on the test set."""
+
+
+class PinScore(BaseModel):
+    name: str
+    published: dict[str, float]
+    """By set. Figures from elsewhere, which this run did not measure."""
+    obtained: dict[str, Score]
+    """By set: `validation`, `test` and the held-out names. Empty if a member failed, and
+    `validation` alone if its weights were not kept."""
 
 
 class TrackingLink(BaseModel):

@@ -40,6 +40,8 @@ class Mirror:
         self.link = TrackingLink(tracking_uri=without_secrets(self.uri))
         self._thread = threading.Thread(target=self._send_all, name="mlflow", daemon=True)
         self._environment: dict[str, str] = {}
+        self.importing = threading.Lock()
+        """Two threads that import the same large libraries at once can find them half loaded."""
 
     @property
     def is_started(self) -> bool:
@@ -91,7 +93,8 @@ class Mirror:
                 self._sent(entry, writer)
 
     def _connect(self) -> "Writer":
-        from taskpick.search.tracking.writer import Writer  # MLflow takes seconds to import.
+        with self.importing:
+            from taskpick.search.tracking.writer import Writer  # MLflow takes seconds to import.
 
         if self.uri == sqlite_address(self._folder.mlflow_store):
             prepare_store(self._folder)

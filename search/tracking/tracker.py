@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from taskpick.search.review.details import Details, details_file
+from taskpick.search.review.details import Details
 from taskpick.search.review.finished import FinishedRun
 from taskpick.search.review.report.page import render_report
 from taskpick.search.runs.folder import RunFolder
@@ -55,7 +55,7 @@ class Tracker:
         """The report goes without users' text, wherever MLflow is."""
         folder = self._folder
         texts = {path.name: path.read_text("utf-8") for path in (folder.spec, folder.summary)}
-        if details_file(folder).exists():
+        if folder.details.exists():
             run = FinishedRun(
                 folder, self._spec, self._study.records, summary, Details.load(folder)
             )

@@ -12,6 +12,12 @@ def test_help_imports_no_heavy_library():
     assert not {"numpy", "pydantic", "torch", "ray", "optuna", "mlflow"} & set(loaded)
 
 
+def test_the_first_trial_does_not_wait_for_what_only_the_end_needs():
+    script = "import sys, taskpick.search.driver; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"torch", "transformers", "sklearn", "mlflow", "matplotlib"} & set(loaded)
+
+
 def test_a_bad_spec_exits_with_2_and_a_traceback_only_on_request(cli, tmp_path):
     (tmp_path / "spec.yaml").write_text("target: {path: a.csv}\nserch: {}")
     command = ("run", tmp_path / "spec.yaml", "--out", tmp_path / "run")

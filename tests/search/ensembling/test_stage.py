@@ -7,7 +7,8 @@ from pydantic import ValidationError
 from taskpick.search.ensembling.pinned import pinned_design
 from taskpick.search.ensembling.pool import Pool
 from taskpick.search.ensembling.result import EnsembleResult
-from taskpick.search.ensembling.stage import check_ensemble, search_ensemble
+from taskpick.search.ensembling.stage import search_ensemble
+from taskpick.search.preflight import check_ensemble
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import TrialRecord
 from taskpick.spaces.errors import InputError, RunError

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy.stats import pearsonr
 
-from taskpick.search.pin_scores import predictions_file
 from taskpick.search.reproducing.design import pin_name
 from taskpick.search.reproducing.outcomes import read_outcome
 from taskpick.search.reproducing.views import outcome_lines
@@ -26,7 +25,7 @@ def outcome(design):
         ]
         made.folder.root.mkdir(parents=True, exist_ok=True)
         header = ("pin", "set", "row", "gold", "prediction")
-        predictions_file(made.folder).write_text(csv_text(header, lines))
+        made.folder.pin_predictions.write_text(csv_text(header, lines))
         return read_outcome(made, [BETTER])
 
     return read

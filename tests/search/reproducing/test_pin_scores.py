@@ -3,7 +3,7 @@ import shutil
 import pytest
 from scipy.stats import pearsonr
 
-from taskpick.search.pin_scores import predictions_file, score_pins
+from taskpick.search.pin_scores import score_pins
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import TrialRecord
 from taskpick.spaces.errors import InputError
@@ -64,7 +64,7 @@ def test_pins_are_scored_on_every_set_that_they_can_be(keys, tmp_path):
     spreads = [folder.load_predictions(n).std() for n in (0, 1)]
     mean = first / spreads[0] + second / spreads[1]
     assert both.obtained["test"].score == pytest.approx(pearsonr(test.gold, mean)[0], abs=1e-5)
-    assert len(predictions_file(folder).read_text().splitlines()) == 1 + 2 * 60
+    assert len(folder.pin_predictions.read_text().splitlines()) == 1 + 2 * 60
 
     shutil.rmtree(folder.weights(0))
     records[1] = records[1].model_copy(update={"status": "failed"})
@@ -75,7 +75,7 @@ def test_pins_are_scored_on_every_set_that_they_can_be(keys, tmp_path):
 def test_without_published_figures_nothing_is_scored(keys, tmp_path):
     spec, folder = load_spec(keys | {"pins": [{}], "ensemble": {}}), RunFolder(tmp_path)
     assert score_pins(spec, prepare(spec), [], folder) == []
-    assert not predictions_file(folder).exists()
+    assert not folder.pin_predictions.exists()
 
 
 @pytest.mark.parametrize(
