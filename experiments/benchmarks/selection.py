@@ -1,10 +1,13 @@
 """Compares search strategies, and checks the findings against a known truth. Trains nothing.
 
-    OMP_NUM_THREADS=1 python experiments/benchmarks/selection.py [regret tables honesty speed]
+    OMP_NUM_THREADS=1 python experiments/benchmarks/selection.py [PART ...]
+
+The parts are regret, yardstick, tables, honesty and speed.
 
 Prints the tables of docs/search.md. Optuna's samplers are cached in the temporary folder.
 """
 
+import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -34,6 +37,19 @@ def regret() -> None:
         rows.append([name, trials, len(cells[0]), *(_mean(cell, 1000, 1) for cell in cells)])
     kinds = [f"{sources}, {noise}" for sources, noise in PLANTED]
     _print(["Strategy", "Trials", "Seeds", *kinds, "All", f"Less {OURS} at 24"], rows)
+
+
+def yardstick() -> None:
+    """Regret in thousandths, given each source's effect as exactly as 24 trials could give it."""
+    regrets = []
+    for (sources, noise), seed in itertools.product(PLANTED, PLANTED_SEEDS):
+        problem = Planted(sources, noise, seed)
+        # A perfectly balanced design, whose collapsed runs are known and left out.
+        errors = np.random.default_rng(seed).normal(
+            0, 2 * noise / np.sqrt(0.95 * 24), (10, sources)
+        )
+        regrets.append(np.mean([problem.judge(each > 0) for each in problem.effects() + errors]))
+    print(_mean(regrets, 1000, 1), end="\n\n")
 
 
 def tables() -> None:
@@ -143,7 +159,7 @@ def _print(titles: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
 
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    parts = {part.__name__: part for part in (regret, tables, honesty, speed)}
+    parts = {part.__name__: part for part in (regret, yardstick, tables, honesty, speed)}
     for part in [parts[name] for name in sys.argv[1:] or parts]:
         print(part.__doc__, end="\n\n")
         part()

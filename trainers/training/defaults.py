@@ -14,16 +14,16 @@ class _Size(NamedTuple):
     widest: float
     rate: float
     least_target_steps: dict[Mode, int]
-    least_source_steps: int
+    least_source_steps: dict[Mode, int]
     dropout: float | None
 
 
 # The first two rows are tuned on BERT-tiny and MiniLM; the others follow common practice.
 _SIZES = (
-    _Size(256, 3e-4, {"cross": 60, "bi": 60}, 150, 0.0),
-    _Size(512, 1e-4, {"cross": 60, "bi": 24}, 32, 0.0),
-    _Size(768, 3e-5, {"cross": 100, "bi": 40}, 200, None),
-    _Size(math.inf, 1e-5, {"cross": 150, "bi": 60}, 300, None),
+    _Size(256, 3e-4, {"cross": 36, "bi": 60}, {"cross": 300, "bi": 150}, 0.0),
+    _Size(512, 1e-4, {"cross": 60, "bi": 24}, {"cross": 32, "bi": 32}, 0.0),
+    _Size(768, 3e-5, {"cross": 100, "bi": 40}, {"cross": 200, "bi": 200}, None),
+    _Size(math.inf, 1e-5, {"cross": 150, "bi": 60}, {"cross": 300, "bi": 300}, None),
 )
 _EPOCH_LIMITS: dict[Mode, tuple[int, int]] = {"cross": (3, 10), "bi": (2, 4)}
 _TARGET_ROWS_PER_SOURCE_STEP = 10
@@ -47,7 +47,7 @@ def resolve_training(recipe: Recipe, data: SearchData, folder: Path) -> Training
         "learning_rate": size.rate,
         "epochs": min(max(epochs, fewest), most),
         "source_learning_rate": size.rate,
-        "source_steps": max(source_steps, size.least_source_steps),
+        "source_steps": max(source_steps, size.least_source_steps[recipe.mode]),
         "temperature": 1.0 if given.source_epochs else _TEMPERATURE,
         "dropout": size.dropout,
     }
