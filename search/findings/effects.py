@@ -25,12 +25,16 @@ def source_effects(
         domain.switches(points)[:] = switches
         return np.asarray(model.terms(points).mean(axis=0))
 
-    by_group = [
-        uncertainty.modelled(
-            mean_terms(np.maximum(subsets, group)) - mean_terms(subsets * (1 - group))
-        )
-        for group in domain.all_groups
-    ]
+    believed = evidence.history.points[evidence.history.scored][model.kept]
+    own = domain.switches(believed[domain.encoders(believed) == domain.encoders(reference)])
+
+    def effect(group: Floats) -> Quantity:
+        terms = mean_terms(np.maximum(subsets, group)) - mean_terms(subsets * (1 - group))
+        # Without a trial on each side, the model's own guess is all there is.
+        was_varied = np.ptp(own @ group) > 0
+        return uncertainty.unshrunk(terms) if was_varied else uncertainty.modelled(terms)
+
+    by_group = [*map(effect, domain.all_groups)]
     names = evidence.space.spec.sources
     return {name: by_group[domain.all_groups[:, i].argmax()] for i, name in enumerate(names)}
 

@@ -64,6 +64,7 @@ class Uncertainty:
         self._model, history = evidence.model, evidence.history
         self._rows = np.flatnonzero(history.scored)
         points, self._scores = history.points[self._rows], history.scores[self._rows]
+        self._terms, self._shares = self._model.terms(points), history.weights[self._rows]
         encoders = evidence.space.domain.encoders(points)
         self._noises = self._model.noise[encoders] ** 2
         self._shifts = _shifts(evidence, data, predictions)[self._rows]
@@ -72,7 +73,7 @@ class Uncertainty:
             # A pruned trial has no predictions. It is taken to move as its encoder's others do.
             alike = complete & (encoders == encoders[row])
             self._shifts[row] = self._shifts[alike if alike.any() else complete].mean(axis=0)
-        self._counted_twice = self._seed_part(points, encoders, complete) * complete
+        self._counted_twice = self._seed_part(encoders, complete) * complete
 
     def modelled(self, terms: Floats) -> Quantity:
         """The score model's estimate of a row of terms, or of a difference between rows."""
@@ -80,6 +81,20 @@ class Uncertainty:
         weights = model.influence(terms[None])[0]
         seeds = float(model.deviation(terms) ** 2)
         return Quantity(float(terms @ model.mean), seeds, self._row_part(weights), model.freedom)
+
+    def unshrunk(self, terms: Floats) -> Quantity:
+        """The same difference, without the model's pull of it towards 0.
+
+        The pull is right on average, but would make one useful source among many look useless.
+        Everything else is still shrunk, and what that lets through counts as noise.
+        """
+        model = self._model
+        weights, prior = model.influence(terms[None])[0], model.prior_variances()
+        weights /= (weights @ self._terms) @ (prior * terms) / (prior @ terms**2)
+        seeds = weights**2 @ (self._noises / self._shares)
+        seeds += prior @ (weights @ self._terms - terms) ** 2
+        mean = float(weights @ self._scores)
+        return Quantity(mean, float(seeds), self._row_part(weights), model.freedom)
 
     def measured(self, rows: list[int], minus: list[int] | None = None) -> Quantity:
         """The mean score of some records, less the mean of others. Only the noise is modelled."""
@@ -92,11 +107,11 @@ class Uncertainty:
     def _row_part(self, weights: Floats) -> float:
         return max(float((weights @ self._shifts).var() - weights**2 @ self._counted_twice), 0.0)
 
-    def _seed_part(self, points: Floats, encoders: NDArray[np.intp], complete: Flags) -> Floats:
+    def _seed_part(self, encoders: NDArray[np.intp], complete: Flags) -> Floats:
         """The variance of each trial's shifts that is its seed's alone, and so is noise already."""
-        fitted = self._model.influence(self._model.terms(points))
+        fitted = self._model.influence(self._terms)
         unexplained = (self._shifts - fitted @ self._shifts).var(axis=1)
-        freedom = ((np.eye(len(points)) - fitted) ** 2).sum(axis=1)
+        freedom = ((np.eye(len(fitted)) - fitted) ** 2).sum(axis=1)
         usable = complete & self._model.kept
         squares, freedom = (np.bincount(encoders, each * usable) for each in (unexplained, freedom))
         return np.minimum((squares / np.maximum(freedom, 1))[encoders], self._noises)

@@ -10,6 +10,9 @@ from taskpick.search.sampling.domain import Domain
 _MOST_PAIRED = 12
 """Only this many sources get pair terms, which keeps the model small with 50 sources."""
 
+_SOURCE_FIRMNESS = 2.0
+"""Low, because often one source does much and the rest do nothing."""
+
 
 @dataclass(frozen=True)
 class Block:
@@ -38,9 +41,9 @@ class Features:
         settings = [Block(width, 4.0, 1.0) for width in widths]
         shared = 0.5 if self._copies else 1.0
         self.blocks = [
-            *[Block(1, shared, 8.0)] * sources,
+            *[Block(1, shared, _SOURCE_FIRMNESS)] * sources,
             *settings,
-            *[Block(1, 0.5, 8.0)] * (sources * self._copies),
+            *[Block(1, 0.5, _SOURCE_FIRMNESS)] * (sources * self._copies),
             Block(len(self._first), 3.0 / max(len(paired), 4), 4.0),
             Block(1, 4.0, 1.0),
             *[Block(width, 2.0, 1.0) for width in widths] * self._copies,

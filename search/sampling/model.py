@@ -68,6 +68,10 @@ class ScoreModel:
         """The uncertainty of each row of terms, or of differences between such rows."""
         return np.asarray(np.sqrt(np.maximum(((terms @ self.covariance) * terms).sum(axis=-1), 0)))
 
+    def prior_variances(self) -> Floats:
+        """Of each weight. The encoders' levels have no prior, and get 0."""
+        return np.append(self._fit.weight_variance * self._deviations**2, 0 * self._scales)
+
     def influence(self, terms: Floats) -> Floats:
         """(rows of terms, scored trials): how an estimate moves with each trial's score."""
         features, levels = np.split(terms, [len(self._deviations)], axis=1)

@@ -99,11 +99,14 @@ def _questions(model: ScoreModel, contenders: Floats) -> Floats:
     """Differences in terms, scaled so that their squares add up to the doubt that is left."""
     terms = model.terms(contenders)
     rivals = terms[0] - terms
-    rows = [rivals[1:], _average_effects(model, contenders[0])]
+    effects = _average_effects(model, contenders[0])
+    rows = [rivals[1:], effects]
     for point, own, chance in zip(contenders, terms, _openness(model, rivals), strict=True):
         rows.append((own - model.terms(model.domain.neighbours(point))) * np.sqrt(chance))
-    questions = np.vstack(rows)
-    weights = _openness(model, questions) / (model.deviation(questions) + 1e-300)
+    choices = np.vstack(rows)
+    questions = np.vstack([choices, effects])
+    weights = np.append(_openness(model, choices), _want_of_proof(model, effects))
+    weights /= model.deviation(questions) + 1e-300
     return np.asarray(questions * np.sqrt(weights)[:, None])
 
 
@@ -119,8 +122,17 @@ def _average_effects(model: ScoreModel, point: Floats) -> Floats:
 
 def _openness(model: ScoreModel, differences: Floats) -> Floats:
     """1 for a difference that could go either way. The long tail keeps some care for the rest."""
-    distances = differences @ model.mean / (model.deviation(differences) + 1e-300)
-    return np.asarray((1 + distances**2 / 5) ** -1.5)
+    return np.asarray((1 + _distances(model, differences) ** 2 / 5) ** -1.5)
+
+
+def _want_of_proof(model: ScoreModel, effects: Floats) -> Floats:
+    """A source that probably helps would stay in every trial, and so never be shown to help."""
+    return np.asarray(3 * np.exp(-0.5 * ((_distances(model, effects) - 2) / 1.2) ** 2))
+
+
+def _distances(model: ScoreModel, differences: Floats) -> Floats:
+    """From 0, in standard errors."""
+    return np.asarray(differences @ model.mean / (model.deviation(differences) + 1e-300))
 
 
 def _after(model: ScoreModel, running: Floats) -> Floats:

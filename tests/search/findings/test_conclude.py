@@ -200,3 +200,10 @@ def test_other_metrics_with_perfect_scores_on_two_rows(metric, kind, labels):
     run.predictions = dict.fromkeys(run.predictions, np.eye(2))
     best = run.findings().recommended
     assert (best.recipe.sources, best.score, best.high) == ((), 1.0, 1.0)
+
+
+def test_one_useful_source_is_not_pulled_towards_the_useless_ones():
+    runs = (Run({"stsb": 0.03}, noise=0.04, seed=seed).add_all() for seed in range(30))
+    effects = [run.findings().effects["stsb"] for run in runs]
+    assert np.mean([each.mean for each in effects]) == pytest.approx(0.03, abs=0.008)
+    assert np.mean([each.low < 0.03 < each.high for each in effects]) >= 0.8
