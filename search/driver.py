@@ -1,6 +1,5 @@
 """The driver: it holds the run folder, and takes a run through whichever steps are left."""
 
-import shutil
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from taskpick.search.running.coordinator import Coordinator
 from taskpick.search.running.dispatch import Dispatcher
 from taskpick.search.running.placement import has_gpu, place
 from taskpick.search.running.shipping import Shipment
-from taskpick.search.running.trainer import TRAINING_MODULE, EncoderTrainer
+from taskpick.search.running.trainer import EncoderTrainer
 from taskpick.search.runs.clock import RunClock
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.opening import claim, give_up_if_all_failed, register, stored_spec
@@ -37,7 +36,7 @@ def drive(
 ) -> Summary:
     folder = RunFolder(out)
     preflight.check_ensemble(spec, prepared.search)
-    cluster = Cluster(address, _worth_preloading(spec))
+    cluster = Cluster(address)
     with claim(folder, spec.tracking.storage) as study, closing(cluster):
         spec = _with_encoders(spec, folder, cluster)
         encoders = preflight.locate_encoders(spec)
@@ -48,13 +47,6 @@ def drive(
         tracker = Tracker(spec, prepared, study, folder)
         with closing(tracker.mirror):
             return _Steps(spec, prepared, study, folder, clock, tracker).run(cluster, encoders)
-
-
-def _worth_preloading(spec: Spec) -> list[str]:
-    """Ray starts a worker for each core, so only if each of them is going to train."""
-    settings = spec.resources
-    limited = settings.parallel or settings.cpus or any(each.cpus for each in spec.encoders)
-    return [] if limited or shutil.which("nvidia-smi") else [TRAINING_MODULE]
 
 
 def _with_encoders(spec: Spec, folder: RunFolder, cluster: Cluster) -> Spec:
@@ -111,11 +103,11 @@ class _Steps:
         if not coordinator.has_work():
             self.tracker.mirror.start()
             return
-        placement = place(self.spec, cluster.nodes())
-        say(f"Workers  {placement}")
-        # Imported only now, while the workers import their own libraries.
+        # Imported before Ray starts, or its first workers would be ended for standing idle.
         from taskpick.search.running.tuning import run_trials
 
+        placement = place(self.spec, cluster.nodes())
+        say(f"Workers  {placement}")
         travels = not cluster.is_private
         shipments = {name: Shipment.of(path, travels=travels) for name, path in encoders.items()}
         # MLflow starts with the first trial, so that its imports do not delay that.

@@ -137,8 +137,8 @@ def _prepare_source(
         findings.warnings += remarks(name, reading)
     overlap = index.overlap(examples)
     if leaked := set(overlap.leaked):
-        fate = "are kept, so its effect will look too good" if source.keep_leaks else "were removed"
-        findings.warnings.append(f"{name}: {len(leaked):,} rows are also in the target and {fate}.")
+        fate = "kept, which flatters it" if source.keep_leaks else "removed"
+        findings.warnings.append(f"{name}: Rows also in the target ({fate}): {len(leaked):,}.")
         if not source.keep_leaks:
             if len(leaked) == len(examples):
                 raise InputError("every row is also in the target. Remove this source.")

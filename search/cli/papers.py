@@ -44,7 +44,7 @@ def reproduce(
     address: Address = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Rerun rows of Mahajan et al. 2020 or Yang et al. 2020, beside the published figures."""
+    """Rerun the two papers' experiments, beside the published figures."""
     if list_rows:
         _print_rows(as_json)
         return

@@ -1,7 +1,6 @@
 """The connection to Ray: a private one on this machine, or a cluster that is joined."""
 
 import os
-from collections.abc import Sequence
 from contextlib import ExitStack
 
 import ray
@@ -14,17 +13,15 @@ from taskpick.search.running.private import private_ray
 class Cluster:
     """Connects on first use. A connection that the caller made is used as it is, and left open."""
 
-    def __init__(self, address: str | None, preload: Sequence[str] = ()) -> None:
-        """`preload` names modules that a private Ray's workers import as soon as they exist."""
+    def __init__(self, address: str | None) -> None:
         self._address = address or os.environ.get("RAY_ADDRESS") or "local"
-        self._preload = preload
         self._connection = ExitStack()
         self.is_private = self._address == "local" and not ray.is_initialized()
 
     def nodes(self) -> list[Node]:
         if not ray.is_initialized():
             self._connection.enter_context(
-                private_ray(self._preload) if self.is_private else joined_ray(self._address)
+                private_ray() if self.is_private else joined_ray(self._address)
             )
         return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 

@@ -29,13 +29,13 @@ _SET_FALSE = (
 
 
 @contextmanager
-def private_ray(preload: Sequence[str]) -> Iterator[None]:
+def private_ray() -> Iterator[None]:
     driver = psutil.Process()
     callers = set(driver.children())
     ours: set[psutil.Process] = set()
     try:
         try:
-            _start(preload)
+            _start()
         finally:
             ours = set(driver.children()) - callers
         yield
@@ -49,16 +49,13 @@ def private_ray(preload: Sequence[str]) -> Iterator[None]:
             AuthenticationTokenLoader.instance().reset_cache()
 
 
-def _start(preload: Sequence[str]) -> None:
+def _start() -> None:
     environment = NO_TELEMETRY | {
         # Read by Ray's own processes: it keeps every listener on loopback.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # Otherwise Ray writes a token into the user's home, where it would outlive the run.
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
-    if preload:
-        # Libraries that are loaded this early miss the thread limit that Ray sets for a trial.
-        environment |= {"RAY_preload_python_modules": ",".join(preload), "OMP_NUM_THREADS": "1"}
     with ExitStack() as patches:
         for name in _SWITCHED_OFF:
             patches.enter_context(mock.patch(name))

@@ -11,8 +11,6 @@ from taskpick.search.running.shipping import Shipment
 from taskpick.spaces.search_data import SearchData
 from taskpick.trainers.outcome import TrialOutcome, TrialRequest
 
-TRAINING_MODULE = "taskpick.trainers.training.trial"
-
 
 class Trainer(Protocol):
     @property

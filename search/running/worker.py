@@ -1,6 +1,9 @@
 """The Ray actor that runs trials, one after another. It touches no database and no run folder."""
 
+import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ray import tune
@@ -35,7 +38,8 @@ class Worker(tune.Trainable):
         report: dict[str, Any] = {"installation": installation()} if self.iteration == 0 else {}
         try:
             if self.iteration == 0:
-                self._trainer.prepare(request)
+                with _without_garbage_collection():
+                    self._trainer.prepare(request)
                 return report
             outcome = self._trainer.train(request, self.config["cpus"])
         except Exception as error:
@@ -43,3 +47,13 @@ class Worker(tune.Trainable):
             reason = reasons.raised(error, self._trainer.data)
             outcome = TrialOutcome("failed", reason=reason, seconds=time.monotonic() - started)
         return report | {"done": True, "parcel": Parcel(outcome)}
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """It takes a fifth of the time of importing torch and transformers, and finds nothing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
