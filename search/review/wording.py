@@ -80,7 +80,7 @@ def _slice_in_brief(each: Slice) -> str:
     name = f'"{each.text}"' if each.text else each.name
     helping = [move.source for move in each.moves if move.mean < 0]
     hint = f", lowered by {' and '.join(helping)}" if helping else ""
-    return f"{each.by} {name} ({each.error:.3f}{hint})"
+    return f"{each.by} {name} (error {each.error:.3f}{hint})"
 
 
 def scale_lines(scale: ScaleBreakdown) -> Iterator[tuple[str, str]]:

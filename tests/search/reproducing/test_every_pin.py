@@ -23,7 +23,6 @@ SMALL = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 def test_every_pin_runs(name, cli, write_files, random_encoder, no_catalog):
     paper, data = load_paper(name), write_files(train=66 if name == "mahajan" else 24)
