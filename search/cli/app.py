@@ -1,5 +1,6 @@
 """The entry point: the table of commands, and how errors become exit codes."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -32,6 +33,9 @@ def main() -> None:
     # Taken out here so that it is accepted before or after the command's name.
     debug = "--debug" in sys.argv
     quiet_libraries()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Users' text may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="taskpick")
     except BrokenPipeError:

@@ -175,5 +175,4 @@ def _read(**options: Any) -> "Reading":
 
 def _print_lines(lines: list[str]) -> None:
     # Not through rich, which takes a minute over a large file's rows.
-    encoding = results.encoding
-    print(printable("\n".join(lines)).encode(encoding, "backslashreplace").decode(encoding))
+    print(printable("\n".join(lines)))

@@ -28,6 +28,12 @@ def test_a_bad_spec_exits_with_2_and_a_traceback_only_on_request(cli, tmp_path):
     assert "Traceback" in cli(*command, "--debug", code=2).stderr
 
 
+def test_letters_that_the_terminal_lacks_are_spelled_out(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\ncafé,a\ntea,b\n", encoding="utf-8")
+    shown = cli("peek", tmp_path / "a.csv", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+    assert "caf\\xe9" in shown
+
+
 def test_a_folder_that_is_no_run_is_named(cli, tmp_path):
     assert f"{tmp_path} is not a run folder" in cli("leaderboard", tmp_path, code=2).stderr
 
