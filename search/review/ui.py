@@ -107,5 +107,4 @@ def _view(parent: str, spec: Spec) -> dict[str, object]:
         "orderByAsc": False,
         "selectedColumns": columns,
         "columnOrder": columns,
-        "columnWidths": {"attributes.`Run Name`": 420},
     }

@@ -15,7 +15,8 @@ _QUOTED = re.compile(r"(?<!\w)(['\"])(.{3,}?)\1")
 _WORD = re.compile(r"[^\s'\"]+")
 _PHRASE_WORDS = 3
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|low on memory", re.IGNORECASE)
-_NO_NODE = re.compile(r"node (has |was )?(died|terminated)|node died|preempt", re.IGNORECASE)
+# An actor is "unavailable" from when its node dies until Ray misses the node's heartbeats.
+_NO_NODE = re.compile(r"node (has |was )?(died|terminated)|preempt|is unavailable", re.IGNORECASE)
 _LESS_MEMORY = "Lower training.max_length or resources.parallel."
 
 

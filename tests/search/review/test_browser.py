@@ -76,7 +76,7 @@ def test_the_ui_opens_on_the_leaderboard_and_leaves_nothing_running(
             shown = [float(text) for text in cells.all_inner_texts() if text.strip("- \n")]
             assert min(abs(score - rows[0]["validation"]) for score in shown) < 1e-3
             assert shown == sorted(shown, reverse=True)
-            expect(page.get_by_role("columnheader", name="source.similar")).to_be_visible()
+            expect(page.get_by_role("columnheader", name="source.similar").first).to_be_visible()
             expect(page.get_by_placeholder("Ask a question")).to_have_count(0)
             assistant = table.replace("leaderboard", "ajax-api/3.0/mlflow/assistant/config")
             assert page.request.get(assistant).status == 404

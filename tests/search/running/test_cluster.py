@@ -80,7 +80,7 @@ def test_nodes_that_share_nothing_join_late_and_die(
         env=environment,
     )
     run.until(run.finished)
-    [trainer] = [each for each in first.family() if "Trainable" in " ".join(each.cmdline())]
+    [trainer] = [each for each in first.family() if "libtorch" in str(each.memory_maps())]
     trainer.suspend()  # So that its node is sure to die in the middle of a trial.
     before = run.finished()
 
