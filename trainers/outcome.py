@@ -35,4 +35,6 @@ class TrialOutcome:
     seconds: float = 0.0
     step_seconds: float = 0.0
     """The part of `seconds` spent in forward, backward and optimiser steps."""
+    scoring_seconds: float = 0.0
+    """And the part spent predicting the scored rows."""
     device: str = ""

@@ -40,6 +40,8 @@ class Training(Section):
     """The largest gradient norm."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """Replaces the encoder's own dropout rates. By default 0 for small encoders."""
+    half_precision: bool = True
+    """Train in 16 bits on a GPU, and on a CPU that has bfloat16. Weights are kept in 32."""
     micro_batch_size: PositiveInt | None = None
     """Accumulate each batch's gradient over parts of this many rows. Halved if memory runs out."""
     checkpointing: bool = False

@@ -1,7 +1,9 @@
 """Sequences laid end to end. Every index is worked out on the host, so a GPU is never asked."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -21,6 +23,12 @@ class Batch:
         self.owners = np.repeat(np.arange(len(sequences)), self.lengths)
         """Each token's sequence."""
         self.positions = np.arange(len(self.ids)) - self.starts[self.owners]
+
+    def moved(self, starts: NDArray[np.intp], longest: int) -> Self:
+        """For padding states in which the sequences start elsewhere. Call it before any use."""
+        other = copy.copy(self)
+        other.starts, other.longest = starts, longest
+        return other
 
     @cached_property
     def real(self) -> NDArray[np.bool_]:
@@ -45,7 +53,8 @@ class Batch:
     def mean(self, states: Tensor) -> Tensor:
         """(tokens, width) -> (sequences, width)."""
         shares = (self.real / self.lengths[:, None]).astype(np.float32)
-        return (send(shares[:, None], self.device) @ self.pad(states))[:, 0]
+        with torch.autocast("cpu", enabled=False):
+            return (send(shares[:, None], self.device) @ self.pad(states.float()))[:, 0]
 
     @cached_property
     def _cell_tokens(self) -> Tensor:

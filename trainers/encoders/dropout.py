@@ -31,13 +31,13 @@ def drop_and_add(values: Tensor, rate: float, residual: Tensor) -> Tensor:
 
 def _mask(like: Tensor, rate: float) -> Tensor:
     size = like.numel()
-    run = _draws(rate, max(_SHORTEST_RUN, 2 << size.bit_length()))
+    run = _draws(rate, max(_SHORTEST_RUN, 2 << size.bit_length()), like.dtype)
     # torch's generator picks the offset, so seeding and checkpointing work as they always do.
     offset = int(torch.randint(len(run) - size, ()))
     return run[offset : offset + size].view(like.shape)
 
 
 @lru_cache(maxsize=8)
-def _draws(rate: float, size: int) -> Tensor:
+def _draws(rate: float, size: int, dtype: torch.dtype) -> Tensor:
     kept = np.random.default_rng(0).random(size, dtype=np.float32) >= rate
-    return torch.from_numpy(kept * np.float32(1 / (1 - rate)))
+    return torch.from_numpy(kept * np.float32(1 / (1 - rate))).to(dtype)

@@ -5,19 +5,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from taskpick.trainers.encoders.architectures import Architecture, Layer
 from taskpick.trainers.encoders.attention import (
     ATTENTION_ON,
-    BLOCK_TOKENS,
     BlockAttention,
     PaddedAttention,
     attend_from_first,
 )
 from taskpick.trainers.encoders.batch import Batch
-from taskpick.trainers.encoders.devices import send
+from taskpick.trainers.encoders.devices import project, send
 from taskpick.trainers.encoders.dropout import drop, drop_and_add, rate_of
 
 
@@ -32,22 +33,22 @@ def run_fast(
 ) -> Tensor:
     """The last states: (tokens, width), or (sequences, width) for the first tokens only."""
     heads = model.config.num_attention_heads
-    bias = None
-    if architecture.position_bias:
-        bias = architecture.position_bias(model, max(batch.longest, BLOCK_TOKENS))
+    bias = architecture.position_bias and partial(architecture.position_bias, model)
     attention = ATTENTION_ON.get(batch.device.type, PaddedAttention)(batch, heads, bias)
     run_layer = partial(checkpoint, _layer, use_reentrant=False) if checkpointing else _layer
-    states = _embed(model.embeddings, architecture, batch)
+    states = _embed(model.embeddings, architecture, batch, attention.tokens)
     for layer in layers[:-1] if first_only else layers:
         states = run_layer(layer, attention, states)
     if not first_only:
-        return states
-    first = batch.pick(states, batch.starts)
-    mixed = attend_from_first(layers[-1], first, states, batch, heads, bias)
+        return attention.in_order(states)
+    first = batch.pick(states, attention.layout.starts)
+    mixed = attend_from_first(layers[-1], first, states, attention.layout, heads, bias)
     return _after_attention(layers[-1], first, mixed)
 
 
-def _embed(embeddings: Any, architecture: Architecture, batch: Batch) -> Tensor:
+def _embed(
+    embeddings: Any, architecture: Architecture, batch: Batch, tokens: NDArray[np.intp]
+) -> Tensor:
     positions = batch.positions
     if architecture.positions_follow_padding:
         # As in the stock model, a padding token that is written out in a text takes no position.
@@ -55,22 +56,27 @@ def _embed(embeddings: Any, architecture: Architecture, batch: Batch) -> Tensor:
         so_far = np.cumsum(counted)
         before = (so_far - counted)[batch.starts][batch.owners]
         positions = (so_far - before) * counted + embeddings.padding_idx
-    ids, types, places = send(np.stack([batch.ids, batch.types, positions]), batch.device)
+    inputs = np.stack([each[tokens] for each in (batch.ids, batch.types, positions)])
+    ids, types, places = send(inputs, batch.device)
     states = embeddings.word_embeddings(ids)
     if hasattr(embeddings, "token_type_embeddings"):
         states = states + embeddings.token_type_embeddings(types)
     states = embeddings.LayerNorm(states + embeddings.position_embeddings(places))
+    if states.is_cpu and torch.is_autocast_enabled("cpu"):
+        # Once for all layers: a CPU would spend a tenth of a step converting back and forth.
+        states = states.to(torch.get_autocast_dtype("cpu"))
     return drop(states, rate_of(embeddings.dropout))
 
 
 def _layer(layer: Layer, attention: BlockAttention | PaddedAttention, states: Tensor) -> Tensor:
-    rate = rate_of(layer.attention_dropout)
-    mixed = attention(layer.query(states), layer.key(states), layer.value(states), rate)
+    query, key, value = (project(each, states) for each in (layer.query, layer.key, layer.value))
+    mixed = attention(query, key, value, rate_of(layer.attention_dropout))
     return _after_attention(layer, states, mixed)
 
 
 def _after_attention(layer: Layer, states: Tensor, mixed: Tensor) -> Tensor:
-    states = layer.mix_norm(drop_and_add(layer.mix(mixed), rate_of(layer.mix_dropout), states))
-    change = layer.narrow(layer.activation(layer.widen(states)))
+    change = project(layer.mix, mixed)
+    states = layer.mix_norm(drop_and_add(change, rate_of(layer.mix_dropout), states))
+    change = project(layer.narrow, layer.activation(project(layer.widen, states)))
     result: Tensor = layer.narrow_norm(drop_and_add(change, rate_of(layer.narrow_dropout), states))
     return result

@@ -19,7 +19,7 @@ def infer(
 ) -> Tensor:
     """`finish` of the features, in the order of `rows`, which must not be empty.
 
-    Always in float32, so that a model scores on a GPU what it will predict on a CPU.
+    Scoring is in float32, so that a model scores on a GPU what it will predict on a CPU.
     """
     body.eval()
     tokens = np.array([row.tokens for row in rows])

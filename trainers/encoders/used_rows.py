@@ -30,10 +30,9 @@ class UsedRows(nn.Module):
         self.weight = nn.Parameter(whole.weight.detach()[self.ids])
 
     def forward(self, ids: Tensor) -> Tensor:
-        # Added to the gradient that is already there, a sparse one saves a CPU two passes.
-        sparse = ids.is_cpu and self.weight.grad is not None
+        # A sparse gradient spares a CPU two passes over the table.
         return nn.functional.embedding(
-            self.places[ids], self.weight, self.padding_place, sparse=sparse
+            self.places[ids], self.weight, self.padding_place, sparse=ids.is_cpu
         )
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,6 +33,7 @@ class Log:
 
     losses: dict[str, Curve] = field(default_factory=dict)
     step_seconds: float = 0.0
+    scoring_seconds: float = 0.0
 
 
 def train(
@@ -50,8 +52,11 @@ def train(
     _set_dropout(body, training.dropout)
     torch.manual_seed(seed)
     losses: list[Tensor] = []
-    with body.training_on((tasks[name].rows[i] for name, rows in schedule for i in rows), decay):
-        stepper = Stepper(body.train(), [task.head for task in tasks.values()], training, rate)
+    heads = [task.head for task in tasks.values()]
+    with (
+        body.training_on((tasks[name].rows[i] for name, rows in schedule for i in rows), decay),
+        closing(Stepper(body.train(), heads, training, rate)) as stepper,
+    ):
         started = time.perf_counter()
         for (name, rows), factor in zip(schedule, factors, strict=True):
             losses.append(stepper.step(tasks[name], rows, factor))

@@ -171,6 +171,11 @@ def _json(value: object) -> bytes:
 
 
 def _safetensors(weights: dict[str, Tensor]) -> bytes:
-    # Cloned, because safetensors refuses tensors that share memory.
-    apart = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
+    seen, apart = set(), {}
+    for name, tensor in weights.items():
+        # safetensors refuses tensors that share memory.
+        storage = tensor.untyped_storage().data_ptr()
+        whole = tensor.nbytes == tensor.untyped_storage().nbytes() and storage not in seen
+        apart[name] = tensor.detach().to("cpu", copy=not whole).contiguous()
+        seen.add(storage)
     return save(apart, {"format": "pt"})

@@ -16,6 +16,7 @@ from taskpick.trainers.encoders.files import fingerprint, locate
 from taskpick.trainers.encoders.fusion import fuse
 from taskpick.trainers.encoders.tokens import Row
 from taskpick.trainers.training.defaults import resolve_training
+from taskpick.trainers.training.stepper import precision_of
 from taskpick.trainers.training.task import Task, new_task
 from taskpick.trainers.training.warm import pretrained_body, token_rows
 
@@ -40,6 +41,10 @@ class Setup:
         parts = [pretrained_body(*each, recipe.mode) for each in zip(folders, stamps, strict=True)]
         body, training = fuse(parts, recipe.fusion), resolve_training(recipe, data, folders[0])
         return cls(recipe, data, training, torch.device(device), body, "+".join(stamps))
+
+    @property
+    def precision(self) -> torch.dtype | None:
+        return precision_of(self.training, self.device)
 
     def copy_of(self, body: Body) -> Body:
         return copy.deepcopy(body).to(self.device)

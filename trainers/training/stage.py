@@ -21,7 +21,7 @@ from taskpick.trainers.training.task import Task
 TARGET = "target/stage"
 """The target's name among the stage's tasks."""
 
-_VERSION = 1
+_VERSION = 2
 """Part of the cache key. Raise it with any change to what a stage learns."""
 _FINE_TUNING_ONLY = {"learning_rate", "epochs", "batch_size"}
 
@@ -47,7 +47,7 @@ def run_stage(setup: Setup, target_rows: Sequence[int], seed: int, log: Log) -> 
         log.losses.update(cached.losses)
     else:
         for task in tasks.values():
-            task.calibrate(body)
+            task.calibrate(body, setup.precision)
         schedule = stage_steps(setup, tasks, seed)
         rate, dropout_seed = setup.training.source_learning_rate or 0, derive_seed(seed, "stage")
         train(body, tasks, schedule, setup.training, rate=rate, seed=dropout_seed, log=log)
@@ -79,6 +79,7 @@ def _key(setup: Setup, target_rows: Sequence[int], seed: int) -> str:
         "hardware": torch.cuda.get_device_name(setup.device)
         if on_gpu
         else [setup.device.type, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()],
+        "precision": str(setup.precision),
         "encoder": [setup.fingerprint, recipe.mode, recipe.fusion],
         "sources": [(name, data.sources[name].fingerprint) for name in recipe.sources],
         "weights": recipe.weights,

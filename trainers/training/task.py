@@ -9,6 +9,7 @@ from torch import Tensor
 
 from taskpick.spaces.examples import Examples
 from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.devices import computing_in
 from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.encoders.tokens import Row
 from taskpick.trainers.kinds.head import Head, Targets
@@ -24,13 +25,15 @@ class Task:
     targets: Targets
 
     @torch.no_grad()
-    def calibrate(self, body: Body) -> None:
+    def calibrate(self, body: Body, precision: torch.dtype | None = None) -> None:
         def sample() -> tuple[Tensor, Targets]:
             # Evenly spaced through the sorted labels: typical of the whole, and free of any seed.
             ranked = np.argsort([target[0] for target in self.targets], kind="stable")
             count = min(len(ranked), CALIBRATION_ROWS)
             chosen = ranked[((np.arange(count) + 0.5) * len(ranked) / count).astype(int)]
-            return infer(body, [self.rows[i] for i in chosen]), [self.targets[i] for i in chosen]
+            with computing_in(precision, body.device):
+                features = infer(body, [self.rows[i] for i in chosen])
+            return features.float(), [self.targets[i] for i in chosen]
 
         self.head.calibrate(self.targets, sample)
 

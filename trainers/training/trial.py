@@ -46,6 +46,7 @@ def run_trial(
         losses=log.losses,
         seconds=time.perf_counter() - started,
         step_seconds=log.step_seconds,
+        scoring_seconds=log.scoring_seconds,
         device=device,
     )
 
@@ -60,7 +61,9 @@ def _run_folds(
     refits = setup.recipe.refit and data.validation is None
     for number, fold in enumerate(data.folds):
         model, positions = next(trained), fold.scored_rows
+        started = time.perf_counter()
         parts.append(_predict(setup, model, positions))
+        log.scoring_seconds += time.perf_counter() - started
         if not refits and model not in models:
             models.append(model)
         fold_score = score(data.metric, data.scored.take(positions), parts[-1])
@@ -122,7 +125,7 @@ def _fine_tune(
         task.head.load_state_dict(stage.heads[TARGET].state_dict())
     else:
         task.head.inherit(list(stage.heads.values()))
-        task.calibrate(body)
+        task.calibrate(body, setup.precision)
     schedule = target_schedule(name, len(positions), training, seed)
     rate = training.learning_rate or 0
     train(body, {name: task}, schedule, training, rate=rate, seed=derive_seed(seed, name), log=log)

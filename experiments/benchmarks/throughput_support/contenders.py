@@ -1,6 +1,7 @@
 """Each contender trains on the given batches, and returns the seconds of those after warm-up.
 
-All use fused AdamW, clipping at 1.0, the encoder's own dropout, and bf16 on a GPU that has it.
+All use fused AdamW, clipping at 1.0 and the encoder's own dropout. On a GPU all use 16 bits; on a
+CPU the peers do so only where `half` is given.
 """
 
 import contextlib
@@ -31,7 +32,7 @@ from throughput_support.workload import BATCH, MAX_LENGTH, WARM_STEPS, Batches, 
 _RATE = 5e-5
 
 
-def time_taskpick(work: Workload, batches: Batches, mode: Mode) -> float:
+def time_taskpick(work: Workload, batches: Batches, mode: Mode, half: bool = True) -> float:
     body = Body(work.folder, mode).to(work.device)
     rows = body.tokenize(work.pairs.texts, READINGS["similarity"][mode], MAX_LENGTH)
     task = new_task(body, work.pairs, rows)
@@ -39,7 +40,7 @@ def time_taskpick(work: Workload, batches: Batches, mode: Mode) -> float:
     stamps = []
     # The embedding rows of the whole set are trained, as in a full epoch, not just these batches'.
     with body.training_on(rows, 1.0):
-        stepper = Stepper(body.train(), [task.head], Training(), _RATE)
+        stepper = Stepper(body.train(), [task.head], Training(half_precision=half), _RATE)
         for number, batch in enumerate(batches, 1):
             stepper.step(task, np.array(batch), 1.0)
             if number in (WARM_STEPS, len(batches)):
@@ -47,9 +48,10 @@ def time_taskpick(work: Workload, batches: Batches, mode: Mode) -> float:
     return stamps[1] - stamps[0]
 
 
-def time_trainer(work: Workload, batches: Batches) -> float:
-    with stock_trainer(work, _in_order(work, batches), train_sampling_strategy="sequential") as t:
-        return _timed(work, t)
+def time_trainer(work: Workload, batches: Batches, half: bool = False) -> float:
+    pairs = _in_order(work, batches)
+    with stock_trainer(work, pairs, half=half, train_sampling_strategy="sequential") as trainer:
+        return _timed(work, trainer)
 
 
 def time_cross_encoder(work: Workload, batches: Batches) -> float:
@@ -84,8 +86,10 @@ def tokenised(tokenizer: Any, pairs: Examples) -> Dataset:
 
 
 @contextlib.contextmanager
-def _arguments(work: Workload, arguments_class: Any, **settings: Any) -> Iterator[Any]:
-    precision = half_precision(torch.device(work.device))
+def _arguments(
+    work: Workload, arguments_class: Any, half: bool = False, **settings: Any
+) -> Iterator[Any]:
+    precision = half_precision(torch.device(work.device)) if half or work.device != "cpu" else None
     # Trainers print their results, which would spoil `--json`.
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         yield arguments_class(

@@ -28,6 +28,8 @@ from throughput_support.workload import BATCH, MAX_LENGTH, WARM_STEPS, Workload,
 Result = dict[str, Any]
 
 _CROSS_PEERS = ("Trainer", "Trainer, grouped by length", "sentence-transformers cross")
+_OURS_FULL, _PEER_HALF = "taskpick cross, float32", "Trainer, grouped, bfloat16"
+_HALF_ON_A_CPU = ("taskpick cross", "taskpick bi", _PEER_HALF)
 
 
 def training_speed(work: Workload, steps: int, rounds: int) -> Result:
@@ -43,20 +45,33 @@ def training_speed(work: Workload, steps: int, rounds: int) -> Result:
         "taskpick bi": (partial(contenders.time_taskpick, mode="bi"), shuffled),
         "sentence-transformers bi": (contenders.time_bi_encoder, shuffled),
     }
+    half = half_precision(torch.device(work.device))
+    if half and work.device == "cpu":
+        entries[_OURS_FULL] = partial(contenders.time_taskpick, mode="cross", half=False), shuffled
+        entries[_PEER_HALF] = partial(contenders.time_trainer, half=True), grouped
     seconds = _alternate({n: partial(run, work, b) for n, (run, b) in entries.items()}, rounds)
     rates = {name: steps * BATCH / taken for name, taken in seconds.items()}
-    ceiling, config = _matrix_rate(work), AutoConfig.from_pretrained(work.folder)
+    ceilings = {each: _matrix_rate(work, each) for each in dict.fromkeys([None, half])}
+    config = AutoConfig.from_pretrained(work.folder)
     weights = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
     shares = {}
     for name, (_, batches) in entries.items():
         # Read apart, a pair has one more special token.
         tokens = sum(lengths[i] + name.endswith(" bi") for b in batches[WARM_STEPS:] for i in b)
+        ceiling = ceilings[half if work.device != "cpu" or name in _HALF_ON_A_CPU else None]
         shares[name] = 6 * weights * config.num_hidden_layers * tokens / seconds[name] / ceiling
-    return {
-        "ratio": rates["taskpick cross"] / rates["Trainer"],
-        "ratio_to_fastest_peer": rates["taskpick cross"] / max(rates[n] for n in _CROSS_PEERS),
+    ours, fastest = rates["taskpick cross"], max(rates[name] for name in _CROSS_PEERS)
+    ratios = {
+        "ratio": ours / rates["Trainer"],
+        "ratio_to_fastest_peer": ours / max(fastest, rates.get(_PEER_HALF, 0)),
         "bi_ratio": rates["taskpick bi"] / rates["sentence-transformers bi"],
-        "matrix_gflops": ceiling / 1e9,
+    }
+    if _OURS_FULL in rates:
+        ratios["float32_ratio"] = rates[_OURS_FULL] / rates["Trainer"]
+        ratios["float32_ratio_to_fastest_peer"] = rates[_OURS_FULL] / fastest
+    return {
+        **ratios,
+        "matrix_gflops": {str(p or torch.float32): rate / 1e9 for p, rate in ceilings.items()},
         "pairs_per_second": rates,
         "share_of_matrix_rate": shares,
     }
@@ -141,10 +156,9 @@ def _time(work: Workload, load: Callable[[], Any], run: Callable[[Any], Any]) ->
     return work.now() - started
 
 
-def _matrix_rate(work: Workload) -> float:
+def _matrix_rate(work: Workload, precision: torch.dtype | None) -> float:
     """The best of a few large square products, in floating-point operations a second."""
     size = 1024 if work.device == "cpu" else 8192
-    precision = half_precision(torch.device(work.device))
     matrix = torch.randn(size, size, device=work.device, dtype=precision)
     return 2 * size**3 / min(_time(work, lambda: matrix, matrix.mm) for _ in range(20))
 

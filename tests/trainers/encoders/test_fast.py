@@ -5,8 +5,11 @@ import copy
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from taskpick.trainers.encoders import attention, dropout
+from taskpick.trainers.encoders import attention, devices, dropout
+from taskpick.trainers.encoders.blocks import pack
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.inference import infer
 
@@ -41,6 +44,37 @@ def test_outputs_and_gradients_are_the_stock_models(
     rows = fast.tokenize(texts_for(reading, pairs), reading, 100)
     assert len(fast.fast_layers) == 2
     torch.testing.assert_close(gradients(fast, rows), gradients(stock, rows), atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["cross", "bi"])
+@pytest.mark.parametrize("model_type", FAST)
+def test_half_precision_gradients_point_the_same_way(random_encoder, pairs, model_type, mode):
+    found = []
+    for precision in (None, torch.bfloat16):
+        body = Body(random_encoder(model_type), mode)
+        with devices.computing_in(precision, body.device):
+            each = gradients(body, body.tokenize(pairs, "together", 100))
+        found.append(torch.cat([part.flatten().float() for part in each.values()]))
+    assert torch.cosine_similarity(*found, dim=0) > 0.99 and not torch.equal(*found)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_both_kernels_predict_alike(random_encoder, pairs, monkeypatch):
+    body, found = Body(random_encoder("bert"), "cross"), []
+    for by_onednn in (False, True):
+        monkeypatch.setattr(devices, "_MKL_IS_SLOW", by_onednn)
+        found.append(infer(body, body.tokenize(pairs, "together", 100)))
+    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
+
+
+@given(st.lists(st.integers(1, 140), min_size=1, max_size=40))
+def test_packed_sequences_stay_within_a_block_and_never_overlap(lengths):
+    blocks = pack(lengths)
+    spans = [range(start, start + n) for start, n in zip(blocks.starts, lengths, strict=True)]
+    assert all(span[0] // blocks.size == span[-1] // blocks.size for span in spans)
+    assert len({cell for span in spans for cell in span if cell < blocks.cells}) == sum(lengths)
+    assert blocks.cells % blocks.size == 0
+    assert blocks.cells < 2 * sum(lengths) + blocks.size
 
 
 @pytest.mark.parametrize("model_type", ["xlnet", "electra"])

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from taskpick.trainers.encoders.devices import half_precision
+from taskpick.trainers.encoders import devices
 from taskpick.trainers.member import load_member
 from taskpick.trainers.training import stepper
 from taskpick.trainers.training.loop import Log, train
 from taskpick.trainers.training.schedule import rate_factors, target_schedule
 from taskpick.trainers.training.setup import Setup
+from taskpick.trainers.training.updates import head_rate
 
 KINDS = ("similarity", "pair_class", "text_class", "tagging")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -18,6 +19,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 @pytest.fixture
 def start(recipe, search_data):
     def make(kind="tagging", mode="cross", device="cpu", **settings):
+        settings.setdefault("half_precision", device != "cpu")
         setup = Setup.of(recipe(mode, **settings), search_data(kind), device, {})
         body = setup.copy_of(setup.pretrained)
         return body, setup.target_task(body, range(48)), setup.training
@@ -31,8 +33,14 @@ def fit(body, task, training):
     return [loss for _, loss in log.losses["t"]]
 
 
-@pytest.mark.parametrize(("optimizer", "decay"), [("adamw", 0.1), ("adamax", 0)])
-def test_the_loop_learns_what_a_textbook_loop_on_the_stock_model_does(start, optimizer, decay):
+@pytest.mark.parametrize(
+    ("optimizer", "decay", "update"),
+    [("adamw", 0.1, "CpuAdam"), ("adamw", 0.1, "FlatUpdate"), ("adamax", 0, "FlatUpdate")],
+)
+def test_the_loop_learns_what_a_textbook_loop_on_the_stock_model_does(
+    start, monkeypatch, optimizer, decay, update
+):
+    monkeypatch.setattr(stepper, "CpuAdam", getattr(stepper, update))
     body, task, training = start(optimizer=optimizer, dropout=0, weight_decay=decay, clip=0.5)
     stock, head = copy.deepcopy((body, task.head))
     stock.fast_layers = []
@@ -41,7 +49,7 @@ def test_the_loop_learns_what_a_textbook_loop_on_the_stock_model_does(start, opt
     groups = [
         {"params": [p for p in stock.parameters() if p.ndim > 1], "weight_decay": decay},
         {"params": [p for p in stock.parameters() if p.ndim == 1]},
-        {"params": head.parameters(), "lr": stepper.head_rate(head, 1e-3)},
+        {"params": head.parameters(), "lr": head_rate(head, 1e-3)},
     ]
     textbook = {"adamw": torch.optim.AdamW, "adamax": torch.optim.Adamax}[optimizer]
     updater, factors = textbook(groups, lr=1e-3, weight_decay=0), [*rate_factors(3, 0.1), 0]
@@ -95,16 +103,37 @@ def test_a_row_that_can_never_fit_raises(start):
 def test_half_precision_follows_full_precision(start, monkeypatch, mode, precision):
     full = fit(*start("pair_class", mode, dropout=0))
     monkeypatch.setattr(stepper, "half_precision", lambda _: precision)
-    half = fit(*start("pair_class", mode, dropout=0))
+    body, task, training = start("pair_class", mode, dropout=0, half_precision=True)
+    half = fit(body, task, training)
     assert half == pytest.approx(full, rel=0.05)
     assert half != full
+    assert {parameter.dtype for parameter in body.parameters()} == {torch.float32}
+
+
+def test_steps_too_small_for_half_precision_still_add_up(start, monkeypatch):
+    monkeypatch.setattr(stepper, "half_precision", lambda _: torch.bfloat16)
+    moves = []
+    for half in (False, True):
+        body, task, training = start("similarity", "bi", dropout=0, half_precision=half)
+        weight = body.fast_layers[0].widen.weight
+        before, schedule = weight.detach().clone(), target_schedule("t", 48, training, 0)
+        task.calibrate(body)
+        train(body, {"t": task}, schedule, training, rate=1e-6, seed=0, log=Log())
+        moves.append((weight.detach() - before).flatten())
+    assert torch.cosine_similarity(*moves, dim=0) > 0.95
+    assert float(moves[1].norm() / moves[0].norm()) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize(("capability", "expected"), [(7, torch.float16), (8, torch.bfloat16)])
 def test_precision_follows_the_card(monkeypatch, capability, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (capability, 0))
-    assert half_precision(torch.device("cuda")) == expected
-    assert half_precision(torch.device("cpu")) is None
+    assert devices.half_precision(torch.device("cuda")) == expected
+
+
+@pytest.mark.parametrize(("native", "expected"), [(False, None), (True, torch.bfloat16)])
+def test_a_cpu_uses_half_precision_only_if_it_has_it(monkeypatch, native, expected):
+    monkeypatch.setattr(devices, "_HAS_BFLOAT16", native)
+    assert devices.half_precision(torch.device("cpu")) == expected
 
 
 @pytest.mark.parametrize("mode", ["cross", "bi"])

@@ -29,8 +29,9 @@ def test_each_kind_learns(trial, recipe, search_data, kind, mode):
 
 
 def test_predictions_are_in_the_labels_units(trial, recipe, search_data):
-    outcome = trial(recipe(epochs=12, learning_rate=1e-3))
-    assert np.abs(outcome.predictions - search_data().train.labels).mean() < 5
+    data = search_data(rows=192)
+    outcome = trial(recipe(epochs=6, learning_rate=1e-3), data)
+    assert np.abs(outcome.predictions - data.train.labels).mean() < 5
 
 
 def test_the_target_starts_from_the_stages_similarity_head(trial, recipe):
