@@ -1,6 +1,6 @@
 """The driver: it holds the run folder, and takes a run through whichever steps are left."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from taskpick.search.running.trainer import EncoderTrainer
 from taskpick.search.runs.clock import RunClock
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.opening import claim, give_up_if_all_failed, register, stored_spec
+from taskpick.search.runs.records import TrialRecord
 from taskpick.search.runs.study import Study
 from taskpick.search.runs.summary import Summary
 from taskpick.search.tracking.tracker import Tracker
@@ -43,7 +44,9 @@ def drive(
         register(spec, prepared, study, folder)
         for line in preflight.describe_plan(spec, prepared, encoders):
             say(line)
-        clock = RunClock.resumed(started, study.records, spec.search.minutes)
+        sealed = sum(map(len, (prepared.test, *prepared.held_out.values())))
+        test_load = sealed * len(prepared.search.folds) / len(prepared.search.scored)
+        clock = RunClock.resumed(started, study.records, spec.search.minutes, test_load)
         tracker = Tracker(spec, prepared, study, folder)
         with closing(tracker.mirror):
             return _Steps(spec, prepared, study, folder, clock, tracker).run(cluster, encoders)
@@ -119,7 +122,15 @@ class _Steps:
             placement.slots,
             self.clock,
         ) as show:
-            coordinator.listeners += [show, self.tracker.trial]
+
+            def use_idle_core(record: TrialRecord) -> None:
+                none_to_come = coordinator.expected_trials(placement.slots) <= len(
+                    self.study.records
+                )
+                if record.status != "running" and none_to_come:
+                    self._import_finishing()
+
+            coordinator.listeners += [show, self.tracker.trial, use_idle_core]
             try:
                 run_trials(dispatcher, EncoderTrainer(self.prepared.search, shipments))
             finally:
@@ -129,15 +140,18 @@ class _Steps:
     def _finish(self) -> Summary:
         say("Choosing the ensemble, exporting it and scoring the test set")
         self._write_trials_table()
-        # Imported only now, because torch and scikit-learn would hold up the first trial.
-        with self.tracker.mirror.importing:
-            from taskpick.search.finishing import finish
-
-        link = self.tracker.mirror.link
+        finish, link = self._import_finishing(), self.tracker.mirror.link
         summary = finish(self.spec, self.prepared, self.study, self.folder, self.clock, link)
         summary.save(self.folder)
         self.study.note("finished", self._state())
         return summary
+
+    def _import_finishing(self) -> Callable[..., Summary]:
+        """Not at the start, because torch and scikit-learn would hold up the first trial."""
+        with self.tracker.mirror.importing:
+            from taskpick.search.finishing import finish
+
+        return finish
 
     def _write_trials_table(self) -> None:
         write_atomically(self.folder.trials_table, leaderboard_csv(self.study.records, self.spec))

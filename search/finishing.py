@@ -55,7 +55,9 @@ def finish(
     # Every choice has been made. Only now are the sealed rows touched.
     model = Model(folder.model)
     looks = _count_look(study, [len(records), ensemble.chosen.model_dump(mode="json")])
-    predicted = model.predict(test.texts)
+    blended, by_member = model.predict_with_members(test.texts)
+    predicted, chosen = test.decode(blended), ensemble.chosen
+    by_trial = {} if chosen.merged else dict(zip(chosen.trials, by_member, strict=True))
     _save_test_predictions(test, predicted, folder)
     if test.labels is not None:
         details.fit = analysing.fit_on("test", test, predicted)
@@ -72,7 +74,7 @@ def finish(
             name: _score(data.metric, examples, model.predict(examples.texts))
             for name, examples in prepared.held_out.items()
         },
-        baselines=score_baselines(prepared, records, findings, folder, predicted),
+        baselines=score_baselines(prepared, records, findings, folder, predicted, by_trial),
         pins=score_pins(spec, prepared, records, folder),
         findings=findings,
         ensemble=ensemble,

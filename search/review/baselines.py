@@ -1,6 +1,6 @@
 """What the shipped model is shown beside. Nothing is chosen from these scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from taskpick.search.findings.results import Findings
@@ -9,6 +9,7 @@ from taskpick.search.review.wording import RECOMMENDED, roles
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.records import TrialRecord
 from taskpick.search.runs.summary import Baseline
+from taskpick.spaces.examples import Predictions
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
 from taskpick.trainers.member import load_member
@@ -24,8 +25,12 @@ def score_baselines(
     findings: Findings,
     folder: RunFolder,
     shipped: Labels,
+    by_trial: Mapping[int, Predictions],
 ) -> list[Baseline]:
-    """`shipped` is the model's test predictions. This belongs to the same look as they do."""
+    """`shipped` is the model's test predictions, and `by_trial` its members'.
+
+    This belongs to the same look as they do.
+    """
     test, metric = prepared.test, prepared.search.metric
 
     def tested(predicted: Labels) -> dict[str, Any]:
@@ -34,14 +39,19 @@ def score_baselines(
             "lead": paired_lead(metric, test.gold, shipped, predicted),
         }
 
+    def predictions_of(trial: int) -> Predictions:
+        if trial in by_trial:
+            return by_trial[trial]
+        return load_member(folder.weights(trial)).predict(test.texts)
+
     kept = [records[number] for number in folder.trials_with_weights() if number < len(records)]
     baselines = []
     for name, recipe, validation in _recipes(findings):
         own = [each.number for each in kept if (each.recipe, each.status) == (recipe, "complete")]
         scores = {}
         if own and test.labels is not None:
-            member = load_member(folder.weights(own[-1]))
-            scores = tested(test.decode(member.predict(test.texts))) | {"trial": own[-1]}
+            trial = max(own, key=lambda number: (number in by_trial, number))
+            scores = tested(test.decode(predictions_of(trial))) | {"trial": trial}
         baselines.append(Baseline(name=name, recipe=recipe.label, validation=validation, **scores))
     if test.labels is not None:
         naive = NAIVE[test.kind]

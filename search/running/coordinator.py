@@ -29,6 +29,7 @@ _RECORDED = (
     "losses",
     "seconds",
     "step_seconds",
+    "scoring_seconds",
     "device",
 )
 

@@ -9,6 +9,7 @@ from typing import Any
 from ray import tune
 
 from taskpick.search.running import reasons
+from taskpick.search.running.memory import keep_freed_memory
 from taskpick.search.running.trainer import Trainer
 from taskpick.search.running.versions import installation
 from taskpick.trainers.outcome import TrialOutcome
@@ -29,6 +30,7 @@ class Worker(tune.Trainable):
 
     def setup(self, config: dict[str, Any], trainer: Trainer) -> None:  # type: ignore[override]
         self._trainer = trainer
+        keep_freed_memory()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True

@@ -37,6 +37,7 @@ class TrialRecord(Plan):
     losses: dict[str, tuple[tuple[int, float], ...]] = {}
     seconds: float = 0.0
     step_seconds: float = 0.0
+    scoring_seconds: float = 0.0
     device: str = ""
     started_at: float = 0.0
     """Unix time."""

@@ -15,10 +15,11 @@ class WeightShelf:
 
     def score_to_beat(self, plan: Plan, records: Sequence[TrialRecord]) -> float:
         """Below this, a trial's weights would be deleted on arrival, so they need not travel."""
-        leaders = [record for record in self._kept(records) if not self._is_pinned(record)]
+        leaders = self._leaders(records)
         if self._is_pinned(plan) or len(leaders) < self._settings.keep:
             return float("-inf")
-        return _score(leaders[-1])
+        alike = [each for each in leaders if each.recipe.encoder_label == plan.recipe.encoder_label]
+        return min(_score(leaders[-1]), max(map(_score, alike), default=float("-inf")))
 
     def store(self, trial: int, files: Mapping[str, bytes]) -> None:
         with replacing(self._folder.weights(trial)) as aside:
@@ -27,17 +28,23 @@ class WeightShelf:
 
     def evict(self, records: Sequence[TrialRecord]) -> None:
         room = self._settings.keep_gigabytes * 1e9
-        leaders = [record for record in self._kept(records) if not self._is_pinned(record)]
-        for rank, record in enumerate(leaders):
+        for rank, record in enumerate(self._leaders(records)):
             weights = self._folder.weights(record.number)
             room -= sum(path.stat().st_size for path in weights.rglob("*"))
             if rank > 0 and (rank >= self._settings.keep or room < 0):
                 remove_atomically(weights)
 
-    def _kept(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
-        """Best first."""
+    def _leaders(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
+        """Most wanted first. Up to half the places go to each encoder's best trial, because
+        members of different encoders add most to an ensemble."""
         kept = (records[n] for n in self._folder.trials_with_weights() if n < len(records))
-        return sorted((r for r in kept if r.status == "complete"), key=_score, reverse=True)
+        usable = (each for each in kept if each.status == "complete" and not self._is_pinned(each))
+        ranked = sorted(usable, key=_score, reverse=True)
+        bests: dict[str, TrialRecord] = {}
+        for record in ranked:
+            bests.setdefault(record.recipe.encoder_label, record)
+        reserved = {record.number for record in [*bests.values()][: self._settings.keep // 2]}
+        return sorted(ranked, key=lambda record: record.number not in reserved)
 
     def _is_pinned(self, plan: Plan) -> bool:
         return plan.stage == "pin" and plan.name in self._settings.pinned_members

@@ -44,15 +44,18 @@ class Model:
 
     def predict_raw(self, texts: Sequence[Texts]) -> Predictions:
         """Scores, or the probabilities of `manifest.classes` for each row or word."""
+        return self.predict_with_members(texts)[0]
+
+    def predict_with_members(self, texts: Sequence[Texts]) -> tuple[Predictions, list[Predictions]]:
+        """As `predict_raw`, and each member's own predictions."""
         texts = [preprocess(self.manifest.preprocess, row) for row in texts]
         classes = self.manifest.classes
         if not any(texts):
-            return np.empty((0, len(classes)) if classes else 0, dtype=np.float32)
-        inputs = Inputs.stack(
-            [member.predict(texts) for member in self._members],
-            [group.table(texts) for group in self._groups],
-        )
-        return self.manifest.blend.predict(inputs)
+            nothing = np.empty((0, len(classes)) if classes else 0, dtype=np.float32)
+            return nothing, [nothing] * len(self._members)
+        members = [member.predict(texts) for member in self._members]
+        inputs = Inputs.stack(members, [group.table(texts) for group in self._groups])
+        return self.manifest.blend.predict(inputs), members
 
     def _load_group(self, name: GroupName) -> FeatureGroup:
         path = features_file(self.folder, name)

@@ -5,6 +5,7 @@ import optuna
 import pytest
 from optuna.distributions import CategoricalDistribution
 
+from taskpick.search.runs.clock import RunClock
 from taskpick.search.runs.folder import RunFolder
 from taskpick.search.runs.opening import claim
 from taskpick.search.runs.records import Plan, TrialRecord
@@ -85,6 +86,25 @@ def test_the_best_weights_are_kept_within_both_caps(folder, settings, kept):
         shelf.evict(records)
     assert folder.trials_with_weights() == kept
     assert shelf.score_to_beat(PLAN, records) == (0.5 if "keep" in settings else float("-inf"))
+
+
+def test_a_trailing_encoders_best_trial_keeps_its_weights(folder):
+    other = PLAN.model_copy(update={"recipe": PLAN.recipe.model_copy(update={"encoder": "other"})})
+    shelf, records = WeightShelf(folder, Ensemble(keep=4)), []
+    for number, score in enumerate([0.2, 0.1, 0.9, 0.8, 0.7, 0.6]):
+        plan = other if number < 2 else PLAN
+        records.append(TrialRecord(**dict(plan), number=number, status="complete", score=score))
+        shelf.store(number, {"weights": b""})
+        shelf.evict(records)
+    assert folder.trials_with_weights() == [0, 2, 3, 4]
+    assert [shelf.score_to_beat(plan, records) for plan in (PLAN, other)] == [0.7, 0.2]
+
+
+def test_a_large_test_set_takes_time_from_the_trials():
+    done = TrialRecord(**dict(PLAN), number=0, status="complete", score=1, scoring_seconds=1)
+    small, large, vast = (RunClock.resumed(0, [done], 10, load) for load in (1, 50, 5000))
+    set_aside = [600 - clock.spent - clock.left_for_trials for clock in (small, large, vast)]
+    assert set_aside == pytest.approx([61, 175, 240], abs=5)
 
 
 def test_text_in_csv_cannot_become_a_formula():
