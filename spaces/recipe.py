@@ -47,6 +47,8 @@ _SHORT_NAMES = {
     "google/bert_uncased_L-2_H-128_A-2": "bert-tiny",
     "sentence-transformers/all-MiniLM-L6-v2": "minilm",
     "sentence-transformers/all-mpnet-base-v2": "mpnet",
+    "intfloat/e5-small-v2": "e5-small",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "marco-minilm",
 }
 
 

@@ -29,8 +29,12 @@ from taskpick.trainers.statistics.metrics import METRICS
 TARGET_ROWS = {"ehr_rel": 3630, "biosses": 100, "answers_students": 750, "question_question": 209}
 TRAINING_ROWS = 200
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-LEARNING_RATES = (2e-5, 1e-4)
-EPOCHS = (4, 8)
+GRIDS = {
+    "bi-encoder": [(2e-5, 4), (2e-5, 8), (1e-4, 4), (1e-4, 8)],
+    "cross-encoder": [(1e-4, 8)],
+    "yang": [(2e-5, 4), (1e-4, 4)],
+}
+"""Learning rates and epochs. The bi-encoder is the one to beat, so it is tuned most."""
 MARGIN = 0.02
 
 
@@ -44,14 +48,16 @@ class Split:
     test: Examples
     folder: Path
     quick: bool
+    minutes: float
 
 
-def make_split(name: str, seed: int, out: Path, quick: bool) -> Split:
+def make_split(name: str, seed: int, out: Path, quick: bool, minutes: float) -> Split:
     rows = min(TARGET_ROWS[name], 60) if quick else TARGET_ROWS[name]
     share = 1 - min(TRAINING_ROWS, rows // 2) / rows
     target = {"use": name, "test_share": share, **({"max_rows": rows} if quick else {})}
     prepared = prepare(load_spec({"target": target, "sources": {}, "search": {"seed": seed}}))
-    return Split(target, seed, prepared.search.train, prepared.test, out / f"{name}-{seed}", quick)
+    train, folder = prepared.search.train, out / f"{name}-{seed}"
+    return Split(target, seed, train, prepared.test, folder, quick, minutes)
 
 
 def load_peer(encoder: str, mode: str, seed: int) -> Any:
@@ -67,9 +73,12 @@ def load_peer(encoder: str, mode: str, seed: int) -> Any:
 def fit(encoder: str, mode: str, train: Examples, rate: float, epochs: int, seed: int) -> Any:
     """With sentence-transformers' own trainers, and the losses that its guides use for STS."""
     import sentence_transformers as st
+    import torch
     from datasets import Dataset
     from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
     from sentence_transformers.sentence_transformer.losses import CosineSimilarityLoss
+
+    from taskpick.trainers.encoders.devices import half_precision
 
     trainer, settings, loss = {
         "bi": (
@@ -92,6 +101,7 @@ def fit(encoder: str, mode: str, train: Examples, rate: float, epochs: int, seed
             warmup_steps=0.1,
             seed=seed,
             use_cpu=True,
+            bf16=half_precision(torch.device("cpu")) is not None,
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
@@ -109,7 +119,7 @@ def pearson(model: Any, mode: str, examples: Examples) -> float:
     return METRICS["pearson"](examples.gold, predicted)
 
 
-def tuned(split: Split, encoder: str, mode: str) -> float:
+def tuned(split: Split, encoder: str, mode: str, method: str) -> float:
     """Settings are chosen on a quarter of the training rows, then the model is refitted on all."""
     rows = range(len(split.train))
     inner, held = split.train.take(i for i in rows if i % 4), split.train.take(rows[::4])
@@ -117,7 +127,8 @@ def tuned(split: Split, encoder: str, mode: str) -> float:
     def trial(settings: tuple[float, int]) -> float:
         return pearson(fit(encoder, mode, inner, *settings, split.seed), mode, held)
 
-    best = max(product(LEARNING_RATES, (1,) if split.quick else EPOCHS), key=trial)
+    grid = [(rate, 1 if split.quick else epochs) for rate, epochs in GRIDS[method]]
+    best = max(grid, key=trial) if len(grid) > 1 else grid[0]
     return pearson(fit(encoder, mode, split.train, *best, split.seed), mode, split.test)
 
 
@@ -137,11 +148,12 @@ def yang(split: Split) -> dict[str, float]:
             fit(MINILM, "cross", source, 1e-4, 1 if split.quick else 3, seed=42).save(str(aside))
             (aside / "seconds").write_text(str(time.perf_counter() - started))
     started = time.perf_counter() - float((shared / "seconds").read_text())
-    return {"pearson": tuned(split, str(shared), "cross"), "seconds": time.perf_counter() - started}
+    found = tuned(split, str(shared), "cross", "yang")
+    return {"pearson": found, "seconds": time.perf_counter() - started}
 
 
 def defaults(split: Split) -> dict[str, float]:
-    spec = {"target": split.target, "search": {"seed": split.seed, "minutes": 10}}
+    spec = {"target": split.target, "search": {"seed": split.seed, "minutes": split.minutes}}
     if split.quick:
         spec |= {"sources": ["stsb"], "search": {"seed": split.seed, "trials": 2}}
     summary = taskpick.search.run(spec, split.folder / "run")
@@ -152,8 +164,8 @@ def defaults(split: Split) -> dict[str, float]:
 
 METHODS: dict[str, Callable[[Split], dict[str, float]]] = {
     "cosine": untrained_cosine,
-    "bi-encoder": lambda split: {"pearson": tuned(split, MINILM, "bi")},
-    "cross-encoder": lambda split: {"pearson": tuned(split, MINILM, "cross")},
+    "bi-encoder": lambda split: {"pearson": tuned(split, MINILM, "bi", "bi-encoder")},
+    "cross-encoder": lambda split: {"pearson": tuned(split, MINILM, "cross", "cross-encoder")},
     "yang": yang,
     "taskpick": defaults,
 }
@@ -194,12 +206,13 @@ def main() -> None:
     parser.add_argument("--targets", nargs="+", choices=TARGET_ROWS, default=list(TARGET_ROWS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--minutes", type=float, default=10, help="taskpick's budget")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check the script")
     given = parser.parse_args()
     out = given.out.absolute() / "quick" if given.quick else given.out.absolute()
     results = {target: {method: [] for method in given.methods} for target in given.targets}
     for seed, target in product(range(given.splits), given.targets):
-        split = make_split(target, seed, out, given.quick)
+        split = make_split(target, seed, out, given.quick, given.minutes)
         for method in given.methods:
             results[target][method].append(result(split, method))
     report(results, given.methods)

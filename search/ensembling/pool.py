@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.examples import PAIR_KINDS, Examples, Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.ensemble import CombinerName, Ensemble, GroupName
 from taskpick.trainers.ensembles.blend import Blend, Inputs
@@ -39,6 +39,11 @@ class Pool:
         self._groups: dict[GroupName, FeatureGroup] = {}
         self._tables: dict[GroupName, Floats] = {}
         self._scores: dict[Design, float] = {}
+
+    @property
+    def usable_groups(self) -> tuple[GroupName, ...]:
+        is_pairs = self.data.train.kind in PAIR_KINDS
+        return tuple(dict.fromkeys(self.settings.features)) if is_pairs else ()
 
     def group(self, name: GroupName) -> FeatureGroup:
         if name not in self._groups:

@@ -6,15 +6,13 @@ from typing import cast
 import optuna
 
 from taskpick.search.ensembling.pool import Design, Pool
-from taskpick.spaces.examples import PAIR_KINDS
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.ensemble import AVERAGES, CombinerName, GroupName
 
 
 def propose_designs(pool: Pool, ranked: Sequence[int], leaders: Sequence[int]) -> list[Design]:
     """The distinct designs that the study tried, with members from `ranked`, best trial first."""
-    settings = pool.settings
-    groups = [*dict.fromkeys(settings.features)] if pool.data.train.kind in PAIR_KINDS else []
+    settings, groups = pool.settings, pool.usable_groups
     combiners: list[CombinerName] = [*dict.fromkeys(("mean", *settings.combiners))]
     study = _quiet_study(derive_seed(pool.seed, "ensemble"))
     for combiner in combiners[1:]:

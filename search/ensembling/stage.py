@@ -29,9 +29,11 @@ def search_ensemble(
     chosen, tried = single, [single]
     if settings.trials:
         judge = Judge(pool)
-        leaders = judge.leaders(ranked)
-        tried = [*dict.fromkeys([leaders, single, *propose_designs(pool, ranked, leaders.trials)])]
-        chosen = judge.choose(leaders, tried)
+        leaders = judge.leaders({trial: members[trial].recipe.encoder_label for trial in ranked})
+        favourite = judge.favourite(leaders)
+        proposed = propose_designs(pool, ranked, leaders.trials)
+        tried = [*dict.fromkeys([favourite, leaders, single, *proposed])]
+        chosen = judge.choose(favourite, tried)
 
     pinned = {pin.name: pinned_design(pin, list(members.values())) for pin in settings.pins}
     names = {design: name for name, design in pinned.items()}

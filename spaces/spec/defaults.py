@@ -4,9 +4,15 @@ from taskpick.spaces.spec.model import Encoder, Spec
 
 DEFAULT_TRIALS = 24
 
-_CPU_ENCODERS = (Encoder(name="sentence-transformers/all-MiniLM-L6-v2", mode="bi"),)
+_MINILM = Encoder(name="sentence-transformers/all-MiniLM-L6-v2", mode="bi")
+# Three small encoders that were pretrained differently, which is what an ensemble gains from.
+_CPU_ENCODERS = (
+    _MINILM,
+    Encoder(name="intfloat/e5-small-v2", mode="bi"),
+    Encoder(name="cross-encoder/ms-marco-MiniLM-L6-v2", mode="cross"),
+)
 _GPU_ENCODERS = (
-    *_CPU_ENCODERS,
+    _MINILM,
     Encoder(name="sentence-transformers/all-mpnet-base-v2", mode="bi"),
     Encoder(name="FacebookAI/roberta-large", mode="cross"),
     Encoder(name="emilyalsentzer/Bio_ClinicalBERT", mode="cross"),

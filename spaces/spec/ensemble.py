@@ -8,7 +8,14 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from taskpick.spaces.spec.section import Section
 
 CombinerName = Literal[
-    "mean", "greedy", "linear", "bayesian_ridge", "ridge", "random_forest", "gradient_boosting"
+    "mean",
+    "greedy",
+    "anchored_ridge",
+    "linear",
+    "bayesian_ridge",
+    "ridge",
+    "random_forest",
+    "gradient_boosting",
 ]
 GroupName = Literal["tfidf", "medication", "domain", "phrasal"]
 
@@ -45,12 +52,18 @@ class Ensemble(Section):
     trials: NonNegativeInt = 80
     """Ensembles for the search to propose. With 0, the best single trial is shipped."""
     keep: PositiveInt = 8
-    """How many of the best trials keep their weights, and so can be members."""
+    """How many trials keep their weights, and so can be members: the best, and each encoder's."""
     keep_gigabytes: PositiveFloat = 10.0
     """The disk cap on kept weights. The best trial is always kept."""
     max_transformers: PositiveInt | None = None
     """The most transformers to ship. To fit, each member's fold models are merged into one."""
-    combiners: tuple[CombinerName, ...] = ("greedy", "linear", "bayesian_ridge", "ridge")
+    combiners: tuple[CombinerName, ...] = (
+        "anchored_ridge",
+        "greedy",
+        "linear",
+        "bayesian_ridge",
+        "ridge",
+    )
     """The combiners to try besides `mean`."""
     features: tuple[GroupName, ...] = get_args(GroupName)
     """The feature groups to try, where the target is made of pairs."""

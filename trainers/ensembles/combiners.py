@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
@@ -17,6 +17,8 @@ Combiner = Callable[[Inputs, Floats], list[Regressor]]
 
 _GREEDY_STEPS = 20
 _RIDGE_PENALTIES = np.logspace(-1, 3, 9)
+_ANCHOR = 30.0
+"""Fixed, since a few hundred rows cannot choose it. From 10 to 30 it hardly matters."""
 
 
 def _mean(inputs: Inputs, labels: Floats) -> list[Regressor]:
@@ -71,6 +73,26 @@ def _regression(make: Callable[[], Any], inputs: Inputs, labels: Floats) -> list
     return regressors
 
 
+class _AnchoredRidge:
+    """Ridge regression that shrinks towards the members' mean, rather than towards zero."""
+
+    def __init__(self, members: int) -> None:
+        self._members = members
+
+    def fit(self, columns: Floats, labels: Floats) -> Self:
+        """The first columns are the members'."""
+        even = (np.arange(columns.shape[1]) < self._members) / np.sqrt(self._members)
+        penalty = _ANCHOR * (np.eye(len(even)) - np.outer(even, even))
+        centred = columns - columns.mean(axis=0)
+        self.coef_ = np.linalg.lstsq(centred.T @ centred + penalty, centred.T @ labels)[0]
+        self.intercept_ = labels.mean() - columns.mean(axis=0) @ self.coef_
+        return self
+
+
+def _anchored_ridge(inputs: Inputs, labels: Floats) -> list[Regressor]:
+    return _regression(partial(_AnchoredRidge, inputs.members.shape[-1]), inputs, labels)
+
+
 def _random_forest(inputs: Inputs, labels: Floats) -> list[Regressor]:
     forest = RandomForestRegressor(
         50, min_samples_leaf=5, max_leaf_nodes=64, max_features=0.5, random_state=0
@@ -100,6 +122,7 @@ def _gradient_boosting(inputs: Inputs, labels: Floats) -> list[Regressor]:
 COMBINERS: dict[CombinerName, Combiner] = {
     "mean": _mean,
     "greedy": _greedy,
+    "anchored_ridge": _anchored_ridge,
     "linear": partial(_regression, LinearRegression),
     "bayesian_ridge": partial(_regression, BayesianRidge),
     "ridge": partial(_regression, partial(RidgeCV, _RIDGE_PENALTIES)),

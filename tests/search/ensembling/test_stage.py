@@ -38,7 +38,7 @@ def noisy(rows, noise, seed):
 
 @pytest.fixture
 def stored(tmp_path):
-    def store(noises, rows=None, **settings):
+    def store(noises, rows=None, encoders=None, **settings):
         rows, folder, records = rows or examples(0), RunFolder(tmp_path), []
         for number, noise in enumerate(noises):
             predictions = noisy(rows, noise, seed=100 + number)
@@ -47,7 +47,8 @@ def stored(tmp_path):
                 write_atomically(folder.weights(number) / f"fold{fold}" / "model.safetensors", b"")
             plan = {"stage": "pin", "name": f"pin{number}", "seed": 0, "number": number}
             done = {"status": "complete", "score": score("pearson", rows, predictions)}
-            records.append(TrialRecord(recipe=Recipe(encoder="e", mode="bi"), **plan, **done))
+            recipe = Recipe(encoder=encoders[number] if encoders else "e", mode="bi")
+            records.append(TrialRecord(recipe=recipe, **plan, **done))
         spec = Spec(target={"path": "unread"}, ensemble={"trials": 25, **settings})
         return spec, SearchData(rows, None, (), {}, "pearson"), records, folder
 
@@ -60,6 +61,21 @@ def test_the_plain_mean_of_the_leaders_wins_within_noise(stored):
     assert (chosen.combiner, sorted(chosen.trials), chosen.features) == ("mean", [0, 1, 2, 3], [])
     assert chosen.transformers == 12
     assert chosen.validation > result.best_single.validation + 0.1
+
+
+@pytest.mark.parametrize(
+    ("encoders", "expected"),
+    [("aaaaaaa", "aaaaa"), ("aaaabbc", "aabb"), ("aaaabcd", "abc")],
+)
+def test_places_are_shared_among_the_encoders_that_keep_up(stored, encoders, expected):
+    run = stored([1] * 6 + [20], encoders=encoders, trials=1, combiners=[])
+    assert "".join(sorted(encoders[t] for t in search_ensemble(*run).chosen.trials)) == expected
+
+
+def test_the_anchored_ridge_needs_only_to_lead_the_mean(stored):
+    rows = examples(0, telling_texts=True)
+    result = search_ensemble(*stored([0.3, 0.3], rows, trials=1, features=["tfidf"]))
+    assert (result.chosen.combiner, result.chosen.features) == ("anchored_ridge", ["tfidf"])
 
 
 def test_features_are_added_where_they_clearly_help(stored):

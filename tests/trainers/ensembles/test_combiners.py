@@ -69,6 +69,16 @@ def test_greedy_weights_favour_the_better_member(gold, generator):
     assert signal > 10 * noise
 
 
+def test_the_anchored_ridge_leaves_the_mean_only_as_rows_show_it_should(generator):
+    shares = []
+    for rows in (12, 3000):
+        gold = generator.uniform(0, 5, rows)
+        inputs = Inputs.stack([gold, generator.permutation(gold)], [])
+        signal, noise = fitter_for(gold).fit("anchored_ridge", inputs).regressors[0].weights
+        shares.append(noise / (signal + noise))
+    assert shares[0] > 0.25 and shares[1] < 0.02
+
+
 def test_cross_validation_gives_no_credit_for_fitting_noise(gold, generator):
     inputs = Inputs.stack([generator.normal(size=ROWS)], [generator.uniform(size=(ROWS, 80))])
     fitter = fitter_for(gold)
