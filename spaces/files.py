@@ -39,7 +39,7 @@ def replacing(path: Path) -> Iterator[Path]:
             remove_atomically(retired)
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
     with replacing(path) as aside, aside.open("wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()

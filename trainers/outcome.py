@@ -28,7 +28,7 @@ class TrialOutcome:
     reason: str | None = None
     predictions: Predictions | None = None
     """For `SearchData.scored`. Only a complete trial has them."""
-    member_files: Mapping[str, bytes] | None = None
+    member_files: Mapping[str, bytes | memoryview] | None = None
     """The scored fold models as a self-contained folder: relative path -> content."""
     losses: Mapping[str, tuple[tuple[int, float], ...]] = field(default_factory=dict)
     """A few dozen (step, loss) points a curve, keyed `source/NAME` or `target/foldN`."""

@@ -8,6 +8,7 @@ Needs the `benchmark` extra.
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -209,6 +210,8 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10, help="taskpick's budget")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check the script")
     given = parser.parse_args()
+    # Or a search would find the stages that another target's had trained with the same seed.
+    os.environ["TASKPICK_STAGE_CACHE_GB"] = "0"
     out = given.out.absolute() / "quick" if given.quick else given.out.absolute()
     results = {target: {method: [] for method in given.methods} for target in given.targets}
     for seed, target in product(range(given.splits), given.targets):

@@ -52,7 +52,7 @@ def model_in_brief(model: Entry) -> str:
     trials = f"trial{'s' * (len(model.trials) > 1)} {', '.join(map(str, model.trials))}"
     if len(model.trials) > 1 or model.features:
         features = f" with {', '.join(model.features)} features" if model.features else ""
-        trials = f"a {model.combiner.replace('_', ' ')} ensemble of {trials}{features}"
+        trials = f"an ensemble ({model.combiner.replace('_', ' ')}) of {trials}{features}"
     return f"{trials} ({count(model.transformers, 'transformer')})"
 
 

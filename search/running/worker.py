@@ -4,8 +4,10 @@ import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from ray import tune
 
 from taskpick.search.running import reasons
@@ -19,10 +21,13 @@ class Parcel:
     """Carries an outcome to the driver, which empties it before Tune can write it to disk."""
 
     def __init__(self, outcome: TrialOutcome) -> None:
-        self._outcomes = [outcome]
+        # Ray would copy bytes three times, but hands arrays over in shared memory.
+        files = {k: np.frombuffer(v, np.uint8) for k, v in (outcome.member_files or {}).items()}
+        self._contents = [(replace(outcome, member_files=None), files)]
 
     def take(self) -> TrialOutcome:
-        return self._outcomes.pop()
+        outcome, files = self._contents.pop()
+        return replace(outcome, member_files={k: v.data for k, v in files.items()} or None)
 
 
 class Worker(tune.Trainable):

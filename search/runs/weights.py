@@ -21,7 +21,7 @@ class WeightShelf:
         alike = [each for each in leaders if each.recipe.encoder_label == plan.recipe.encoder_label]
         return min(_score(leaders[-1]), max(map(_score, alike), default=float("-inf")))
 
-    def store(self, trial: int, files: Mapping[str, bytes]) -> None:
+    def store(self, trial: int, files: Mapping[str, bytes | memoryview]) -> None:
         with replacing(self._folder.weights(trial)) as aside:
             for name, content in files.items():
                 write_atomically(aside / name, content)
