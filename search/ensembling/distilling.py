@@ -61,10 +61,10 @@ def distill(
     train_student(teacher, texts, out, encoder=encoder, mode=mode, seed=spec.search.seed)
     # Loaded afresh, because a model remembers the texts that it has encoded.
     models = {"ensemble": teacher.folder, "student": out}
-    return {name: _measure(Model(path), test) for name, path in models.items()}
+    return {name: measure(Model(path), test) for name, path in models.items()}
 
 
-def _measure(model: Model, test: Examples) -> Measured:
+def measure(model: Model, test: Examples) -> Measured:
     started = time.perf_counter()
     predictions = model.predict_raw(test.texts)
     seconds = time.perf_counter() - started
