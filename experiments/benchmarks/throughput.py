@@ -85,6 +85,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     import torch
 
+    from taskpick.search.running.memory import keep_freed_memory
+
+    keep_freed_memory()  # As taskpick's workers do. The peers gain from it too.
     if options.device == "cuda" and not torch.cuda.is_available():
         sys.exit("--device cuda: torch finds no GPU. Leave the option out to use the CPU.")
     torch.set_num_threads(options.threads)
