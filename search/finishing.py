@@ -27,8 +27,8 @@ from taskpick.search.runs.tables import PREDICTIONS_HEADER, csv_text
 from taskpick.spaces.errors import RunError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import write_atomically
+from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.prepare import Prepared
-from taskpick.spaces.spec.data import MetricName
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.export.model import Model
 from taskpick.trainers.statistics.analysis import label_cell

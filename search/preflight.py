@@ -5,10 +5,10 @@ from pathlib import Path
 
 from taskpick.search.planning.planner import too_few_trials_warning
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import PAIR_KINDS
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.search_data import SearchData
-from taskpick.spaces.spec.model import Encoder, Spec
+from taskpick.spaces.spec.encoders import Encoder
+from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.files import count_truncated, locate
 from taskpick.trainers.features.groups import GROUPS
 from taskpick.trainers.training.defaults import resolve_training
@@ -17,7 +17,7 @@ from taskpick.trainers.training.defaults import resolve_training
 def check_ensemble(spec: Spec, data: SearchData) -> None:
     """Raise now, before any training, what would stop the ensemble stage afterwards."""
     for position, pin in enumerate(spec.ensemble.pins):
-        if pin.features and data.train.kind not in PAIR_KINDS:
+        if pin.features and data.train.form.shape != "pair":
             raise InputError(
                 f"ensemble.pins.{position}.features: features compare two texts, and the target "
                 f"is {data.train.kind}. Remove them."

@@ -5,13 +5,12 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["similarity", "pair_class", "text_class", "tagging"]
-PAIR_KINDS: tuple[Kind, ...] = ("similarity", "pair_class")
+from taskpick.spaces.kinds import KINDS, Form, Kind
 
 Texts = tuple[str, ...]
 """One row's input: two texts for the pair kinds, one for `text_class`, words for `tagging`."""
@@ -42,6 +41,10 @@ class Examples:
         return len(self.texts)
 
     @property
+    def form(self) -> Form:
+        return KINDS[self.kind]
+
+    @property
     def gold(self) -> Sequence[Any]:
         """The labels, for code that cannot do without them."""
         if self.labels is None:
@@ -65,17 +68,17 @@ class Examples:
 
     def prediction_positions(self, positions: Iterable[int]) -> NDArray[np.intp]:
         """Where the given rows lie along the first axis of this set's `Predictions`."""
-        if self.kind != "tagging":
+        if self.form.shape != "words":
             return np.fromiter(positions, dtype=np.intp)
         starts = np.cumsum([0, *map(len, self.texts)])
         return np.array([i for p in positions for i in range(starts[p], starts[p + 1])], np.intp)
 
     def decode(self, predictions: Predictions) -> list[Any]:
         """A label for each row, in the form of `labels`."""
-        if self.kind == "similarity":
+        if self.form.label == "score":
             return [float(value) for value in predictions]
         names = (self.classes[best] for best in predictions.argmax(axis=1))
-        if self.kind == "tagging":
+        if self.form.label == "tags":
             return [tuple(next(names) for _ in words) for words in self.texts]
         return list(names)
 

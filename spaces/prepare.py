@@ -15,21 +15,14 @@ from taskpick.spaces.audit.report import Audit, SourceAudit, TargetAudit
 from taskpick.spaces.audit.splits import sample_positions
 from taskpick.spaces.audit.target import divide
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Examples, Kind
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import KINDS, Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName, preprocess
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.seeds import derive_seed
-from taskpick.spaces.spec.data import DataReference, HeldOut, MetricName, Source, Target
+from taskpick.spaces.spec.data import DataReference, HeldOut, Source, Target
 from taskpick.spaces.spec.model import Spec
-
-METRICS_BY_KIND: dict[Kind, tuple[MetricName, ...]] = {
-    "similarity": ("pearson", "spearman"),
-    "pair_class": ("macro_f1", "accuracy"),
-    "text_class": ("macro_f1", "accuracy"),
-    "tagging": ("span_f1",),
-}
-"""The first is the default."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +147,7 @@ def _prepare_source(
 
 
 def _metric(target: Target, kind: Kind) -> MetricName:
-    fitting = METRICS_BY_KIND[kind]
+    fitting = KINDS[kind].metrics
     if target.metric not in (None, *fitting):
         raise InputError(
             f"the metric {target.metric} does not fit the kind {kind}. "
@@ -169,7 +162,7 @@ def check_learnable(where: str, examples: Examples) -> None:
             f"{where}: no labels were found. Name their column with `label`, "
             "or their file with `label_file`."
         )
-    if examples.kind == "tagging":
+    if examples.form.label == "tags":
         if all(tag == "O" for tags in examples.labels for tag in tags):
             raise InputError(f"{where}: every tag is O. Check the file, and `tags` if it is given.")
     elif len(set(examples.labels)) == 1:

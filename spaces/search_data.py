@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.spec.data import MetricName
+from taskpick.spaces.kinds import MetricName
 
 
 @dataclass(frozen=True)

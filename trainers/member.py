@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from taskpick.spaces.examples import Predictions, Texts
 from taskpick.spaces.files import replacing
 from taskpick.trainers.encoders.inference import infer
-from taskpick.trainers.kinds.readings import READINGS
+from taskpick.trainers.encoders.tokens import reading_of
 from taskpick.trainers.training.member_files import (
     FoldModel,
     MemberSettings,
@@ -28,7 +28,7 @@ _REMEMBERED_BYTES = 256 * 2**20
 class Member:
     def __init__(self, settings: MemberSettings, models: Sequence[FoldModel]) -> None:
         self._settings, self._models = settings, models
-        self._reading = READINGS[settings.kind][settings.mode]
+        self._reading = reading_of(settings.kind, settings.mode)
         self._body = models[0].body
         self._vectors: OrderedDict[str, NDArray[np.float32]] = OrderedDict()
         """Recent texts, each with its (folds, width) vectors."""

@@ -162,12 +162,12 @@ def fetch(
 
 
 def _read(**options: Any) -> "Reading":
-    from taskpick.spaces.reading.layout import TEXT_COUNTS
+    from taskpick.spaces.kinds import KINDS
     from taskpick.spaces.reading.read import read_examples
     from taskpick.spaces.spec.data import DataReference
 
-    if (kind := options["kind"]) not in (None, *TEXT_COUNTS):
-        raise InputError(f"--kind {kind} is not a kind. {suggest_name(kind, TEXT_COUNTS)}")
+    if (kind := options["kind"]) not in (None, *KINDS):
+        raise InputError(f"--kind {kind} is not a kind. {suggest_name(kind, KINDS)}")
     if options["label"] and options["label_file"]:
         raise InputError("give --label or --label-file, not both.")
     return read_examples(DataReference(**{key: value for key, value in options.items() if value}))

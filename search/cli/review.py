@@ -2,12 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.kinds import Kind
 
 commands = typer.Typer()
 
@@ -107,7 +108,7 @@ def score(
         list[str] | None, typer.Option(help="A column of GOLD to break the score down by.")
     ] = None,
     kind: Annotated[
-        Literal["similarity", "pair_class", "text_class", "tagging"] | None,
+        Kind | None,
         typer.Option(help="What the labels are. By default inferred."),
     ] = None,
     label: Annotated[str | None, typer.Option(help="GOLD's label column.")] = None,

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from taskpick.search.runs.folder import RunFolder
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import PAIR_KINDS, Examples, Texts
+from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.preprocess import preprocess
 from taskpick.spaces.recipe import Mode
@@ -53,7 +53,7 @@ def distill(
         )
 
     known = [*data.train.texts, *data.scored.texts]
-    made = new_pairs(known, spec.search.seed) if data.train.kind in PAIR_KINDS else []
+    made = new_pairs(known, spec.search.seed) if data.train.form.shape == "pair" else []
     sealed = {row for texts in test.texts for row in (texts, texts[::-1])}
     given = [preprocess(prepared.preprocess, row) for row in unlabelled if any(row)]
     candidates = dict.fromkeys([*known, *given, *made])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from taskpick.spaces.examples import PAIR_KINDS, Examples, Predictions
+from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.ensemble import CombinerName, Ensemble, GroupName
 from taskpick.trainers.ensembles.blend import Blend, Inputs
@@ -42,7 +42,7 @@ class Pool:
 
     @property
     def usable_groups(self) -> tuple[GroupName, ...]:
-        is_pairs = self.data.train.kind in PAIR_KINDS
+        is_pairs = self.data.train.form.shape == "pair"
         return tuple(dict.fromkeys(self.settings.features)) if is_pairs else ()
 
     def group(self, name: GroupName) -> FeatureGroup:

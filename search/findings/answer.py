@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from taskpick.search.findings.results import Effect, Finalist, Recommendation
 from taskpick.search.findings.uncertainty import Quantity
 from taskpick.search.planning.confirmation import NO_SOURCES
-from taskpick.spaces.examples import PAIR_KINDS
 from taskpick.spaces.search_data import SearchData
 from taskpick.trainers.statistics.metrics import METRICS
 
@@ -20,7 +19,7 @@ def write_answer(
     effects: Mapping[str, Effect],
     quantities: Mapping[str, Quantity],
 ) -> str:
-    rows = "pairs" if data.train.kind in PAIR_KINDS else "rows"
+    rows = "pairs" if data.train.form.shape == "pair" else "rows"
     sentences = [
         *_on_sources(best, effects, quantities, rows),
         f"Recommended: {best.recipe.label}. Expect {METRICS[data.metric].title} {best.score:.3f} "

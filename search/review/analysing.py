@@ -15,7 +15,7 @@ from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.statistics.alignment import Alignment, align
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.breakdown import categories
-from taskpick.trainers.statistics.errors import ERRORS
+from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.metrics import Labels
 from taskpick.trainers.statistics.moves import TrialErrors
 
@@ -52,7 +52,7 @@ def _trial_errors(
     scored: Examples, records: Sequence[TrialRecord], findings: Findings, folder: RunFolder
 ) -> list[TrialErrors]:
     """Of the trials that the sources' effects are about."""
-    by_row = ERRORS[scored.kind].by_row
+    by_row = error_measure(scored.kind).by_row
     return [
         TrialErrors(
             record.recipe.sources,
@@ -69,7 +69,7 @@ def _trial_errors(
 
 def fit_on(name: Literal["test", "validation"], examples: Examples, predicted: Labels) -> Fit:
     gold = examples.gold
-    points = list(zip(gold, predicted, strict=True)) if examples.kind == "similarity" else []
+    points = list(zip(gold, predicted, strict=True)) if examples.form.label == "score" else []
     return Fit(
         on=name,
         points=points[:: len(points) // (_MOST_POINTS + 1) + 1],

@@ -16,7 +16,7 @@ from taskpick.trainers.member import load_member
 from taskpick.trainers.statistics.comparisons import paired_lead
 from taskpick.trainers.statistics.intervals import score_labels
 from taskpick.trainers.statistics.metrics import Labels
-from taskpick.trainers.statistics.naive import NAIVE
+from taskpick.trainers.statistics.naive import naive_baseline
 
 
 def score_baselines(
@@ -54,7 +54,7 @@ def score_baselines(
             scores = tested(test.decode(predictions_of(trial))) | {"trial": trial}
         baselines.append(Baseline(name=name, recipe=recipe.label, validation=validation, **scores))
     if test.labels is not None:
-        naive = NAIVE[test.kind]
+        naive = naive_baseline(test.form)
         predicted = naive.fit(prepared.search.train)(test.texts)
         baselines.append(Baseline(name=naive.name, **tested(predicted)))
     return baselines

@@ -8,7 +8,7 @@ from taskpick.search.findings.results import Finalist, Findings
 from taskpick.search.planning.confirmation import FINALIST
 from taskpick.trainers.statistics.analysis import Analysis, Slice
 from taskpick.trainers.statistics.breakdown import ScaleBreakdown, Side
-from taskpick.trainers.statistics.errors import ERRORS
+from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.intervals import Score
 
 RECOMMENDED = "recommended recipe"
@@ -67,7 +67,7 @@ def slice_name(each: Slice) -> str:
 
 
 def where_it_fails(analysis: Analysis) -> str:
-    title = ERRORS[analysis.kind].title
+    title = error_measure(analysis.kind).title
     overall = f"The {title} is {analysis.error:.3f}"
     worse = sorted((each for each in analysis.slices if each.worse), key=lambda each: -each.error)
     if not worse:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.recipe import Recipe
-from taskpick.spaces.spec.model import Encoder, Spec
+from taskpick.spaces.spec.encoders import Encoder
+from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.running import Resources
 
 Node = Mapping[str, float]

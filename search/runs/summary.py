@@ -11,8 +11,8 @@ from taskpick.search.runs.study import FORMAT, refuse_newer_format
 from taskpick.spaces.audit.report import Audit
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import write_atomically
+from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.recipe import Mode
-from taskpick.spaces.spec.data import MetricName
 from taskpick.trainers.statistics.analysis import Analysis
 from taskpick.trainers.statistics.comparisons import Lead
 from taskpick.trainers.statistics.intervals import Score

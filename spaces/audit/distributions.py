@@ -17,7 +17,7 @@ _KOLMOGOROV_1_PERCENT = 1.63
 
 def label_shares(examples: Examples, train: Examples) -> dict[str, float]:
     """The share of each class or span type, or of each fifth of the training scores' range."""
-    if examples.kind != "similarity":
+    if examples.form.label != "score":
         counts = _class_counts(examples)
         return {
             name: counts[name] / max(1, counts.total()) for name in _class_counts(train) | counts
@@ -29,7 +29,7 @@ def label_shares(examples: Examples, train: Examples) -> dict[str, float]:
 
 
 def _class_counts(examples: Examples) -> Counter[str]:
-    if examples.kind == "tagging":
+    if examples.form.label == "tags":
         counts = Counter(t[2:] for tags in examples.gold for t in tags if t.startswith("B-"))
     else:
         counts = Counter(examples.gold)
@@ -38,7 +38,7 @@ def _class_counts(examples: Examples) -> Counter[str]:
 
 def shift_warning(name: str, examples: Examples, train: Examples) -> str | None:
     """A sentence, if the labels differ from the training split's by much and beyond chance."""
-    if examples.kind == "similarity":
+    if examples.form.label == "score":
         points = np.unique(np.concatenate([train.gold, examples.gold]))
         ours, theirs = (
             np.searchsorted(np.sort(each.gold), points, "right") / len(each)

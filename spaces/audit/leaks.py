@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
-from taskpick.spaces.examples import Examples, Kind, Texts
+from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.kinds import Kind
 
 RowKey = tuple[bytes, ...]
 

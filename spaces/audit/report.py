@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import Kind
 
 
 class Agreement(BaseModel, frozen=True):

@@ -26,7 +26,7 @@ def deal(
         groups, return_index=True, return_inverse=True, return_counts=True
     )
     strata = _strata(examples)
-    if examples.kind == "similarity":
+    if examples.form.label == "score":
         stratum = np.round(np.bincount(group_of, strata) / rows).astype(np.intp)
     else:
         stratum = strata[first]
@@ -50,13 +50,13 @@ def deal(
 
 
 def _strata(examples: Examples) -> NDArray[np.intp]:
-    if examples.kind == "similarity":
+    if examples.form.label == "score":
         edges = np.quantile(examples.gold, np.linspace(0, 1, _SCORE_STRATA + 1)[1:-1])
         return np.searchsorted(edges, examples.gold) + np.searchsorted(
             edges, examples.gold, "right"
         )
     labels = examples.gold
-    if examples.kind == "tagging":
+    if examples.form.label == "tags":
         counts = Counter(tag for tags in labels for tag in tags)
         labels = [min(tags, key=lambda tag: (counts[tag], tag)) for tags in labels]
     number = {name: position for position, name in enumerate(examples.classes)}

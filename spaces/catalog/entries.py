@@ -6,7 +6,7 @@ from importlib import resources
 
 from pydantic import BaseModel
 
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import Kind
 
 
 class PinnedFile(BaseModel, frozen=True, extra="forbid"):

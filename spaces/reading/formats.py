@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from taskpick.spaces.errors import InputError, suggest_name
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import Kind
 from taskpick.spaces.reading import (
     brat,
     conll,

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Examples, Kind, Texts
+from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.reading import labels, names
 from taskpick.spaces.reading.cells import number
 from taskpick.spaces.reading.formats import open_table
 from taskpick.spaces.reading.header import take_header
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
-from taskpick.spaces.reading.layout import TEXT_COUNTS, Columns
+from taskpick.spaces.reading.layout import Columns
 from taskpick.spaces.reading.plain_lines import LABEL_LINES, ONE_VALUE
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.reading.rows import text_rows
@@ -25,9 +26,9 @@ def stream_texts(
 
     The columns are `text`; or `preferred`, if the file has them all; or else inferred.
     """
-    if text and len(text) != TEXT_COUNTS[kind]:
+    if text and len(text) != KINDS[kind].text_columns:
         raise InputError(
-            f"{len(text)} text columns are named, but {kind} takes {TEXT_COUNTS[kind]}."
+            f"{len(text)} text columns are named, but {kind} takes {KINDS[kind].text_columns}."
         )
     table = open_table(path, kind, labelled=False)
     take_header(table, [name for name in (*(text or ()), *preferred) if isinstance(name, str)])

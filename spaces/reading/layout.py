@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from taskpick.spaces.errors import InputError, suggest_name
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.reading import names
 from taskpick.spaces.reading.cells import name_key
 from taskpick.spaces.reading.header import usual_width
 from taskpick.spaces.reading.profile import Profile, profile_columns
 from taskpick.spaces.reading.table import Table
 from taskpick.spaces.spec.data import Column
-
-TEXT_COUNTS: dict[Kind, int] = {"similarity": 2, "pair_class": 2, "text_class": 1, "tagging": 1}
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class Columns:
         return found if len(found) == len(wanted) else []
 
     def infer_texts(self, kind: Kind | None, taken: Sequence[Profile]) -> list[Profile]:
-        count = TEXT_COUNTS[kind] if kind else None
+        count = KINDS[kind].text_columns if kind else None
         free = [column for column in self.all if column not in taken]
         found = self._named_texts(free, count) or _texts_by_content(self._unclaimed(free), count)
         if len(found) in ((count,) if count else (1, 2)):
@@ -188,4 +186,4 @@ def _labels_by_content(free: Sequence[Profile]) -> list[Profile]:
 def _fits(column: Profile, kind: Kind | None) -> bool:
     if kind is None:
         return True
-    return bool(column.numbers) if kind == "similarity" else not column.graded
+    return bool(column.numbers) if KINDS[kind].label == "score" else not column.graded

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Kind, Texts
+from taskpick.spaces.examples import Texts
+from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.reading import labels
 from taskpick.spaces.reading.cells import clean, number
 from taskpick.spaces.reading.header import take_header
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
-from taskpick.spaces.reading.layout import TEXT_COUNTS, Columns, Layout
+from taskpick.spaces.reading.layout import Columns, Layout
 from taskpick.spaces.reading.profile import Profile
 from taskpick.spaces.reading.rows import text_rows
 from taskpick.spaces.reading.table import Table, shown
@@ -94,15 +95,17 @@ def read_table(table: Table, request: Request) -> Part:
     layout = Layout(tuple(c.title for c in texts), tuple(c.title for c in label), columns.width)
     named = {name: [clean(str(cell)) for cell in kept[c.position]] for name, c in extra.items()}
     ratings = _ratings([kept[column.position] for column in raters]) if raters else None
-    return Part(table, kind, layout, rows, values, named, ratings if kind == "similarity" else None)
+    return Part(
+        table, kind, layout, rows, values, named, ratings if KINDS[kind].label == "score" else None
+    )
 
 
 def _choose(columns: Columns, request: Request) -> tuple[list[Profile], list[Profile]]:
     reference, like, kind = request.reference, request.like, request.kind
     texts = [columns.require(column) for column in as_tuple(reference.text)]
     label = [columns.require(column) for column in as_tuple(reference.label)]
-    if len(texts) > 2 or (texts and kind and len(texts) != TEXT_COUNTS[kind]):
-        need = f"{kind} takes {TEXT_COUNTS[kind]}" if kind else "a row has one or two"
+    if len(texts) > 2 or (texts and kind and len(texts) != KINDS[kind].text_columns):
+        need = f"{kind} takes {KINDS[kind].text_columns}" if kind else "a row has one or two"
         raise InputError(f"{columns.where}: `text` names {len(texts)} columns, but {need}.")
     if len({*texts, *label}) < len(texts) + len(label):
         raise InputError(f"{columns.where}: `text` and `label` name a column twice. Remove one.")
@@ -152,7 +155,7 @@ def _values(
 ) -> list[Any]:
     if not label_cells:
         return [None] * rows
-    if kind == "similarity":
+    if KINDS[kind].label == "score":
         scores = [labels.parse_scores(cells, complain) for cells in label_cells]
         return scores[0] if len(scores) == 1 else [*map(_mean, zip(*scores, strict=True))]
     if len(label_cells) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from taskpick.spaces.catalog import fetch
 from taskpick.spaces.catalog.entries import Entry, catalog
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import Kind
 from taskpick.spaces.reading import frames
 from taskpick.spaces.reading.formats import open_table
 from taskpick.spaces.reading.table import Table

@@ -112,7 +112,7 @@ def _notes(examples: Examples, layout: Layout, like: Reading | None) -> Iterator
         yield f"The label column is {layout.label[0]!r}, unlike the target's."
     if halves := sum(not all(row) for row in examples.texts):
         yield f"Rows kept with an empty text: {halves:,}."
-    if examples.kind in ("pair_class", "text_class") and not like and len(examples) >= 20:
+    if examples.form.label == "class" and not like and len(examples) >= 20:
         counts = Counter(examples.labels or ())
         if single := sum(count == 1 for count in counts.values()):
             yield f"Classes with a single row: {single:,}. Look for a mistyped label."
@@ -137,9 +137,9 @@ def _reason_to_drop(texts: Texts, label: object) -> str | None:
 
 def _with_classes(examples: Examples, where: str, like: Reading | None) -> Examples:
     known = like.examples.classes if like else ()
-    if examples.kind == "similarity" or examples.labels is None:
+    if examples.form.label == "score" or examples.labels is None:
         return replace(examples, classes=known)
-    if examples.kind == "tagging":
+    if examples.form.label == "tags":
         found = tag_classes(examples.labels)
     else:
         spelling = one_spelling(examples.labels, known)

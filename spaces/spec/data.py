@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.errors import suggest_name
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName
 from taskpick.spaces.spec.in_memory import InMemoryField, is_table
 from taskpick.spaces.spec.section import Section
 
-MetricName = Literal["pearson", "spearman", "macro_f1", "accuracy", "span_f1"]
 Column = str | int
 
 _PLACES = ("path", "hub", "use", "data")

@@ -1,6 +1,7 @@
 """The defaults that depend on the hardware or on one another."""
 
-from taskpick.spaces.spec.model import Encoder, Spec
+from taskpick.spaces.spec.encoders import Encoder
+from taskpick.spaces.spec.model import Spec
 
 DEFAULT_TRIALS = 24
 

@@ -11,7 +11,8 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.spec.model import Encoder, Spec
+from taskpick.spaces.spec.encoders import Encoder
+from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.problems import reference_problems, validation_problems
 
 SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]

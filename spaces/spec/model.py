@@ -5,15 +5,14 @@ from typing import Any, Self
 
 from pydantic import (
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
     field_validator,
     model_validator,
 )
 
-from taskpick.spaces.recipe import Fusion, Mode, Recipe, encoder_label
+from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.data import Source, Target
+from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.ensemble import Ensemble
 from taskpick.spaces.spec.running import Resources, Tracking
 from taskpick.spaces.spec.search import Search
@@ -42,39 +41,6 @@ class Range(Section):
         if self.log and self.low <= 0:
             raise ValueError(f"low ({self.low}) must be above 0 on a log scale")
         return self
-
-
-class Encoder(Section):
-    """A pretrained transformer and how it is used."""
-
-    name: str
-    """A Hugging Face id, or a folder relative to the spec."""
-    mode: Mode = "cross"
-    """`cross` reads a pair as one input; `bi` encodes each text alone."""
-    training: Training = Training()
-    """Settings for this encoder alone. They beat the spec's `training` and `ranges`."""
-    cpus: PositiveFloat | None = None
-    """Overrides `resources.cpus`."""
-    gpus: NonNegativeFloat | None = None
-    """Overrides `resources.gpus`."""
-    fuse: tuple[str, ...] = ()
-    """Further encoders, each with its own tokenizer, trained with this one under one head."""
-    fusion: Fusion = "concat"
-    """How the fused encoders' vectors become one."""
-    refit: bool = False
-    """Once the folds are scored, train one model on all the training rows, and keep only it."""
-
-    @model_validator(mode="after")
-    def _fuses_others(self) -> Self:
-        if len({self.name, *self.fuse}) <= len(self.fuse):
-            raise ValueError("an encoder is fused with itself; name each one once")
-        if self.fusion != "concat" and not self.fuse:
-            raise ValueError("fusion needs further encoders; name them under `fuse`")
-        return self
-
-    @property
-    def label(self) -> str:
-        return encoder_label(self.name, self.mode, self.fuse, self.fusion)
 
 
 class Pin(Section):
@@ -174,16 +140,8 @@ class Spec(Section):
         """The recipe for an encoder, a subset of sources and the values drawn from `ranges`."""
         settings = {**_given(self.training), **(drawn or {}), **_given(encoder.training)}
         chosen = {name: source for name, source in self.sources.items() if name in sources}
-        return Recipe(
-            encoder=encoder.name,
-            mode=encoder.mode,
-            sources=tuple(chosen),
-            weights={name: source.weight for name, source in chosen.items() if source.weight != 1},
-            training=Training.model_validate(settings),
-            fuse=encoder.fuse,
-            fusion=encoder.fusion,
-            refit=encoder.refit,
-        )
+        weights = {name: source.weight for name, source in chosen.items() if source.weight != 1}
+        return encoder.recipe(tuple(chosen), weights, Training.model_validate(settings))
 
     def pinned_recipe(self, pin: Pin) -> Recipe:
         encoder = pin.encoder or self.encoders[0]

@@ -1,32 +1,23 @@
 """The part of a network that all heads share: texts in, feature vectors out."""
 
 import copy
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Texts
 from taskpick.spaces.recipe import Mode
 from taskpick.trainers.encoders.architectures import ARCHITECTURES, Architecture
-from taskpick.trainers.encoders.batch import Batch
-from taskpick.trainers.encoders.devices import send
-from taskpick.trainers.encoders.dropout import drop, rate_of
-from taskpick.trainers.encoders.fast import run_fast
 from taskpick.trainers.encoders.files import POOLING_FILE, read_settings
 from taskpick.trainers.encoders.loading import Vocabulary, load_tokenizer, load_transformer
+from taskpick.trainers.encoders.network import Network, Pooling
 from taskpick.trainers.encoders.tokens import Reading, Row, tokenize
-from taskpick.trainers.encoders.used_rows import only_used_rows
-
-Pooling = Literal["first", "last", "mean"]
 
 
-class Body(nn.Module):
+class Body(Network):
     """One encoder in one mode. The training loop sees it only through its public methods."""
 
     def __init__(self, folder: Path, mode: Mode, vocabulary: Vocabulary | None = None) -> None:
@@ -54,10 +45,6 @@ class Body(nn.Module):
         self.eval()
 
     @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
-
-    @property
     def parts(self) -> Sequence["Body"]:
         """The bodies that each hold one transformer."""
         return (self,)
@@ -68,58 +55,6 @@ class Body(nn.Module):
 
     def tokenize(self, texts: Sequence[Texts], reading: Reading, max_length: int) -> list[Row]:
         return tokenize(self.vocabulary.backend, texts, reading, max_length)
-
-    def training_on(self, rows: Iterable[Row], decay: float) -> AbstractContextManager[None]:
-        return only_used_rows(self.transformer, rows, decay)
-
-    def set_checkpointing(self, on: bool) -> None:
-        self.checkpointing = on
-        if self.fast_layers or not self.transformer.supports_gradient_checkpointing:
-            return
-        if on:
-            self.transformer.activation_checkpointing_enable()
-        elif self.transformer.is_activation_checkpointing:
-            self.transformer.activation_checkpointing_disable()
-
-    def forward(self, rows: Sequence[Row]) -> Tensor:
-        """(rows, sequences in a row, width); for the `words` reading (words, 1, width)."""
-        batch = Batch([sequence for row in rows for sequence in row.sequences], self.device)
-        if not self.reads_types:
-            batch.types[:] = 0
-        if rows[0].words is not None:
-            starts = np.cumsum([0, *(row.tokens for row in rows[:-1])])
-            words = np.concatenate([start + r.words for start, r in zip(starts, rows, strict=True)])
-            return drop(batch.pick(self._states(batch), words), rate_of(self.dropout))[:, None]
-        vectors = self._pooled(batch)
-        if self.summary is not None:
-            vectors = self.architecture.summary_activation(self.summary(vectors))
-            vectors = drop(vectors, rate_of(self.dropout))
-        return vectors.view(len(rows), -1, self.width)
-
-    def _pooled(self, batch: Batch) -> Tensor:
-        if self.pooling == "first":
-            return self._states(batch, first_only=True)
-        if self.pooling == "last":
-            return batch.pick(self._states(batch), batch.starts + batch.lengths - 1)
-        return batch.mean(self._states(batch))
-
-    def _states(self, batch: Batch, first_only: bool = False) -> Tensor:
-        if self.fast_layers:
-            return run_fast(
-                self.transformer,
-                self.architecture,
-                self.fast_layers,
-                batch,
-                first_only=first_only,
-                checkpointing=self.checkpointing and self.training,
-            )
-        padded = np.zeros((3, *batch.real.shape), dtype=np.int64)
-        padded[0] = self.vocabulary.stock.pad_token_id or 0
-        padded[:, batch.real] = batch.ids, batch.types, np.ones_like(batch.ids)
-        ids, types, mask = send(padded, batch.device)
-        extra = {"token_type_ids": types} if self.reads_types else {}
-        states: Tensor = self.transformer(input_ids=ids, attention_mask=mask, **extra)[0]
-        return states[:, 0] if first_only else batch.unpad(states)
 
     def _summary_token(self) -> Pooling:
         ids, summary_id = (

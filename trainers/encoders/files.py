@@ -12,8 +12,7 @@ from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Mode
-from taskpick.trainers.encoders.tokens import count_longer
-from taskpick.trainers.kinds.readings import READINGS
+from taskpick.trainers.encoders.tokens import count_longer, reading_of
 
 _CONFIGS = ("config.json", "bert_config.json")
 _VOCABULARIES = (
@@ -105,7 +104,7 @@ def fingerprint(folder: Path) -> str:
 def count_truncated(folder: Path, examples: Examples, mode: Mode, max_length: int) -> int:
     """How many rows lose tokens. Tagging rows never do, since long ones are read in windows."""
     max_length = min(max_length, longest_input(read_config(folder)) or max_length)
-    reading = READINGS[examples.kind][mode]
+    reading = reading_of(examples.kind, mode)
     return count_longer(_light_tokenizer(folder), examples.texts, reading, max_length)
 
 

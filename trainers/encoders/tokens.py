@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from taskpick.spaces.examples import Texts
+from taskpick.spaces.kinds import KINDS, Kind
+from taskpick.spaces.recipe import Mode
 
 Reading = Literal["together", "apart", "words"]
 """A pair as one sequence, each text as its own, or running words that each get a label."""
@@ -24,6 +26,13 @@ class Row(NamedTuple):
     @property
     def tokens(self) -> int:
         return sum(sequence.shape[1] for sequence in self.sequences)
+
+
+def reading_of(kind: Kind, mode: Mode) -> Reading:
+    shape = KINDS[kind].shape
+    if shape == "words":
+        return "words"
+    return "together" if (shape, mode) == ("pair", "cross") else "apart"
 
 
 def tokenize(

@@ -7,9 +7,8 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName
-from taskpick.spaces.spec.data import MetricName
 from taskpick.spaces.spec.ensemble import CombinerName, GroupName
 from taskpick.trainers.ensembles.blend import Blend
 

@@ -4,20 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Kind, Texts
+from taskpick.spaces.examples import Texts
+from taskpick.spaces.kinds import KINDS, Kind, Shape
 
-_PAIR = (2, "two texts", '[("first text", "second text"), ...]')
-_ROW_FORMS: dict[Kind, tuple[int | None, str, str]] = {
-    "similarity": _PAIR,
-    "pair_class": _PAIR,
-    "text_class": (1, "one text", '["a text", ...]'),
-    "tagging": (None, "a list of words", '[["a", "sentence"], ...]'),
+_ROW_FORMS: dict[Shape, tuple[int | None, str, str]] = {
+    "pair": (2, "two texts", '[("first text", "second text"), ...]'),
+    "text": (1, "one text", '["a text", ...]'),
+    "words": (None, "a list of words", '[["a", "sentence"], ...]'),
 }
 
 
 def as_texts(rows: Any, kind: Kind, columns: Sequence[str]) -> list[Texts]:
     """`rows` is a DataFrame, or any iterable of tuples, lists, mappings or strings."""
-    width, wanted, example = _ROW_FORMS[kind]
+    width, wanted, example = _ROW_FORMS[KINDS[kind].shape]
     advice = f"A {kind} model takes {wanted} a row, as in predict({example})."
     if hasattr(rows, "itertuples"):
         chosen = _text_columns(list(rows.columns), columns, width or 1)

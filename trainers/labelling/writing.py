@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Examples, Kind
+from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import write_atomically
+from taskpick.spaces.kinds import Kind
 
 
 def require_new(path: Path) -> None:

@@ -7,15 +7,15 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtr, stdtrit
 
-from taskpick.spaces.examples import Examples, Kind
-from taskpick.spaces.spec.data import MetricName
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import Kind, MetricName
 from taskpick.trainers.statistics.breakdown import (
     Category,
     ScaleBreakdown,
     break_down_scale,
     categories,
 )
-from taskpick.trainers.statistics.errors import ERRORS
+from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.metrics import METRICS, Floats, Labels
 from taskpick.trainers.statistics.moves import Move, TrialErrors, source_moves
 from taskpick.trainers.statistics.slices import Cut, cut
@@ -76,7 +76,7 @@ def analyse(
     trials: Sequence[TrialErrors] = (),
 ) -> Analysis:
     kind, gold = examples.kind, examples.gold
-    errors, cuts = ERRORS[kind].by_row(gold, predicted), cut(examples, columns)
+    errors, cuts = error_measure(kind).by_row(gold, predicted), cut(examples, columns)
     moves = source_moves(trials, [each.rows for each in cuts])
 
     def measure(position: int, piece: Cut) -> Slice:
@@ -97,7 +97,7 @@ def analyse(
         n=len(gold),
         error=errors.mean(),
         categories=categories(kind, gold, predicted),
-        scale=break_down_scale(gold, predicted) if kind == "similarity" else None,
+        scale=break_down_scale(gold, predicted) if examples.form.label == "score" else None,
         slices=[measure(position, piece) for position, piece in enumerate(cuts)],
         sources_tested=moves is not None,
         worst=[_mistake(examples, row, predicted[row]) for row in worst],
@@ -119,7 +119,7 @@ def _mistake(examples: Examples, row: int, predicted: Any) -> Mistake:
     texts = examples.texts[row]
     return Mistake(
         row=examples.row_numbers[row],
-        texts=[" ".join(texts)] if texts and examples.kind == "tagging" else list(texts),
+        texts=[" ".join(texts)] if texts and examples.form.label == "tags" else list(texts),
         gold=label_cell(examples.gold[row]),
         predicted=label_cell(predicted),
     )

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 from pydantic import BaseModel
 
-from taskpick.spaces.examples import Kind
-from taskpick.trainers.statistics.errors import ERRORS, NO_SPAN
+from taskpick.spaces.kinds import Kind
+from taskpick.trainers.statistics.errors import NO_SPAN, error_measure
 from taskpick.trainers.statistics.intervals import Score, score_labels
 from taskpick.trainers.statistics.metrics import Floats, Labels
 from taskpick.trainers.statistics.scale import Scale
@@ -43,7 +43,7 @@ class ScaleBreakdown(BaseModel):
 
 
 def categories(kind: Kind, gold: Labels, predicted: Labels) -> dict[str, Category]:
-    names, outcomes = ERRORS[kind].outcomes(gold, predicted)
+    names, outcomes = error_measure(kind).outcomes(gold, predicted)
     given = Counter(name for _, name in outcomes)
     became: dict[str, Counter[str]] = {name: Counter() for name in names}
     for wanted, found in outcomes:

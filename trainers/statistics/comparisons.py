@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import betainc, ndtr
 
-from taskpick.spaces.spec.data import MetricName
+from taskpick.spaces.kinds import MetricName
 from taskpick.trainers.statistics.intervals import resampled_scores
 from taskpick.trainers.statistics.metrics import METRICS, Labels
 

@@ -1,11 +1,11 @@
-"""What counts as an error, for each kind."""
+"""What counts as an error, for each type of label."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import KINDS, Kind, LabelType
 from taskpick.trainers.statistics.metrics import Floats, Labels, spans
 from taskpick.trainers.statistics.scale import Scale
 
@@ -56,10 +56,12 @@ def _span_types(gold: Labels, predicted: Labels) -> Outcomes:
     return [*sorted({name for pair in met for name in pair} - {NO_SPAN}), NO_SPAN], met
 
 
-_CLASS_ERRORS = ErrorMeasure("error rate", _misses, "class", _classes)
-ERRORS: dict[Kind, ErrorMeasure] = {
-    "similarity": ErrorMeasure("mean absolute error", _distances, "score range", _ranges),
-    "pair_class": _CLASS_ERRORS,
-    "text_class": _CLASS_ERRORS,
-    "tagging": ErrorMeasure("word error rate", _missed_words, "span type", _span_types, False),
+_MEASURES: dict[LabelType, ErrorMeasure] = {
+    "score": ErrorMeasure("mean absolute error", _distances, "score range", _ranges),
+    "class": ErrorMeasure("error rate", _misses, "class", _classes),
+    "tags": ErrorMeasure("word error rate", _missed_words, "span type", _span_types, False),
 }
+
+
+def error_measure(kind: Kind) -> ErrorMeasure:
+    return _MEASURES[KINDS[kind].label]

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
-from taskpick.spaces.spec.data import MetricName
+from taskpick.spaces.kinds import MetricName
 from taskpick.trainers.statistics.metrics import METRICS, Floats, Labels, bootstrap_weights
 
 _RESAMPLES = 2000

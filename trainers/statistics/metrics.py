@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taskpick.spaces.examples import Examples, Predictions
-from taskpick.spaces.spec.data import MetricName
+from taskpick.spaces.kinds import MetricName
 
 Floats = NDArray[np.float64]
 Labels = Sequence[Any]

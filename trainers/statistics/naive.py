@@ -4,7 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from taskpick.spaces.examples import Examples, Kind, Texts
+import numpy as np
+
+from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.kinds import Form
 from taskpick.spaces.spec.ensemble import Ensemble
 from taskpick.trainers.features.tfidf import Tfidf
 
@@ -35,10 +38,18 @@ def _commonest_tags(train: Examples) -> Predict:
     return lambda texts: [tuple(known.get(word.lower(), "O") for word in row) for row in texts]
 
 
-_COMMONEST_CLASS = Naive("commonest class", _commonest_class)
-NAIVE: dict[Kind, Naive] = {
-    "similarity": Naive("TF-IDF cosine", _tfidf_cosine),
-    "pair_class": _COMMONEST_CLASS,
-    "text_class": _COMMONEST_CLASS,
-    "tagging": Naive("each word's commonest tag", _commonest_tags),
-}
+def _text_length(train: Examples) -> Predict:
+    line = np.polynomial.Polynomial.fit([len(text) for (text,) in train.texts], train.gold, 1)
+    return lambda texts: [float(line(len(text))) for (text,) in texts]
+
+
+def naive_baseline(form: Form) -> Naive:
+    match form.label:
+        case "score" if form.shape == "pair":
+            return Naive("TF-IDF cosine", _tfidf_cosine)
+        case "score":
+            return Naive("text length", _text_length)
+        case "class":
+            return Naive("commonest class", _commonest_class)
+        case "tags":
+            return Naive("each word's commonest tag", _commonest_tags)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.reading.cells import number
-from taskpick.trainers.statistics.errors import ERRORS
+from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.metrics import Floats
 
 _FEWEST_ROWS = 5
@@ -42,7 +42,7 @@ def cut(examples: Examples, columns: Sequence[str]) -> list[Cut]:
 
 
 def _by_label(examples: Examples) -> Iterator[Cut]:
-    measure = ERRORS[examples.kind]
+    measure = error_measure(examples.kind)
     if measure.rows_have_categories:
         names, outcomes = measure.outcomes(examples.gold, examples.gold)
         own = np.array([name for name, _ in outcomes])

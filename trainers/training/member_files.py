@@ -12,14 +12,14 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Kind
+from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.recipe import Fusion, Mode
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.files import POOLING_FILE, locate, read_settings
 from taskpick.trainers.encoders.fusion import fuse
 from taskpick.trainers.kinds.head import Head
-from taskpick.trainers.kinds.heads import HEADS
-from taskpick.trainers.kinds.readings import READINGS
+from taskpick.trainers.kinds.heads import new_head
+from taskpick.trainers.kinds.similarity import CosineHead
 
 FORMAT = 1
 _MEMBER_FILE = "member.json"
@@ -47,7 +47,7 @@ def member_files(settings: MemberSettings, models: Sequence[FoldModel]) -> dict[
     folds = []
     for number, model in enumerate(models):
         fold: dict[str, Any] = {"folder": f"fold{number}"}
-        if (settings.kind, settings.mode) == ("similarity", "bi"):
+        if isinstance(model.head, CosineHead):
             scale, offset = (part.item() for part in model.head.plain_weights())
             fold |= {"cosine_scale": scale, "cosine_offset": offset}
         files |= {f"fold{number}/{k}": v for k, v in _fold_files(settings, model).items()}
@@ -67,7 +67,7 @@ def read_member(folder: Path) -> tuple[MemberSettings, list[FoldModel]]:
         for fold in stored["folds"]:
             path = folder.absolute() / fold["folder"]
             body = _read_body(path, settings, like=models[0].body if models else None)
-            head = HEADS[settings.kind][settings.mode](body.width, len(settings.classes))
+            head = new_head(settings.kind, settings.mode, body.width, len(settings.classes))
             models.append(FoldModel(body, head))
             _added_layers(models[-1]).load_state_dict(load_file(path / _HEAD_FILE))
     except (KeyError, OSError, SafetensorError) as error:
@@ -131,7 +131,7 @@ def _as_stock_classifier(
     body, prefix = model.body, model.body.transformer.base_model_prefix
     state = body.transformer.state_dict()
     weights = {f"{prefix}.{k}": v for k, v in state.items() if not k.startswith("pooler.")}
-    if READINGS[settings.kind]["cross"] == "words" or body.summary is None:
+    if KINDS[settings.kind].shape == "words" or body.summary is None:
         task, output = "ForTokenClassification", "classifier"
     else:
         task, output = "ForSequenceClassification", str(body.architecture.classifier)

@@ -13,7 +13,7 @@ from taskpick.trainers.encoders.devices import computing_in
 from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.encoders.tokens import Row
 from taskpick.trainers.kinds.head import Head, Targets
-from taskpick.trainers.kinds.heads import HEADS
+from taskpick.trainers.kinds.heads import new_head
 
 CALIBRATION_ROWS = 96
 
@@ -39,5 +39,5 @@ class Task:
 
 
 def new_task(body: Body, examples: Examples, rows: Sequence[Row]) -> Task:
-    head = HEADS[examples.kind][body.mode](body.width, len(examples.classes)).to(body.device)
+    head = new_head(examples.kind, body.mode, body.width, len(examples.classes)).to(body.device)
     return Task(head, rows, head.targets(examples))

@@ -8,8 +8,7 @@ from pathlib import Path
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Mode
 from taskpick.trainers.encoders.body import Body
-from taskpick.trainers.encoders.tokens import Row
-from taskpick.trainers.kinds.readings import READINGS
+from taskpick.trainers.encoders.tokens import Row, reading_of
 
 _MOST_ENCODERS = 4
 _MOST_ROWS = 500_000
@@ -24,7 +23,7 @@ def pretrained_body(folder: Path, fingerprint: str, mode: Mode) -> Body:
 
 
 def token_rows(body: Body, fingerprint: str, examples: Examples, max_length: int) -> Sequence[Row]:
-    reading = READINGS[examples.kind][body.mode]
+    reading = reading_of(examples.kind, body.mode)
     key = (fingerprint, examples.fingerprint, reading, max_length)
     if key not in _rows:
         _rows[key] = body.tokenize(examples.texts, reading, max_length)

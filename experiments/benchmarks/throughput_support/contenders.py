@@ -24,7 +24,7 @@ from taskpick.spaces.recipe import Mode
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.devices import half_precision
-from taskpick.trainers.kinds.readings import READINGS
+from taskpick.trainers.encoders.tokens import reading_of
 from taskpick.trainers.training.stepper import Stepper
 from taskpick.trainers.training.task import new_task
 from throughput_support.workload import BATCH, MAX_LENGTH, WARM_STEPS, Batches, Workload
@@ -34,7 +34,7 @@ _RATE = 5e-5
 
 def time_taskpick(work: Workload, batches: Batches, mode: Mode, half: bool = True) -> float:
     body = Body(work.folder, mode).to(work.device)
-    rows = body.tokenize(work.pairs.texts, READINGS["similarity"][mode], MAX_LENGTH)
+    rows = body.tokenize(work.pairs.texts, reading_of("similarity", mode), MAX_LENGTH)
     task = new_task(body, work.pairs, rows)
     task.calibrate(body)
     stamps = []

@@ -12,7 +12,7 @@ from taskpick.search.review.finished import FinishedRun
 from taskpick.search.review.progress import duration
 from taskpick.search.review.report.axis import Axis
 from taskpick.search.review.report.charts import progress_chart, scatter_chart
-from taskpick.trainers.statistics.errors import ERRORS
+from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.metrics import METRICS
 
 
@@ -33,7 +33,7 @@ def render_report(run: FinishedRun) -> str:
             errors=details.errors,
             holds_text=details != details.without_text(),
             metric=metric,
-            measure=ERRORS[details.errors.kind],
+            measure=error_measure(details.errors.kind),
             finished=datetime.fromtimestamp(summary.finished_at, UTC),
             progress_chart=progress_chart(run.records, summary.findings, metric),
             scatter_chart=scatter_chart(details.fit.points) if details.fit.points else None,

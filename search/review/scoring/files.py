@@ -9,7 +9,8 @@ from typing import Any
 
 from taskpick.search.runs.tables import PREDICTIONS_HEADER, read_cell
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Examples, Kind
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import KINDS, Kind, LabelType
 from taskpick.spaces.reading.cells import number
 from taskpick.spaces.reading.inputs import read_labels, stream_texts
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
@@ -105,7 +106,7 @@ def line_up(given: PredictionFile, gold: Examples, gold_path: Path) -> list[Any]
             )
         given = PredictionFile(given.path, [by_row[row] for row in gold.row_numbers])
     labels = _parse(gold.kind, given)
-    return _CHECKS[gold.kind](labels, gold, given)
+    return _CHECKS[KINDS[gold.kind].label](labels, gold, given)
 
 
 def _count_rows(gold: Examples, path: Path) -> int:
@@ -120,17 +121,15 @@ def _tags(cell: str) -> tuple[str, ...] | None:
     return tags if tags and all(map(_TAG.fullmatch, tags)) else None
 
 
-_CLASS = ("a class", lambda cell: parse_classes([cell])[0] or cell or None)
-_PARSERS: dict[Kind, tuple[str, Callable[[str], Any]]] = {
-    "similarity": ("a finite number", number),
-    "pair_class": _CLASS,
-    "text_class": _CLASS,
-    "tagging": ("a BIO tag for each word", _tags),
+_PARSERS: dict[LabelType, tuple[str, Callable[[str], Any]]] = {
+    "score": ("a finite number", number),
+    "class": ("a class", lambda cell: parse_classes([cell])[0] or cell or None),
+    "tags": ("a BIO tag for each word", _tags),
 }
 
 
 def _parse(kind: Kind, file: PredictionFile) -> list[Any]:
-    wanted, parse = _PARSERS[kind]
+    wanted, parse = _PARSERS[KINDS[kind].label]
     labels = {cell: parse(cell) for cell in {cell for _, cell in file.cells}}
     for line, cell in file.cells:
         if labels[cell] is None:
@@ -171,9 +170,8 @@ def _one_tag_a_word(labels: list[Any], gold: Examples, given: PredictionFile) ->
     return labels
 
 
-_CHECKS: dict[Kind, Callable[[list[Any], Examples, PredictionFile], list[Any]]] = {
-    "similarity": _varying,
-    "pair_class": _spelt_as_gold,
-    "text_class": _spelt_as_gold,
-    "tagging": _one_tag_a_word,
+_CHECKS: dict[LabelType, Callable[[list[Any], Examples, PredictionFile], list[Any]]] = {
+    "score": _varying,
+    "class": _spelt_as_gold,
+    "tags": _one_tag_a_word,
 }

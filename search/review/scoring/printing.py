@@ -11,7 +11,7 @@ from taskpick.search.review.plain_tables import plain_table
 from taskpick.search.review.scoring.scorecard import Comparison, Scorecard
 from taskpick.search.review.wording import figure, label
 from taskpick.trainers.statistics.analysis import Analysis
-from taskpick.trainers.statistics.errors import ERRORS
+from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.metrics import METRICS
 
 _PLACES = 4
@@ -36,7 +36,8 @@ def _lines(card: Scorecard) -> Iterator[str]:
         yield f"p-value: {card.p:.2g}" if card.p > 1e-300 else "p-value: below 1e-300"
     for name, score in card.other_metrics.items():
         yield f"{METRICS[name].title}: {figure(score.score, _PLACES)}"
-    yield f"{ERRORS[card.errors.kind].title.capitalize()}: {figure(card.errors.error, _PLACES)}"
+    title = error_measure(card.errors.kind).title
+    yield f"{title.capitalize()}: {figure(card.errors.error, _PLACES)}"
     if card.comparison:
         yield from ("", *_comparison(card.comparison))
     if card.errors.scale:
@@ -56,7 +57,7 @@ def _comparison(other: Comparison) -> Iterator[str]:
 def _categories(errors: Analysis) -> Table:
     scored = ((name, each) for name, each in errors.categories.items() if each.f1 is not None)
     rows = ((name, f"{each.n:,}", figure(each.f1)) for name, each in scored)
-    return plain_table((ERRORS[errors.kind].category, ">gold", ">F1"), rows)
+    return plain_table((error_measure(errors.kind).category, ">gold", ">F1"), rows)
 
 
 def _slices(errors: Analysis, metric: str) -> Table:

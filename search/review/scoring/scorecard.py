@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from taskpick.search.review.scoring.files import line_up, read_gold, read_predictions
-from taskpick.spaces.examples import Kind
-from taskpick.spaces.prepare import METRICS_BY_KIND
-from taskpick.spaces.spec.data import Column, MetricName
+from taskpick.spaces.kinds import KINDS, Kind, MetricName
+from taskpick.spaces.spec.data import Column
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.comparisons import Lead, correlation_p, fisher_z_p, paired_lead
 from taskpick.trainers.statistics.intervals import Score, score_labels
@@ -42,7 +41,7 @@ def score_files(
     gold = read_gold(gold_path, given, kind, label, by)
     predicted = line_up(given, gold, gold_path)
     rival = None if second is None else line_up(read_predictions(second), gold, gold_path)
-    metric, *others = METRICS_BY_KIND[gold.kind]
+    metric, *others = KINDS[gold.kind].metrics
     own = score_labels(metric, gold.gold, predicted)
     pearson = own.score if metric == "pearson" else None
     return Scorecard(

@@ -12,7 +12,8 @@ from taskpick.search.runs.records import TrialRecord
 from taskpick.spaces.errors import RunError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import SearchData
-from taskpick.spaces.spec.model import Encoder, Spec
+from taskpick.spaces.spec.encoders import Encoder
+from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.statistics.metrics import score
 
 SOURCES = ("stsb", "sick", "rqe", "mqp")

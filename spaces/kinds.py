@@ -1,0 +1,46 @@
+"""The kinds of data set. A kind pairs an input shape with a label type.
+
+Other modules ask a kind for its shape or its label type and never for its name, so a new pairing
+of the two needs only its name and its line in `KINDS`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["similarity", "pair_class", "text_class", "text_score", "tagging"]
+Shape = Literal["text", "pair", "words"]
+LabelType = Literal["score", "class", "tags"]
+MetricName = Literal["pearson", "spearman", "macro_f1", "accuracy", "span_f1"]
+
+_METRICS: dict[LabelType, tuple[MetricName, ...]] = {
+    "score": ("pearson", "spearman"),
+    "class": ("macro_f1", "accuracy"),
+    "tags": ("span_f1",),
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """What the rows of one kind hold."""
+
+    shape: Shape
+    label: LabelType
+
+    @property
+    def text_columns(self) -> int:
+        """How many columns of a table hold a row's input."""
+        return 2 if self.shape == "pair" else 1
+
+    @property
+    def metrics(self) -> tuple[MetricName, ...]:
+        """The metrics that can score this kind. The first is the default."""
+        return _METRICS[self.label]
+
+
+KINDS: dict[Kind, Form] = {
+    "similarity": Form("pair", "score"),
+    "pair_class": Form("pair", "class"),
+    "text_class": Form("text", "class"),
+    "text_score": Form("text", "score"),
+    "tagging": Form("words", "tags"),
+}
