@@ -16,6 +16,7 @@ from taskpick.spaces.spec.section import Section
 Column = str | int
 
 _PLACES = ("path", "hub", "use", "data")
+_OF_HUB = ("config", "revision")
 
 
 class DataReference(Section):
@@ -27,6 +28,8 @@ class DataReference(Section):
     """A Hugging Face data set id."""
     config: str | None = None
     """The configuration of a `hub` data set, such as `qqp` in `nyu-mll/glue`."""
+    revision: str | None = None
+    """The commit, tag or branch of a `hub` data set. By default its latest."""
     use: str | None = None
     """A catalog name."""
     data: InMemoryField | None = None
@@ -74,8 +77,8 @@ class DataReference(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         self._check_place()
-        if self.config is not None and (self.path or self.use or self.data):
-            raise ValueError("config belongs to a hub data set; remove it")
+        if (of_hub := self._given(*_OF_HUB)) and (self.path or self.use or self.data):
+            raise ValueError(f"{of_hub[0]} belongs to a hub data set; remove it")
         if self.label_file is not None and self.label is not None:
             raise ValueError("give label or label_file, not both")
         _check_splits(self.use, self.split)
@@ -126,9 +129,9 @@ class HeldOut(DataReference):
 
     def within(self, target: DataReference) -> DataReference:
         """This reference, in the target's place if it names only a split."""
-        inherited = ["tags"] if self._given(*_PLACES) else ["tags", "config", *_PLACES]
+        inherited = ["tags"] if self._given(*_PLACES) else ["tags", *_OF_HUB, *_PLACES]
         if self.hub is not None and self.hub == target.hub:
-            inherited.append("config")
+            inherited += _OF_HUB
         if target.use is not None and (self.use == target.use or "use" in inherited):
             # Otherwise the catalog's columns would come before the target's.
             inherited += ["kind", "text", "label"]
