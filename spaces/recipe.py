@@ -1,5 +1,7 @@
-"""One point of the search space."""
+"""Defines a recipe, which is one point of the search space."""
 
+import re
+import zlib
 from collections.abc import Sequence
 from typing import Literal
 
@@ -28,14 +30,28 @@ class Recipe(Section):
     fusion: Fusion = "concat"
     refit: bool = False
     """The member is one model, trained on all the training rows once the folds are scored."""
+    revision: str | None = None
+    """The first encoder's commit, tag or branch on the hub."""
+    prompt: str | None = None
+    """Text put before each input of the first encoder. `None` means the checkpoint's default."""
+    lora: int | None = None
+    """The rank of the adapters that train in place of the encoders' own weights."""
+
+    @property
+    def checkpoint(self) -> str:
+        """The first encoder as `locate` takes it: `name`, or `name@revision`."""
+        return checkpoint_name(self.encoder, self.revision)
 
     @property
     def encoder_names(self) -> tuple[str, ...]:
-        return (self.encoder, *self.fuse)
+        """Every checkpoint that the recipe loads."""
+        return (self.checkpoint, *self.fuse)
 
     @property
     def encoder_label(self) -> str:
-        return encoder_label(self.encoder, self.mode, self.fuse, self.fusion)
+        return encoder_label(
+            self.checkpoint, self.mode, self.fuse, self.fusion, self.prompt, self.lora
+        )
 
     @property
     def label(self) -> str:
@@ -52,14 +68,37 @@ _SHORT_NAMES = {
 }
 
 
+def checkpoint_name(name: str, revision: str | None) -> str:
+    return f"{name}@{revision}" if revision else name
+
+
 def encoder_label(
-    encoder: str, mode: Mode, fuse: Sequence[str] = (), fusion: Fusion = "concat"
+    encoder: str,
+    mode: Mode,
+    fuse: Sequence[str] = (),
+    fusion: Fusion = "concat",
+    prompt: str | None = None,
+    lora: int | None = None,
 ) -> str:
-    """`minilm-bi`, or for fused encoders `bert-tiny+minilm-concat-cross`."""
-    names = "+".join(map(_short_name, (encoder, *fuse)))
-    return f"{names}-{fusion}-{mode}" if fuse else f"{names}-{mode}"
+    """Name a use of an encoder: `minilm-bi`, `minilm-lora8-bi` or `bert-tiny+minilm-max-cross`."""
+    parts = ["+".join(map(_short_name, (encoder, *fuse)))]
+    if fuse:
+        parts.append(fusion)
+    if prompt is not None:
+        # A spec may compare two prompts, and each use needs a label of its own.
+        parts.append(f"prompt{zlib.crc32(prompt.encode()) % 16**3:03x}" if prompt else "noprompt")
+    if lora:
+        parts.append(f"lora{lora}")
+    return "-".join([*parts, mode])
 
 
 def _short_name(encoder: str) -> str:
-    short = _SHORT_NAMES.get(encoder) or encoder.replace("\\", "/").rstrip("/").rsplit("/")[-1]
-    return short.lower()
+    name, revision = split_revision(encoder)
+    short = _SHORT_NAMES.get(name) or name.replace("\\", "/").rstrip("/").rsplit("/")[-1]
+    return f"{short}-{revision[:7]}".lower() if revision else short.lower()
+
+
+def split_revision(checkpoint: str) -> tuple[str, str | None]:
+    """Split `name@revision`. A folder's path may hold an `@` of its own, and is left whole."""
+    found = re.fullmatch(r"(\w[\w.-]*(?:/[\w.-]+)?)@(\S+)", checkpoint)
+    return (found[1], found[2]) if found else (checkpoint, None)

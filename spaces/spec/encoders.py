@@ -1,10 +1,10 @@
-"""An entry of the `encoders` section."""
+"""Defines an entry of the `encoders` section."""
 
 from typing import Self
 
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from taskpick.spaces.recipe import Fusion, Mode, Recipe, encoder_label
+from taskpick.spaces.recipe import Fusion, Mode, Recipe, checkpoint_name
 from taskpick.spaces.spec.section import Section
 from taskpick.spaces.spec.training import Training
 
@@ -28,6 +28,12 @@ class Encoder(Section):
     """How the fused encoders' vectors become one."""
     refit: bool = False
     """Once the folds are scored, train one model on all the training rows, and keep only it."""
+    revision: str | None = Field(None, pattern=r"^[\w][\w./-]*$")
+    """A commit, tag or branch of the hub's repository. By default, the main branch."""
+    prompt: str | None = None
+    """Text put before each input, such as `"query: "`. By default the checkpoint's own, if any."""
+    lora: PositiveInt | None = None
+    """Train LoRA adapters of this rank in place of all the weights. Exports have them merged in."""
 
     @model_validator(mode="after")
     def _fuses_others(self) -> Self:
@@ -38,8 +44,13 @@ class Encoder(Section):
         return self
 
     @property
+    def checkpoint(self) -> str:
+        """The encoder as `locate` takes it: `name`, or `name@revision`."""
+        return checkpoint_name(self.name, self.revision)
+
+    @property
     def label(self) -> str:
-        return encoder_label(self.name, self.mode, self.fuse, self.fusion)
+        return self.recipe((), {}, self.training).encoder_label
 
     def recipe(
         self, sources: tuple[str, ...], weights: dict[str, float], training: Training
@@ -53,4 +64,7 @@ class Encoder(Section):
             fuse=self.fuse,
             fusion=self.fusion,
             refit=self.refit,
+            revision=self.revision,
+            prompt=self.prompt,
+            lora=self.lora,
         )

@@ -22,6 +22,8 @@ class Body(Network):
 
     def __init__(self, folder: Path, mode: Mode, vocabulary: Vocabulary | None = None) -> None:
         super().__init__()
+        self.pooler: nn.Module | None = None
+        self.word_summary: nn.Module | None = None
         self.mode = mode
         self.vocabulary = vocabulary or Vocabulary(load_tokenizer(folder))
         self.transformer = load_transformer(folder)
