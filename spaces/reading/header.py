@@ -1,8 +1,9 @@
 """Finding the header, if there is one, beneath whatever stands above it."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import dropwhile
+from itertools import islice, takewhile
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import limits, names
@@ -10,29 +11,40 @@ from taskpick.spaces.reading.cells import clean, means_no_number, name_key, numb
 from taskpick.spaces.reading.table import Cells, Row, Table
 
 _SEARCHED_ROWS = 20
+_COMMENT = re.compile(r"#(?!\d)|```|sep=")
 
 
-def take_header(table: Table, expected: Collection[str]) -> None:
-    """Set `table.names`, empty if there are none, and leave only data in `table.rows`."""
+def take_header(table: Table, expected: Collection[str], wary: bool = False) -> None:
+    """Set `table.names`, empty if there are none, and leave only data in `table.rows`.
+
+    `expected` holds names that the header may have. `wary` is for rows that must not be lost:
+    plain words above sentences, such as `fever,pyrexia`, are then data.
+    """
     if table.names is not None:
         return
-    table.rows = dropwhile(lambda row: not _filled(row[1]), table.rows)
     widest = max((len(cells) for _, cells in table.sample()), default=0)
     if widest > limits.COLUMNS:
         raise InputError(f"{table.where}: more than {limits.COLUMNS:,} columns, the limit.")
-    table.rows = _without_filler(table.rows) if widest > 1 else _without_empty_end(table.rows)
-    sample = [cells for _, cells in table.sample()]
-    position = _header_position(sample, {name_key(name) for name in expected})
+    table.rows = (_without_filler if widest > 1 else _single_column)(table, table.rows)
+    sample = table.sample()
+    keys = {name_key(name) for name in expected}
+    position = _header_position([cells for _, cells in sample], keys, wary)
+    above = _title_rows(sample) if position is None else position
+    for number_, cells in islice(table.rows, above):
+        table.pass_over("a title", number_, cells)
     if position is None:
         table.names = ()
+        if above:
+            _forget_empty_rows(table, before=sample[above][0])
+            table.notes.append(f"What is above {table.unit} {sample[above][0]} is left out.")
         return
-    for _ in range(position + 1):
-        row, header = next(table.rows)
+    row, header = next(table.rows)
+    table.pass_over("the header", row, header)
+    _forget_empty_rows(table, before=row)
     if position:
         table.notes.append(f"The header is on {table.unit} {row}; what is above is left out.")
     table.names = tuple(map(clean, header))
-    # Files that were joined end to end repeat it.
-    table.rows = (each for each in table.rows if each[1] != header)
+    table.rows = _without_repeats(table, table.rows, header)
 
 
 def usual_width(sample: Sequence[Cells]) -> int:
@@ -44,30 +56,68 @@ def _filled(cells: Cells) -> int:
     return sum(bool(cell.strip() if isinstance(cell, str) else cell) for cell in cells)
 
 
-def _without_filler(rows: Iterator[Row]) -> Iterator[Row]:
+def _without_filler(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
     for row in rows:
-        cells = row[1]
-        if len(cells) == 1 and str(cells[0]).startswith(("#", "```", "sep=")):
-            continue
-        if cells and (str(cells[0]).strip() or _filled(cells)):
+        line, cells = row
+        if len(cells) == 1 and _COMMENT.match(str(cells[0])):
+            table.pass_over("a comment", line, cells)
+        elif cells and (str(cells[0]).strip() or _filled(cells)):
             yield row
+        elif len(cells) > 1:
+            table.empty_rows.append(line)
+        else:
+            table.pass_over("an empty line", line, ())
 
 
-def _without_empty_end(rows: Iterator[Row]) -> Iterator[Row]:
-    """In a single column an empty line is an empty value, unless nothing follows it."""
-    empty = range(0)
+def _single_column(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
+    """Yield an empty line as an empty value, if there are values before and after it."""
+    empty, started = range(0), False
     for row, cells in rows:
         if _filled(cells):
-            yield from ((line, [""]) for line in empty)
+            if started:
+                yield from ((line, [""]) for line in empty)
+            else:
+                table.empty_rows.extend(empty)
             yield row, cells
-            empty = range(0)
+            empty, started = range(0), True
         else:
             empty = range(empty.start if empty else row, row + 1)
 
 
-def _header_position(sample: Sequence[Cells], expected: set[str]) -> int | None:
+def _without_repeats(table: Table, rows: Iterator[Row], header: Cells) -> Iterator[Row]:
+    """Leave out the header where it recurs, as it does in files joined end to end."""
+    for row in rows:
+        if row[1] == header:
+            table.pass_over("the header again", *row)
+        else:
+            yield row
+
+
+def _forget_empty_rows(table: Table, before: int) -> None:
+    while table.empty_rows and table.empty_rows[0] < before:
+        table.empty_rows.popleft()
+
+
+def _usually_filled(sample: Sequence[Cells]) -> int:
     counts = Counter(map(_filled, sample))
-    full = max(counts, key=lambda count: (counts[count], count), default=0)
+    return max(counts, key=lambda count: (counts[count], count), default=0)
+
+
+def _title_rows(sample: Sequence[Row]) -> int:
+    """Count the rows of one cell that stand above a table with no header."""
+    full = _usually_filled([cells for _, cells in sample])
+    lone = len(list(takewhile(lambda row: _filled(row[1]) == 1, sample[:_SEARCHED_ROWS])))
+    if full < 2 or not 0 < lone < min(len(sample), 4):
+        return 0
+    # Above two columns, a lone cell may be half a row, unless a gap sets it apart.
+    set_apart = sample[lone][0] > sample[lone - 1][0] + 1 and "\n" not in str(
+        sample[lone - 1][1][0]
+    )
+    return lone if full > 2 or set_apart else 0
+
+
+def _header_position(sample: Sequence[Cells], expected: set[str], wary: bool) -> int | None:
+    full = _usually_filled(sample)
     by_content = None
     for position, cells in enumerate(sample[:_SEARCHED_ROWS]):
         if not all(isinstance(cell, str) for cell in cells):
@@ -81,7 +131,8 @@ def _header_position(sample: Sequence[Cells], expected: set[str]) -> int | None:
             return position
         if _filled(cells) < full:
             continue
-        if by_content is None and _stands_out(cells, sample[position + 1 :], known, expected):
+        below = sample[position + 1 :]
+        if by_content is None and _stands_out(cells, below, known, expected, wary):
             by_content = position
         elif full != 2 or by_content is not None:
             break
@@ -95,7 +146,9 @@ def _has_number(cells: Cells) -> bool:
     return any(number(cell) is not None for cell in cells)
 
 
-def _stands_out(cells: Cells, below: Sequence[Cells], known: set[str], expected: set[str]) -> bool:
+def _stands_out(
+    cells: Cells, below: Sequence[Cells], known: set[str], expected: set[str], wary: bool
+) -> bool:
     """Whether a row differs from those below it as names differ from values."""
     if [cell.strip() for cell in cells if cell] == [str(i) for i in range(max(2, _filled(cells)))]:
         return True
@@ -112,7 +165,9 @@ def _stands_out(cells: Cells, below: Sequence[Cells], known: set[str], expected:
         return True
     if any(len(cell.split()) > 4 or cell.endswith((".", "!")) for cell in cells):
         return False
-    return bool(known) or any(_heads_labels(*column) for column in columns) or _heads_prose(columns)
+    if known or any(_heads_labels(*column) for column in columns):
+        return True
+    return _heads_prose(columns) and (not wary or any(map(names.is_made_up, cells)))
 
 
 def _heads_labels(cell: str, values: Sequence[str]) -> bool:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.reading import labels, names
-from taskpick.spaces.reading.cells import number
+from taskpick.spaces.reading.cells import number as as_number
 from taskpick.spaces.reading.formats import open_table
 from taskpick.spaces.reading.header import take_header
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
@@ -19,29 +20,77 @@ from taskpick.spaces.reading.table import Row, Table
 from taskpick.spaces.spec.data import Column, DataReference
 
 
+class InputRow(NamedTuple):
+    """One data row of a file to predict."""
+
+    texts: Texts | None
+    """`None` if the row has no text."""
+    cells: Sequence[str]
+    """The row as the file has it, `Inputs.width` cells. A list's items are joined by spaces."""
+    position: int | None
+    """What `Examples.row_numbers` calls this row; `None` for a row of empty cells."""
+
+
+class Inputs:
+    """The data rows of a file to predict. Iterate once to get each `InputRow` in order.
+
+    The text columns are `text`; or `preferred`, the model's own, if the file has them all;
+    or else inferred.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        kind: Kind,
+        text: Sequence[Column] | None = None,
+        preferred: Sequence[str] = (),
+    ) -> None:
+        form = KINDS[kind]
+        if text and len(text) != form.text_columns:
+            raise InputError(
+                f"{len(text)} text columns are named, but {kind} takes {form.text_columns}."
+            )
+        self._table = table = open_table(path, kind, labelled=False)
+        expected = [name for name in (*(text or ()), *preferred) if isinstance(name, str)]
+        take_header(table, expected, wary=True)
+        columns = Columns(table)
+        chosen = (
+            [columns.require(column) for column in text or ()]
+            or columns.inherited(preferred, columns.width)
+            or columns.infer_texts(kind, ())
+        )
+        # The last column, where it is a label, shows whether a long row's cells have shifted.
+        last = [column for column in columns.all[-1:] if column not in chosen]
+        self._rows = text_rows(table, columns.width, chosen, last, form.shape == "words")
+        self.header: tuple[str, ...] = table.names or ()
+        """The file's column names; empty if it has none."""
+        self.width = columns.width
+
+    def __iter__(self) -> Iterator[InputRow]:
+        empty, blank = self._table.empty_rows, InputRow(None, [""] * self.width, None)
+        for position, (number, texts, cells) in enumerate(self._rows):
+            while empty and empty[0] < number:
+                empty.popleft()
+                yield blank
+            plain = [c if isinstance(c, str) else " ".join(c) for c in cells[: self.width]]
+            yield InputRow(texts if any(texts) else None, plain, position)
+        yield from [blank] * len(empty)
+
+    @property
+    def notes(self) -> list[str]:
+        """Name whatever was not taken for data. The list is whole once the rows are read."""
+        return [*self._table.passed_over(), *self._table.notes]
+
+
 def stream_texts(
     path: Path, kind: Kind, text: Sequence[Column] | None = None, preferred: Sequence[str] = ()
 ) -> Iterator[Texts]:
-    """Every row's texts in order, whether or not it has a label or an empty text.
-
-    The columns are `text`; or `preferred`, if the file has them all; or else inferred.
-    """
-    if text and len(text) != KINDS[kind].text_columns:
-        raise InputError(
-            f"{len(text)} text columns are named, but {kind} takes {KINDS[kind].text_columns}."
-        )
-    table = open_table(path, kind, labelled=False)
-    take_header(table, [name for name in (*(text or ()), *preferred) if isinstance(name, str)])
-    columns = Columns(table)
-    chosen = (
-        [columns.require(column) for column in text or ()]
-        or columns.inherited(preferred, columns.width)
-        or columns.infer_texts(kind, ())
-    )
-    # The last column, where it is a label, shows whether a long row's cells have shifted.
-    last = [column for column in columns.all[-1:] if column not in chosen]
-    for _, texts, _ in text_rows(table, columns.width, chosen, last, kind == "tagging"):
-        yield texts
+    """Yield the texts of each row that `read_examples` counts, with or without a label."""
+    form = KINDS[kind]
+    nothing = () if form.shape == "words" else ("",) * form.text_columns
+    for row in Inputs(path, kind, text, preferred):
+        if row.position is not None:
+            yield row.texts or nothing
 
 
 def read_labels(path: Path, label: Column | None = None) -> Examples:
@@ -75,8 +124,8 @@ def _holds_one_value_a_line(table: Table) -> bool:
         return len(set(sample)) <= len(sample) / 2 or not any(text for _, text in sample)
     if table.delimiter == ",":
         # Decimal commas make one column of scores look like two of whole numbers.
-        scores = all(number(",".join(cells)) is not None for cells in sample[1:])
-        return scores and (len(sample[0]) == 1 or number(",".join(sample[0])) is not None)
+        scores = all(as_number(",".join(cells)) is not None for cells in sample[1:])
+        return scores and (len(sample[0]) == 1 or as_number(",".join(sample[0])) is not None)
     return table.form.startswith(ONE_VALUE)
 
 

@@ -27,6 +27,10 @@ _LABEL_ENDINGS = re.compile(
 )
 _RATER = re.compile(r"(rater|annotator|judge|coder|reviewer|expert).+|(score|rating|label|r)\d+")
 _ID = re.compile(r"(^|[\W_])(id|idx|index|uid|guid|pid|qid|row)([\W_]|\d|$)|^unnamed|^#?$", re.I)
+_MADE_UP = re.compile(
+    r"_|[a-z]{3}[ .]?\d$|[a-z]{2}[A-Z]|(?i:^([abxy]|left|right|first|second|old|new|source|original"
+    r"|reference|candidate|input|title|description|name|id|date|comment|message|body|report)s?$)"
+)
 
 
 def is_label(name: str) -> bool:
@@ -50,3 +54,8 @@ def is_text(name: str) -> bool:
 def is_known(name: str) -> bool:
     """Whether a cell that holds this is likely to be in a header."""
     return is_text(name) or name_key(name) == "id" or (len(name.split()) == 1 and is_label(name))
+
+
+def is_made_up(name: str) -> bool:
+    """Whether a word reads as a column's name and not as a term, such as `col_a` or `left`."""
+    return _MADE_UP.search(name.strip()) is not None

@@ -1,6 +1,7 @@
 """What every format is turned into: numbered rows of cells, read once."""
 
 import math
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -31,6 +32,26 @@ class Table:
     hides_labels: bool = False
     """Whether -1 stands for no label, as in Hugging Face data sets."""
     notes: list[str] = field(default_factory=list)
+    empty_rows: deque[int] = field(default_factory=deque)
+    """The numbers of the rows of empty cells that `rows` has passed over so far."""
+    _passed: Counter[str] = field(default_factory=Counter)
+    _first_passed: dict[str, str] = field(default_factory=dict)
+
+    def pass_over(self, what: str, number: int, cells: Cells) -> None:
+        """Record that a row was taken for `what`, such as "a comment", and not for data."""
+        self._passed[what] += 1
+        if what not in self._first_passed:
+            content = ", ".join(filter(None, map(str, cells))).strip()
+            quoted = f" ({shown(content)})" if content else ""
+            self._first_passed[what] = f"{self.unit} {number}{quoted}"
+
+    def passed_over(self) -> list[str]:
+        """Name, in a sentence for each reason, the rows that were not taken for data."""
+        return [
+            f"Taken for {what}: {self._first_passed[what]}"
+            + (f", and {count - 1:,} more." if count > 1 else ".")
+            for what, count in self._passed.items()
+        ]
 
     def sample(self) -> list[Row]:
         """The first rows, which stay in `rows`."""

@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.reading.inputs import read_labels, stream_texts
+from taskpick.spaces.reading.inputs import Inputs, read_labels, stream_texts
 
 
 def test_every_row_comes_in_order(saved):
@@ -63,3 +63,46 @@ def test_rows_are_not_held(saved):
 def test_gold_labels(saved, content, labels, rows):
     examples = read_labels(saved(content))
     assert (examples.labels, list(examples.row_numbers)) == (labels, rows)
+
+
+LONG = "the wound is dry today,the dressing was changed\nshe walks with a frame,he needs no help\n"
+FIRST, SECOND = (tuple(line.split(",")) for line in LONG.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("content", "texts", "notes"),
+    [
+        (
+            "s1,s2\n,\n" + LONG.replace("\n", "\n,\n"),
+            [None, FIRST, None, SECOND, None],
+            ["Taken for the header: line 1 ('s1, s2')."],
+        ),
+        ("cough,tussis\n" + LONG, [("cough", "tussis"), FIRST, SECOND], []),
+        ("left,right\n" + LONG, [FIRST, SECOND], ["Taken for the header: line 1 ('left, right')."]),
+        ("before,after\n" + LONG, [FIRST, SECOND], ["the header: line 1 ('before, after')"]),
+        (LONG + "#2 is sore\n", [FIRST, SECOND, ("#2 is sore", "")], []),
+        (LONG * 2 + "# a\n# b\n", [FIRST, SECOND] * 2, ["comment: line 5 ('# a'), and 1 more"]),
+        ("Ward 4,\n,\n" + LONG, [FIRST, SECOND], ["a title: line 1 ('Ward 4')", "above line 3"]),
+        ("sore knee,\n" + LONG, [("sore knee", ""), FIRST, SECOND], []),
+    ],
+)
+def test_a_file_to_predict_keeps_its_place_and_names_what_is_not_data(saved, content, texts, notes):
+    inputs = Inputs(saved(content), "similarity", preferred=("before", "after"))
+    assert [row.texts for row in inputs] == texts
+    assert len(inputs.notes) == len(notes)
+    assert all(part in note for part, note in zip(notes, inputs.notes, strict=True))
+
+
+def test_a_file_to_predict_keeps_its_cells(saved):
+    inputs = Inputs(saved("id,text\n007,a\xa0b\n,\n8,\n"), "text_class")
+    assert inputs.header == ("id", "text")
+    assert list(inputs) == [
+        (("a b",), ["007", "a\xa0b"], 0),
+        (None, ["", ""], None),
+        (None, ["8", ""], 1),
+    ]
+
+
+def test_empty_lines_above_one_text_a_line_are_rows(saved):
+    inputs = Inputs(saved("\nRest in bed.\n\nWalk daily.\n"), "text_class")
+    assert [row.texts for row in inputs] == [None, ("Rest in bed.",), None, ("Walk daily.",)]
