@@ -1,24 +1,34 @@
-"""The catalog's entries, which are data: see `catalog.toml`."""
+"""Load the catalog, which is data: one TOML table for each set, in the files of `sets/`."""
 
 import tomllib
 from functools import cache
 from importlib import resources
+from typing import Literal
 
 from pydantic import BaseModel
 
-from taskpick.spaces.kinds import Kind
+from taskpick.spaces.kinds import KINDS, Kind
+
+Domain = Literal["clinical", "health", "biomedical", "scientific", "general"]
+MEDICAL: tuple[Domain, ...] = ("clinical", "health", "biomedical")
 
 
 class PinnedFile(BaseModel, frozen=True, extra="forbid"):
+    """One split's file, at an address that names a commit."""
+
     path: str
     """Relative to a data folder."""
     url: str
     size: int
+    """In bytes."""
     sha256: str
     rows: int
+    """Rows that have both a text and a label."""
 
 
 class HubCopy(BaseModel, frozen=True, extra="forbid"):
+    """A set's place on the Hugging Face hub."""
+
     id: str
     config: str
     revision: str
@@ -28,10 +38,20 @@ class HubCopy(BaseModel, frozen=True, extra="forbid"):
 
 
 class Entry(BaseModel, frozen=True, extra="forbid"):
+    """A public data set: what it is, who made it, where it lies and how to read it."""
+
     about: str
     kind: Kind
+    domain: Domain = "general"
+    """`clinical` is the language of care, `health` of the public and `biomedical` of research."""
+    family: str | None = None
+    """Shared by sets that are largely the same rows, cut or labelled in another way."""
+    overlaps: tuple[str, ...] = ()
+    """Sets outside the family that share 5% or more of this one's rows, or it of theirs."""
     licence: str
     credit: str
+    references: tuple[str, ...] = ()
+    """Keys of `references.toml`."""
     text: tuple[str | int, ...] | None = None
     label: tuple[str | int, ...] | None = None
     tags: dict[str, str] | None = None
@@ -46,11 +66,17 @@ class Entry(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def rows(self) -> int:
-        """In the default split."""
+        """How many rows the default split has."""
         return self.hub.rows if self.hub else self.files[self.split_names[0]].rows
+
+    @property
+    def medical(self) -> bool:
+        return self.domain in MEDICAL
 
 
 @cache
 def catalog() -> dict[str, Entry]:
-    text = resources.files("taskpick.spaces.catalog").joinpath("catalog.toml").read_text("utf-8")
-    return {name: Entry(**entry) for name, entry in tomllib.loads(text).items()}
+    """Give every entry by name: kind by kind, and within a kind the medical sets first."""
+    folder = resources.files("taskpick.spaces.catalog") / "sets"
+    tables = (tomllib.loads((folder / f"{kind}.toml").read_text("utf-8")) for kind in KINDS)
+    return {name: Entry(**entry) for table in tables for name, entry in table.items()}

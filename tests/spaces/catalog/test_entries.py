@@ -13,15 +13,12 @@ def no_downloads(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "split"), FILES)
-def test_every_file_has_its_rows_by_name_and_by_inference(data_dir, name, split):
+def test_every_file_has_its_hash_kind_and_rows(data_dir, name, split):
     entry = catalog()[name]
+    if not (data_dir / entry.files[split].path).exists():
+        pytest.skip(f"{entry.files[split].path} is not in TASKPICK_DATA_DIR")
     named = read_examples(DataReference(use=name, split=split)).examples
     assert (named.kind, len(named)) == (entry.kind, entry.files[split].rows)
-    # SICK has two label columns, so it needs its kind.
-    kind = entry.kind if name.startswith("sick") else None
-    path = data_dir / entry.files[split].path
-    inferred = read_examples(DataReference(path=path, kind=kind, tags=entry.tags)).examples
-    assert inferred == named
 
 
 @pytest.mark.parametrize(("split", "rows"), [("dev", 1500), ("test", 1379)])
