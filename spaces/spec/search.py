@@ -1,8 +1,8 @@
-"""The `search` section: budget and strategy."""
+"""The `search` section holds the budget, the strategy and the screen's settings."""
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from taskpick.spaces.spec.section import Section
 
@@ -26,3 +26,9 @@ class Search(Section):
     """The share of the budget that reruns finalists and baselines on fresh seeds."""
     prune: bool = True
     """Stop hopeless trials after their first folds."""
+    screen: Literal["auto", "always", "never"] = "auto"
+    """Whether a screen cuts the sources to a shortlist first. `auto`: if there are over 16."""
+    probed: PositiveInt | None = None
+    """How many sources the screen trains a stage for and probes. By default 12 to 24, by budget."""
+    shortlist: PositiveInt = 8
+    """How many of the screen's best sources the search chooses among."""

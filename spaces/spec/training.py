@@ -1,8 +1,15 @@
-"""The `training` section: the settings of one trial."""
+"""The `training` section holds the settings of one trial."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from taskpick.spaces.spec.section import Section
 
@@ -16,14 +23,17 @@ class Training(Section):
     """Passes over the target's training rows."""
     batch_size: PositiveInt = 16
     """Rows in a step of target fine-tuning."""
+    mixing: Literal["multitask", "merged"] | None = None
+    """`multitask` trains one stage on all of a recipe's sources. `merged` averages the weights of
+    one stored stage for each. By default `merged` after a screen, else `multitask`."""
     source_learning_rate: PositiveFloat | None = None
-    """Peak learning rate of the multi-task stage."""
+    """Peak learning rate of a stage."""
     source_steps: PositiveInt | None = None
-    """A fixed number of steps for the multi-task stage, shared among its sources."""
+    """The steps of a stage: shared among the sources if `multitask`, for each if `merged`."""
     source_epochs: PositiveInt | None = None
     """Passes over every source. If given, `source_steps` is not used."""
     source_batch_size: PositiveInt = 16
-    """Rows in a step of the multi-task stage."""
+    """Rows in a step of a stage."""
     temperature: PositiveFloat | None = None
     """A source's share of batches goes with rows ** (1 / temperature); 1 is proportional."""
     target_in_stage: bool = False
@@ -46,3 +56,12 @@ class Training(Section):
     """Accumulate each batch's gradient over parts of this many rows. Halved if memory runs out."""
     checkpointing: bool = False
     """Recompute activations in the backward pass to save memory. Switched on if memory runs out."""
+
+    @model_validator(mode="after")
+    def _merged_stages_have_no_target(self) -> Self:
+        if self.mixing == "merged" and self.target_in_stage:
+            raise ValueError(
+                "merged stages are shared between targets, so target_in_stage cannot be used with "
+                "them; remove it, or set mixing: multitask"
+            )
+        return self

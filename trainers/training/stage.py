@@ -1,7 +1,9 @@
-"""The multi-task stage: one body under a head for each source."""
+"""Gives a trial the body that its folds start from, trained on the recipe's sources.
 
-import hashlib
-import json
+With `mixing: multitask` one body learns all the sources, under a head for each. With `merged`
+each source has a stage of its own, and their weights are averaged.
+"""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +14,7 @@ from torch import nn
 from taskpick.spaces.seeds import derive_seed
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.kinds.head import Head
+from taskpick.trainers.shelf.source_stage import merge
 from taskpick.trainers.training import stage_cache
 from taskpick.trainers.training.loop import Log, train
 from taskpick.trainers.training.schedule import Step, stage_schedule
@@ -23,7 +26,7 @@ TARGET = "target/stage"
 
 _VERSION = 2
 """Part of the cache key. Raise it with any change to what a stage learns."""
-_FINE_TUNING_ONLY = {"learning_rate", "epochs", "batch_size"}
+_FINE_TUNING_ONLY = {"learning_rate", "epochs", "batch_size", "mixing"}
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,22 @@ class Stage:
     """Shared, so copy it before training it further."""
     heads: Mapping[str, Head]
 
+    def start(self, task: Task, body: Body, precision: torch.dtype | None) -> None:
+        """Give a fold's new head its first weights. `body` is the fold's copy of this stage's."""
+        if TARGET in self.heads:
+            task.head.load_state_dict(self.heads[TARGET].state_dict())
+        else:
+            task.head.inherit(list(self.heads.values()))
+            task.calibrate(body, precision)
+
 
 def run_stage(setup: Setup, target_rows: Sequence[int], seed: int, log: Log) -> Stage:
     """Train on the recipe's sources and on `target_rows`, or fetch the result from the cache."""
     if not setup.recipe.sources and not target_rows:
         return Stage(setup.pretrained, {})
+    if setup.training.mixing == "merged" and not target_rows:
+        body, merged_heads = merge(setup, log)
+        return Stage(body.cpu(), merged_heads)
     body = setup.copy_of(setup.pretrained)
     tasks = stage_tasks(setup, body, target_rows)
     heads = {name: task.head for name, task in tasks.items()}
@@ -87,4 +101,4 @@ def _key(setup: Setup, target_rows: Sequence[int], seed: int) -> str:
         "training": setup.training.model_dump(exclude=_FINE_TUNING_ONLY),
         "seed": seed,
     }
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:40]
+    return stage_cache.key_of(inputs)

@@ -1,5 +1,6 @@
-"""Trained stages on disk. A trial never fails because of this cache: it trains again instead."""
+"""Keeps trained stages on disk. A trial never fails because of this cache: it trains again."""
 
+import hashlib
 import json
 import math
 import os
@@ -30,7 +31,17 @@ class Entry(NamedTuple):
     losses: Mapping[str, Curve]
 
 
+def key_of(inputs: Mapping[str, object]) -> str:
+    """Hash everything that a stage depends on, given as JSON values."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:40]
+
+
+def holds(key: str) -> bool:
+    return os.path.isfile(_path(key))  # noqa: PTH113 - Path.is_file raises on a closed folder.
+
+
 def read(key: str) -> Entry | None:
+    """Return the entry, or `None` if it is missing or damaged."""
     path = _path(key)
     try:
         with safe_open(path, framework="pt") as file:
@@ -47,6 +58,7 @@ def read(key: str) -> Entry | None:
 
 
 def write(key: str, entry: Entry) -> None:
+    """Store the entry if there is room, dropping those used longest ago to make it."""
     path, size = _path(key), sum(tensor.nbytes for tensor in entry.weights.values())
     if size > _cap():
         return

@@ -1,0 +1,1 @@
+"""The shelf: one small stored stage for each source, which can be probed and merged."""

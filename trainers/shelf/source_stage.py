@@ -1,0 +1,111 @@
+"""Trains each source's own stage once, and averages such stages into one body.
+
+A source's stage depends on the encoder, the source's rows and the stage's settings. It does not
+depend on the target, on any seed or on the machine, so one cache serves every run. Stages that
+start from the same weights can be averaged (Wortsman et al. 2022; Choshen et al. 2022).
+"""
+
+import math
+from dataclasses import dataclass
+
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.kinds.head import Head
+from taskpick.trainers.kinds.heads import new_head
+from taskpick.trainers.shelf import difference
+from taskpick.trainers.shelf.rows import stage_rows
+from taskpick.trainers.training import stage_cache
+from taskpick.trainers.training.loop import Curve, Log, train
+from taskpick.trainers.training.schedule import stage_schedule
+from taskpick.trainers.training.setup import Setup
+from taskpick.trainers.training.task import new_task
+
+_VERSION = 1
+"""Part of the cache key. Raise it with any change to what a source's stage learns."""
+_SETTINGS = {
+    "source_learning_rate",
+    "source_steps",
+    "source_epochs",
+    "source_batch_size",
+    "max_length",
+    "optimizer",
+    "warmup",
+    "clip",
+    "dropout",
+}
+_STEPS = 300
+_MOST_PASSES = 4
+_SEED = 0
+_TASK = "source"
+_HEAD = "head:"
+
+
+@dataclass(frozen=True)
+class SourceStage:
+    change: difference.Difference
+    head: Head
+    curve: Curve
+
+
+def source_stage(setup: Setup, name: str, log: Log) -> SourceStage:
+    """Fetch the named source's stage from the cache, or else train and store it."""
+    rows, training, key = _plan(setup, name)
+    entry = stage_cache.read(key)
+    if entry is None:
+        entry = _train(setup, f"source/{name}", rows, training, log)
+        stage_cache.write(key, entry)
+    head = new_head(rows.kind, setup.pretrained.mode, setup.pretrained.width, len(rows.classes))
+    head.load_state_dict({part: entry.weights[_HEAD + part] for part in head.state_dict()})
+    return SourceStage(entry.weights, head.to(setup.device), entry.losses[_TASK])
+
+
+def is_stored(setup: Setup, name: str) -> bool:
+    return stage_cache.holds(_plan(setup, name)[2])
+
+
+def merge(setup: Setup, log: Log) -> tuple[Body, dict[str, Head]]:
+    """Average the stages of the recipe's sources, by their weights. The heads are by task."""
+    # A source can be left with no rows once its leaks are removed.
+    names = [name for name in setup.recipe.sources if len(setup.data.sources[name])]
+    weights = {name: setup.recipe.weights.get(name, 1.0) for name in names}
+    body, heads = setup.copy_of(setup.pretrained), {}
+    for name in names:
+        stage = source_stage(setup, name, log)
+        difference.add(body, stage.change, weights[name] / sum(weights.values()))
+        heads[f"source/{name}"], log.losses[f"source/{name}"] = stage.head, stage.curve
+    return body, heads
+
+
+def _plan(setup: Setup, name: str) -> tuple[Examples, Training, str]:
+    """Work out the stage's rows, its settings and its key in the cache."""
+    given = setup.recipe.training
+    rows = stage_rows(setup.data.sources[name], given)
+    # The multi-task stage's default length grows with the target, so it cannot be used here.
+    most = _MOST_PASSES * math.ceil(len(rows) / given.source_batch_size)
+    steps = None if given.source_epochs else given.source_steps or min(_STEPS, most)
+    # Decay would change every embedding row, and all would have to be stored.
+    training = setup.training.model_copy(update={"source_steps": steps, "weight_decay": 0.0})
+    inputs = {
+        "source stage": _VERSION,
+        "encoder": [setup.fingerprint, setup.recipe.mode, setup.recipe.fusion],
+        "rows": rows.fingerprint,
+        "training": training.model_dump(include=_SETTINGS),
+    }
+    return rows, training, stage_cache.key_of(inputs)
+
+
+def _train(
+    setup: Setup, name: str, rows: Examples, training: Training, log: Log
+) -> stage_cache.Entry:
+    body = setup.copy_of(setup.pretrained)
+    task = new_task(body, rows, setup.rows(rows))
+    task.calibrate(body, setup.precision)
+    # The order of the rows must not depend on what this spec calls the source.
+    steps = stage_schedule({_TASK: len(rows)}, {}, training, _SEED)
+    schedule = [step._replace(task=name) for step in steps]
+    rate = training.source_learning_rate or 0
+    train(body, {name: task}, schedule, training, rate=rate, seed=_SEED, log=log)
+    head = {_HEAD + part: tensor.cpu() for part, tensor in task.head.state_dict().items()}
+    weights = {**difference.subtract(body, setup.pretrained), **head}
+    return stage_cache.Entry(weights, {_TASK: log.losses[name]})
