@@ -45,7 +45,7 @@ class Entry(BaseModel, frozen=True, extra="forbid"):
     domain: Domain = "general"
     """`clinical` is the language of care, `health` of the public and `biomedical` of research."""
     family: str | None = None
-    """Shared by sets that are largely the same rows, cut or labelled in another way."""
+    """Shared by sets of which one holds half or more of another's texts, over all splits."""
     overlaps: tuple[str, ...] = ()
     """Sets outside the family that share 5% or more of this one's rows, or it of theirs."""
     licence: str
