@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from taskpick.search.flow import run
+    from taskpick.search.pipeline.run import run
     from taskpick.search.sampling.subset_sampler import SubsetSampler
 
 __all__ = ["SubsetSampler", "run"]
 
-_MODULES = {"run": "flow", "SubsetSampler": "sampling.subset_sampler"}
+_MODULES = {"run": "pipeline.run", "SubsetSampler": "sampling.subset_sampler"}
 
 
 def __getattr__(name: str) -> Any:

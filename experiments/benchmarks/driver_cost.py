@@ -15,16 +15,16 @@ from pathlib import Path
 
 import numpy as np
 
-from taskpick.search.quiet import quiet_libraries
-from taskpick.search.running.cluster import Cluster
-from taskpick.search.running.coordinator import Coordinator
-from taskpick.search.running.dispatch import Dispatcher
-from taskpick.search.running.placement import place
-from taskpick.search.running.tuning import run_trials
-from taskpick.search.runs.clock import RunClock
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.opening import claim, register
-from taskpick.search.runs.records import TrialRecord
+from taskpick.search.console import quiet_libraries
+from taskpick.search.execution.cluster import Cluster
+from taskpick.search.execution.coordinator import Coordinator
+from taskpick.search.execution.dispatch import Dispatcher
+from taskpick.search.execution.placement import place
+from taskpick.search.execution.tuning import run_trials
+from taskpick.search.planning.budget import RunClock
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import claim, register
+from taskpick.search.store.study import TrialRecord
 from taskpick.search.tracking.tracker import Tracker
 from taskpick.spaces.demo.sample import write_sample
 from taskpick.spaces.prepare import prepare

@@ -17,9 +17,8 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.records import TrialRecord
-from taskpick.search.runs.study import open_study
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import TrialRecord, open_study
 from taskpick.spaces.demo.sample import write_sample
 
 TRIALS = 8

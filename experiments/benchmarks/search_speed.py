@@ -23,12 +23,11 @@ from ray import tune
 from ray.tune.search.optuna import OptunaSearch
 from search_support import usual_way
 
-from taskpick.search.quiet import quiet_libraries
-from taskpick.search.running.cluster import Cluster
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.opening import stored_spec
-from taskpick.search.runs.records import TrialRecord
-from taskpick.search.runs.study import open_study
+from taskpick.search.console import quiet_libraries
+from taskpick.search.execution.cluster import Cluster
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import stored_spec
+from taskpick.search.store.study import TrialRecord, open_study
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.search_data import SearchData
 

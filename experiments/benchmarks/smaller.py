@@ -8,9 +8,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from taskpick.search.ensembling.distilling import distill, measure
-from taskpick.search.quiet import quiet_libraries
-from taskpick.search.runs.folder import RunFolder
+from taskpick.search.console import quiet_libraries
+from taskpick.search.followup.distilling import distill, measure
+from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers.export.model import Model

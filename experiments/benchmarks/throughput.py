@@ -85,7 +85,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     import torch
 
-    from taskpick.search.running.memory import keep_freed_memory
+    from taskpick.search.execution.worker import keep_freed_memory
 
     keep_freed_memory()  # As taskpick's workers do. The peers gain from it too.
     if options.device == "cuda" and not torch.cuda.is_available():

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from taskpick.search.cli import data, model, papers, review, run
-from taskpick.search.cli.terminal import printable, progress
-from taskpick.search.quiet import quiet_libraries
+from taskpick.search.console import printable, progress, quiet_libraries
 from taskpick.spaces.errors import InputError, RunError
 
 app = typer.Typer(

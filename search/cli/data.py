@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
+from taskpick.search.cli.options import JsonFlag
+from taskpick.search.console import print_json, printable, progress, results
 from taskpick.spaces.errors import InputError, RunError, suggest_name
 
 if TYPE_CHECKING:

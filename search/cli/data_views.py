@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from taskpick.search.cli.terminal import progress
+from taskpick.search.console import progress
 from taskpick.spaces.audit.report import Audit, TargetAudit
 from taskpick.spaces.catalog.entries import PinnedFile, catalog
 from taskpick.spaces.catalog.fetch import Progress, is_present

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
+from taskpick.search.cli.options import JsonFlag
+from taskpick.search.console import print_json, printable, progress, results
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
 
@@ -54,7 +55,7 @@ def distill(
     as_json: JsonFlag = False,
 ) -> None:
     """Train one encoder on the ensemble's predictions, and compare score and speed."""
-    from taskpick.search.ensembling.distilling import distill as run_distillation
+    from taskpick.search.followup.distilling import distill as run_distillation
     from taskpick.trainers.statistics.metrics import METRICS
 
     if text and not file:

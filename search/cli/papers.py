@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from taskpick.search.cli.run import Address
-from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
+from taskpick.search.cli.options import Address, JsonFlag
+from taskpick.search.console import print_json, printable, progress, results
 from taskpick.spaces.errors import InputError
 
 commands = typer.Typer()
@@ -53,13 +53,13 @@ def reproduce(
     if not names:
         raise InputError("name a paper, table or row, such as mahajan/table4. --list shows them.")
 
-    from taskpick.search.reproducing.requests import checked_requests
+    from taskpick.search.papers.requests import checked_requests
 
     requests = checked_requests(names, on_open_data, data, out, overrides)
 
-    from taskpick.search.reproducing.outcomes import read_outcome
-    from taskpick.search.reproducing.rerun import rerun
-    from taskpick.search.reproducing.views import outcome_lines
+    from taskpick.search.papers.outcomes import read_outcome
+    from taskpick.search.papers.rerun import rerun
+    from taskpick.search.papers.views import outcome_lines
 
     outcomes = []
     for design, rows in requests:
@@ -76,7 +76,7 @@ def reproduce(
 
 
 def _print_rows(as_json: bool) -> None:
-    from taskpick.search.reproducing.listing import list_lines, listed_rows
+    from taskpick.search.papers.views import list_lines, listed_rows
 
     if as_json:
         print_json(listed_rows())
@@ -146,7 +146,7 @@ def topics(
     max_notes: MaxNotes = None,
 ) -> None:
     """Write a `text_class` source, as TSV, by spreading a few labels to the notes' sentences."""
-    from taskpick.search.reproducing.held_out import held_out_sentences
+    from taskpick.search.papers.design import held_out_sentences
     from taskpick.spaces.reading.read import read_examples
     from taskpick.spaces.spec.data import DataReference
     from taskpick.trainers.labelling.notes import read_notes, sentences

@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
-from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
+from taskpick.search.cli.options import JsonFlag, RunArgument
+from taskpick.search.console import print_json, printable, progress, results
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.kinds import Kind
 
 commands = typer.Typer()
-
-RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 
 
 @commands.command()
@@ -25,11 +24,11 @@ def leaderboard(
     ] = None,
 ) -> None:
     """List a run's trials, best first. It works while the search runs."""
-    from taskpick.search.review import leaderboard as board
-    from taskpick.search.review.pinning import pinned_spec
-    from taskpick.search.runs.folder import RunFolder
-    from taskpick.search.runs.opening import stored_spec
-    from taskpick.search.runs.study import open_study
+    from taskpick.search.report import leaderboard as board
+    from taskpick.search.report.leaderboard import pinned_spec
+    from taskpick.search.store.folder import RunFolder
+    from taskpick.search.store.opening import stored_spec
+    from taskpick.search.store.study import open_study
 
     if as_csv + as_json + (pin is not None) > 1:
         raise InputError("give only one of --csv, --json and --pin.")
@@ -56,10 +55,10 @@ def report(
     out: Annotated[Path | None, typer.Option(help="By default DIR/report.html.")] = None,
 ) -> None:
     """Write a finished run's report, and print its result."""
-    from taskpick.search.review.finished import FinishedRun
-    from taskpick.search.review.report.page import render_report
-    from taskpick.search.review.result import print_result
-    from taskpick.search.runs.folder import RunFolder
+    from taskpick.search.report.page import render_report
+    from taskpick.search.report.result import print_result
+    from taskpick.search.store.folder import RunFolder
+    from taskpick.search.store.summary import FinishedRun
     from taskpick.spaces.files import write_atomically
 
     if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
@@ -81,8 +80,8 @@ def ui(
     ] = None,
 ) -> None:
     """Serve MLflow's UI for a run, to this machine only, until Ctrl-C."""
-    from taskpick.search.review.ui import Links, show_ui
-    from taskpick.search.runs.folder import RunFolder
+    from taskpick.search.store.folder import RunFolder
+    from taskpick.search.tracking.ui import Links, show_ui
 
     def announce(links: Links) -> None:
         results.print(f"Leaderboard: {links.leaderboard}")
@@ -115,8 +114,8 @@ def score(
     as_json: JsonFlag = False,
 ) -> None:
     """Score predictions against gold labels, and show where they go wrong."""
-    from taskpick.search.review.scoring.printing import print_scorecard
-    from taskpick.search.review.scoring.scorecard import score_files
+    from taskpick.search.analysis.scorecard import score_files
+    from taskpick.search.report.scorecard import print_scorecard
 
     columns = [_column(name) for name in by or ()]
     named = None if label is None else _column(label)

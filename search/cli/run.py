@@ -6,18 +6,11 @@ from typing import Annotated
 
 import typer
 
-from taskpick.search.cli.terminal import JsonFlag, print_json, printable, progress, results
+from taskpick.search.cli.options import Address, JsonFlag, Overrides
+from taskpick.search.console import print_json, printable, progress, results
 
 commands = typer.Typer()
 
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the spec, as in search.trials=48."),
-]
-Address = Annotated[
-    str | None,
-    typer.Option(help="A Ray cluster to join. By default RAY_ADDRESS, or a private one."),
-]
 _TRIALS_SHOWN = 10
 
 
@@ -57,7 +50,7 @@ def run(
 def search(
     spec: Path, out: Path, overrides: Sequence[str], address: str | None, as_json: bool
 ) -> None:
-    from taskpick.search.flow import run
+    from taskpick.search.pipeline.run import run
 
     try:
         summary = run(spec, out, overrides=overrides, address=address)
@@ -70,8 +63,8 @@ def search(
         print_json(summary)
         return
 
-    from taskpick.search.review.result import print_result
-    from taskpick.search.runs.summary import Summary
+    from taskpick.search.report.result import print_result
+    from taskpick.search.store.summary import Summary
 
     _print_leaders(out)
     print_result(Summary.model_validate(summary), results)
@@ -79,10 +72,10 @@ def search(
 
 
 def _print_leaders(out: Path) -> None:
-    from taskpick.search.review.leaderboard import leaderboard_table
-    from taskpick.search.runs.folder import RunFolder
-    from taskpick.search.runs.opening import stored_spec
-    from taskpick.search.runs.study import open_study
+    from taskpick.search.report.leaderboard import leaderboard_table
+    from taskpick.search.store.folder import RunFolder
+    from taskpick.search.store.opening import stored_spec
+    from taskpick.search.store.study import open_study
 
     folder = RunFolder(out)
     if folder.study.exists() and folder.spec.exists():
@@ -92,8 +85,8 @@ def _print_leaders(out: Path) -> None:
 
 
 def _print_cost(spec: Path, overrides: Sequence[str], as_json: bool) -> None:
-    from taskpick.search.dry_run import estimate_cost
-    from taskpick.search.review.progress import duration
+    from taskpick.search.console import duration
+    from taskpick.search.pipeline.dry_run import estimate_cost
 
     cost = estimate_cost(spec, overrides)
     if as_json:

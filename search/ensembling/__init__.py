@@ -1,1 +1,1 @@
-"""Choosing an ensemble from stored predictions, and shipping it."""
+"""Chooses an ensemble from stored predictions, and ships it."""

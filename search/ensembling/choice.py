@@ -1,11 +1,24 @@
-"""Which ensemble to ship. On a few hundred rows, the top score is mostly luck."""
+"""Chooses the ensemble to ship.
+
+On a few hundred rows the top score is mostly luck, so a proposal must beat a default clearly.
+"""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
+import optuna
 
-from taskpick.search.ensembling.pool import Design, Pool
+from taskpick.search.ensembling.pool import Design, Pool, pinned_design
+from taskpick.search.store.findings import EnsembleResult, Entry
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import TrialRecord
+from taskpick.spaces.errors import RunError
+from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.seeds import derive_seed
+from taskpick.spaces.spec.ensemble import AVERAGES, CombinerName, GroupName
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.export.writing import count_transformers
 from taskpick.trainers.statistics.metrics import Floats, bootstrap_weights, weighted_scores
 
 _MOST_LEADERS = 5
@@ -16,6 +29,71 @@ _ERRORS_TO_LEAD = 1.0
 _ERRORS_TO_WIN = 3.0
 """Stricter, because the winner is the luckiest of some sixty challengers."""
 _RESAMPLES = 400
+
+
+def search_ensemble(
+    spec: Spec, data: SearchData, records: Sequence[TrialRecord], folder: RunFolder
+) -> EnsembleResult:
+    settings = spec.ensemble
+    members = _ranked_members(records, folder)
+    stored = {trial: folder.load_predictions(trial) for trial in members}
+    sizes = {trial: count_transformers(folder.weights(trial)) for trial in members}
+    pool = Pool(settings, data, stored, spec.search.seed)
+
+    ranked = list(members)
+    single = Design((ranked[0],))
+    chosen, tried = single, [single]
+    if settings.trials:
+        judge = Judge(pool)
+        leaders = judge.leaders({trial: members[trial].recipe.encoder_label for trial in ranked})
+        favourite = judge.favourite(leaders)
+        proposed = propose_designs(pool, ranked, leaders.trials)
+        tried = [*dict.fromkeys([favourite, leaders, single, *proposed])]
+        chosen = judge.choose(favourite, tried)
+
+    pinned = {pin.name: pinned_design(pin, list(members.values())) for pin in settings.pins}
+    names = {design: name for name, design in pinned.items()}
+
+    def entry(design: Design, name: str | None = None) -> Entry:
+        size = sum(sizes[trial] for trial in design.trials)
+        merged = settings.max_transformers is not None and size > settings.max_transformers
+        encoders = sum(len(members[trial].recipe.encoder_names) for trial in design.trials)
+        return Entry(
+            name=name or names.get(design),
+            members=[_member_name(members[trial]) for trial in design.trials],
+            trials=list(design.trials),
+            features=list(design.features),
+            combiner=design.combiner,
+            validation=pool.score(design),
+            transformers=encoders if merged else size,
+            merged=merged,
+        )
+
+    entries = [entry(design, name) for name, design in pinned.items() if design]
+    entries += [entry(design) for design in tried if design not in names]
+    return EnsembleResult(
+        chosen=entry(chosen),
+        best_single=entry(single),
+        leaderboard=sorted(entries, key=lambda each: -each.validation),
+    )
+
+
+def _ranked_members(records: Sequence[TrialRecord], folder: RunFolder) -> Mapping[int, TrialRecord]:
+    """The complete trials that still have their weights, best first."""
+    kept = set(folder.trials_with_weights())
+    usable = [r for r in records if r.status == "complete" and r.number in kept]
+    if not usable:
+        raise RunError(
+            f"no complete trial has weights in {folder.root}, so there is no model to ship. "
+            f"{folder.trials_table.name} gives each trial's outcome."
+        )
+    return {r.number: r for r in sorted(usable, key=lambda r: (-(r.score or 0.0), r.number))}
+
+
+def _member_name(record: TrialRecord) -> str:
+    if record.stage == "pin" and record.name:
+        return record.name
+    return f"#{record.number} {record.recipe.label}"
 
 
 class Judge:
@@ -80,3 +158,49 @@ class Judge:
             scores = weighted_scores(data.metric, data.scored, predictions, self._weights)
             self._resampled[design] = np.nan_to_num(scores)
         return self._resampled[design]
+
+
+def propose_designs(pool: Pool, ranked: Sequence[int], leaders: Sequence[int]) -> list[Design]:
+    """The distinct designs that the study tried, with members from `ranked`, best trial first."""
+    settings, groups = pool.settings, pool.usable_groups
+    combiners: list[CombinerName] = [*dict.fromkeys(("mean", *settings.combiners))]
+    study = _quiet_study(derive_seed(pool.seed, "ensemble"))
+    for combiner in combiners[1:]:
+        members = {f"trial {number}": number in leaders for number in ranked}
+        study.enqueue_trial({"combiner": combiner, **members, **dict.fromkeys(groups, True)})
+
+    tried = []
+    for _ in range(settings.trials):
+        trial = study.ask()
+        design = _suggest(trial, ranked, groups, combiners, settings.max_transformers)
+        study.tell(trial, pool.score(design))
+        tried.append(design)
+    return [*dict.fromkeys(tried)]
+
+
+def _suggest(
+    trial: optuna.Trial,
+    ranked: Sequence[int],
+    groups: Sequence[GroupName],
+    combiners: Sequence[CombinerName],
+    most_members: int | None,
+) -> Design:
+    def wanted(name: str) -> bool:
+        return bool(trial.suggest_categorical(name, [False, True]))
+
+    combiner = cast(CombinerName, trial.suggest_categorical("combiner", combiners))
+    members = [number for number in ranked if wanted(f"trial {number}")][:most_members]
+    features = [] if combiner in AVERAGES else [name for name in groups if wanted(name)]
+    if len(members) <= 1 and not features:
+        combiner = "mean"
+    return Design(tuple(members or ranked[:1]), tuple(features), combiner)
+
+
+def _quiet_study(seed: int) -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        sampler = optuna.samplers.TPESampler(seed=seed)
+        return optuna.create_study(direction="maximize", sampler=sampler)
+    finally:
+        optuna.logging.set_verbosity(verbosity)

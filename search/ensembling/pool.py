@@ -1,12 +1,13 @@
-"""The stored predictions that ensembles are made of, and each ensemble's score."""
+"""Builds and scores ensembles from the trials' stored predictions."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.search_data import SearchData
-from taskpick.spaces.spec.ensemble import CombinerName, Ensemble, GroupName
+from taskpick.spaces.spec.ensemble import CombinerName, Ensemble, EnsemblePin, GroupName
 from taskpick.trainers.ensembles.blend import Blend, Inputs
 from taskpick.trainers.ensembles.fitting import Fitter
 from taskpick.trainers.features.group import FeatureGroup
@@ -78,3 +79,11 @@ class Pool:
             [self._predictions[trial] for trial in design.trials],
             [self._tables[name] for name in design.features],
         )
+
+
+def pinned_design(pin: EnsemblePin, records: Sequence[TrialRecord]) -> Design | None:
+    """`None` unless each of the pin's members is a complete trial."""
+    numbers = {r.name: r.number for r in records if r.stage == "pin" and r.status == "complete"}
+    if not all(name in numbers for name in pin.members):
+        return None
+    return Design(tuple(numbers[name] for name in pin.members), pin.features, pin.combiner)

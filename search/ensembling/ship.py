@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from taskpick.search.ensembling.pool import Design, Pool
-from taskpick.search.ensembling.result import EnsembleResult
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.records import TrialRecord
+from taskpick.search.store.findings import EnsembleResult
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.preprocess import PreprocessName
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec

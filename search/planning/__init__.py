@@ -1,1 +1,1 @@
-"""The order of a run's trials: pins, search, then confirmation."""
+"""Orders a run's work: screening, pins, search, then confirmation."""

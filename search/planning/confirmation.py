@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from taskpick.search.runs.records import Plan, TrialRecord
 from taskpick.search.sampling.evidence import NEGLIGIBLE, Evidence
-from taskpick.search.sampling.leaders import leaders, leanest
+from taskpick.search.sampling.proposal import leaders, leanest
+from taskpick.search.store.findings import ALL_SOURCES, BEST_SINGLE, FINALIST, NO_SOURCES
+from taskpick.search.store.study import Plan, TrialRecord
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.seeds import derive_seed
-
-NO_SOURCES, ALL_SOURCES, BEST_SINGLE = "no sources", "all sources", "best single source"
-FINALIST = "finalist"
 
 
 def confirmation_plans(

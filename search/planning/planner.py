@@ -8,12 +8,10 @@ import numpy as np
 
 from taskpick.search.planning.budget import Budget
 from taskpick.search.planning.confirmation import confirmation_plans
-from taskpick.search.planning.pruning import pruning_bars
-from taskpick.search.runs.records import Plan, TrialRecord
-from taskpick.search.sampling.evidence import Evidence
-from taskpick.search.sampling.hazards import CostModel
-from taskpick.search.sampling.space import RecipeSpace
+from taskpick.search.sampling.evidence import Evidence, RecipeSpace, running_means
+from taskpick.search.sampling.history import CostModel
 from taskpick.search.sampling.strategies import STRATEGIES
+from taskpick.search.store.study import Plan, TrialRecord
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
 
@@ -21,6 +19,9 @@ _MOST_FAILURES = 20
 """With only a time budget, a run ends once this many trials have failed and none has worked."""
 _MOSTLY_IN = 0.75
 """Finalists are not chosen until this share of the trials before them has ended."""
+_ENOUGH_TRIALS = 5
+_DEVIATIONS = 3.0
+_SMALLEST_MARGIN = 0.02
 
 
 class Planner:
@@ -119,3 +120,19 @@ def too_few_trials_warning(spec: Spec) -> str | None:
         f"{choices} source{'s' * (choices != 1)} from noise. "
         f"Use {enough} or more, or list fewer sources."
     )
+
+
+def pruning_bars(records: Sequence[TrialRecord]) -> tuple[float, ...]:
+    """A bar for each fold but the last, well below where the better half of the trials stood.
+
+    The margin is wide, because a pruned trial still uses its place and tells the model less.
+    """
+    means, scores = running_means(records)
+    if len(scores) < _ENOUGH_TRIALS or means.shape[1] < 2:
+        return ()
+    better = scores >= np.median(scores)
+    # How far a trial can still climb, on top of how much the better trials differ.
+    climbs = (scores[:, None] - means).std(axis=0, ddof=1)
+    margins = _DEVIATIONS * np.hypot(climbs, scores[better].std())
+    bars = np.median(means[better], axis=0) - np.maximum(margins, _SMALLEST_MARGIN)
+    return tuple(map(float, bars[:-1]))

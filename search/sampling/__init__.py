@@ -1,1 +1,1 @@
-"""What to try next: the space, the score model and the strategies."""
+"""Chooses what to try next: the space, the score model and the strategies."""

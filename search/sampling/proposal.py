@@ -1,15 +1,30 @@
-"""The next trial: the one that does most to settle the choices that are still open."""
+"""Proposes the next trial: the one that does most to settle the choices that are still open.
+
+The first trials form a balanced design. After that, let C be the posterior covariance of the score
+model's weights once the running trials are in. A question q is a difference between rows of terms:
+a source's effect, or a leader's lead over a rival. A trial with terms z lowers its variance by
+
+    (q C z)^2 / (z C z + noise^2)
+
+which is the criterion of linear optimal design (Chaloner and Verdinelli 1995, "Bayesian
+Experimental Design: A Review"). With d the question's distance from 0 in standard errors, it counts
+by (1 + d^2 / 5)^-1.5 / deviation(q), so settled questions count for little. The proposal maximises
+
+    log(chance of a score * weighted sum of those reductions) + greed * mean(z) / spread
+
+less penalties for repeats and, under a time budget, less log(seconds), by hill climbing.
+"""
 
 import numpy as np
 
-from taskpick.search.sampling.axes import Floats
-from taskpick.search.sampling.design import balanced_point
-from taskpick.search.sampling.domain import Domain
-from taskpick.search.sampling.hazards import CostModel, FailureModel
-from taskpick.search.sampling.history import History
-from taskpick.search.sampling.leaders import leaders, within
+from taskpick.search.sampling.domain import Domain, Flags, Floats
+from taskpick.search.sampling.history import CostModel, FailureModel, History
 from taskpick.search.sampling.model import ScoreModel
 
+_BALANCE = 1.5
+"""How much more it matters that a source is on half the time than that two are uncorrelated."""
+_NO_SIGN = 0.1
+"""A source is left out if it gains fewer standard errors than this."""
 _DESIGN_TRIALS = 8
 _FAIR_CHANCE = 2
 """The scores that an encoder gets before it can be dropped. It may fail one time more."""
@@ -18,6 +33,70 @@ _HOPELESS = 3.0
 _REPEAT_DISCOUNT = 0.3
 _GREED = 0.3
 """The pull towards high scores. It grows once there are more trials than unknowns."""
+
+
+def balanced_point(
+    domain: Domain, history: History, encoder: int, rng: np.random.Generator
+) -> Floats:
+    """The untried point that leaves the design's columns closest to balanced and orthogonal."""
+    tried = _columns(domain, history.points)
+    products = tried.T @ tried
+
+    def evenness(points: Floats) -> Floats:
+        columns = _columns(domain, points)
+        overlap = ((columns @ products) * columns).sum(axis=1)
+        return np.asarray(-overlap - 1e9 * history.repeats(points))
+
+    return domain.climb(evenness, domain.random(128, rng, [encoder]), steps=10)
+
+
+def _columns(domain: Domain, points: Floats) -> Floats:
+    axes = [(domain.encoder_column, domain.encoder), *domain.setting_columns()]
+    return np.hstack(
+        [
+            np.full((len(points), 1), _BALANCE),
+            2 * domain.switches(points) - 1,
+            *(axis.circle(points[:, column]) for column, axis in axes),
+        ]
+    )
+
+
+def leaders(model: ScoreModel, history: History) -> Floats:
+    """The best allowed point of each encoder that has a score, best first."""
+    domain = model.domain
+    failures = FailureModel(domain, history)
+    penalty = 1e3 * model.noise.max() + np.ptp(history.scores[history.scored])
+
+    def value(points: Floats) -> Floats:
+        return np.asarray(model.predict(points) - penalty * failures.doomed(points))
+
+    tried = history.points[history.scored]
+    found = np.empty((0, domain.width))
+    for encoder in np.intersect1d(domain.encoders(tried), np.arange(domain.encoder_count)):
+        own = tried[(domain.encoders(tried) == encoder) & domain.allows(tried)]
+        starts = np.vstack([domain.smallest(encoder), own[-200:]])
+        found = np.vstack([found, domain.climb(value, starts, steps=2 * domain.width)])
+    return found[np.argsort(-value(found), kind="stable")]
+
+
+def within(
+    model: ScoreModel, best: Floats, others: Floats, errors: float, margin: float = 0.0
+) -> Flags:
+    """Which of `others` trail `best` by at most so many standard errors, or by at most `margin`."""
+    leads = model.terms(best[None]) - model.terms(others)
+    return np.asarray(leads @ model.mean <= np.maximum(errors * model.deviation(leads), margin))
+
+
+def leanest(model: ScoreModel, point: Floats, margin: float = 0.0) -> Floats:
+    """`point` without the sources that do not earn their place."""
+    domain = model.domain
+    while True:
+        nearby = domain.neighbours(point)
+        smaller = nearby[domain.switches(nearby).sum(axis=1) < domain.switches(point).sum()]
+        tied = smaller[within(model, point, smaller, _NO_SIGN, margin)]
+        if not len(tied):
+            return point
+        point = tied[model.predict(tied).argmax()]
 
 
 def propose(

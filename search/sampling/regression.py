@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from taskpick.search.sampling.axes import Floats
+from taskpick.search.sampling.domain import Floats
 
 _LOG_RATIOS = np.linspace(-3.0, 5.0, 25)
 """Values of log(a weight's deviation / the noise's deviation)."""

@@ -10,11 +10,10 @@ import optuna
 from optuna.samplers import BaseSampler, GPSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
-from taskpick.search.sampling.axes import Axis, Floats, Number
-from taskpick.search.sampling.domain import Domain
+from taskpick.search.sampling.domain import Axis, Domain, Floats, Number
+from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.sampling.history import History
 from taskpick.search.sampling.proposal import propose
-from taskpick.search.sampling.space import RecipeSpace
 
 
 class Strategy(Protocol):

@@ -1,16 +1,7 @@
-"""Tracking addresses: which one a run uses, and how to show one safely."""
+"""Says which MLflow address a run uses, and whether it is a server."""
 
 import os
-import re
 from urllib.parse import urlsplit
-
-_PASSWORD = re.compile(r"(://[^/:\s]*):\S*@")
-_SECRET_PARAMETER = re.compile(r"(?i)(password|passwd|pwd|token|secret)=[^&;\s]*")
-
-
-def without_secrets(text: str) -> str:
-    """`text` with the password of any address in it starred out."""
-    return _SECRET_PARAMETER.sub(r"\1=***", _PASSWORD.sub(r"\1:***@", text))
 
 
 def configured_tracking_uri(from_spec: str | None) -> str | None:

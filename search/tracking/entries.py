@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from taskpick.search.runs.records import Status, TrialRecord
-from taskpick.search.runs.summary import Summary
+from taskpick.search.store.study import Status, TrialRecord
+from taskpick.search.store.summary import Summary
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.spec.model import Spec
 

@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.storage import sqlite_address
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.storage import sqlite_address
 from taskpick.spaces.files import cache_folder, replacing
 
 _LOCATIONS = {

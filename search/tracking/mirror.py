@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy
 
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.storage import sqlite_address
-from taskpick.search.runs.summary import TrackingLink
-from taskpick.search.tracking.addresses import configured_tracking_uri, is_server, without_secrets
+from taskpick.search.console import without_secrets
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.storage import sqlite_address
+from taskpick.search.store.summary import TrackingLink
+from taskpick.search.tracking.addresses import configured_tracking_uri, is_server
 from taskpick.search.tracking.entries import PARENT, Entry
 from taskpick.search.tracking.local_store import prepare_store
 from taskpick.spaces.spec.running import Tracking

@@ -3,14 +3,11 @@
 import time
 from dataclasses import replace
 
-from taskpick.search.review.details import Details
-from taskpick.search.review.finished import FinishedRun
-from taskpick.search.review.report.page import render_report
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.opening import data_sets
-from taskpick.search.runs.records import TrialRecord
-from taskpick.search.runs.study import Study
-from taskpick.search.runs.summary import Summary
+from taskpick.search.report.page import render_report
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import data_sets
+from taskpick.search.store.study import Study, TrialRecord
+from taskpick.search.store.summary import Details, FinishedRun, Summary
 from taskpick.search.tracking import entries
 from taskpick.search.tracking.mirror import Mirror
 from taskpick.spaces.prepare import Prepared

@@ -17,7 +17,7 @@ class Search(Section):
     seed: NonNegativeInt = 0
     """Seeds the splits, row samples, proposals and trials."""
     strategy: Literal["model", "tpe", "gp", "random", "exhaustive", "iterative"] = "model"
-    """What proposes recipes; `model` is `SubsetSampler`."""
+    """What proposes recipes; `model` is the score model, which `SubsetSampler` also uses."""
     max_sources: NonNegativeInt | None = None
     """The largest subset to try."""
     together: tuple[tuple[str, ...], ...] = ()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from taskpick.search.runs.records import TrialRecord
+from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.training import Training

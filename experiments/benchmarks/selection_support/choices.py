@@ -10,8 +10,8 @@ from selection_support.peers import optimize, peer_trials
 from selection_support.problems import FIRST_REPORTED_SEED, Planted, Recorded
 from selection_support.runs import made_up_spec
 from taskpick.search import SubsetSampler
+from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.sampling.history import History
-from taskpick.search.sampling.space import RecipeSpace
 from taskpick.search.sampling.strategies import iterative
 
 Problem = Planted | Recorded

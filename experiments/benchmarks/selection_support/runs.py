@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from selection_support.problems import Planted, Recorded
-from taskpick.search.findings.conclude import conclude
-from taskpick.search.findings.results import Findings
+from taskpick.search.analysis.conclude import conclude
 from taskpick.search.planning.planner import Planner
-from taskpick.search.runs.records import Plan, TrialRecord
+from taskpick.search.store.findings import Findings
+from taskpick.search.store.study import Plan, TrialRecord
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData

@@ -10,8 +10,8 @@ import optuna
 from selection_support.runs import made_up_spec
 from taskpick.search import SubsetSampler
 from taskpick.search.planning.planner import Planner
-from taskpick.search.runs.records import TrialRecord
-from taskpick.search.sampling.space import RecipeSpace
+from taskpick.search.sampling.evidence import RecipeSpace
+from taskpick.search.store.study import TrialRecord
 
 
 def proposal_seconds(encoders: int) -> tuple[float, float]:

@@ -13,7 +13,7 @@ def test_help_imports_no_heavy_library():
 
 
 def test_the_first_trial_does_not_wait_for_what_only_the_end_needs():
-    script = "import sys, taskpick.search.driver; print(*sys.modules)"
+    script = "import sys, taskpick.search.pipeline.driver; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"torch", "transformers", "sklearn", "mlflow", "matplotlib"} & set(loaded)
 

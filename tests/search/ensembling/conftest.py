@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from taskpick.search.ensembling.choice import search_ensemble
 from taskpick.search.ensembling.ship import ship
-from taskpick.search.ensembling.stage import search_ensemble
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.records import TrialRecord
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared, prepare
 from taskpick.spaces.spec.ensemble import Ensemble

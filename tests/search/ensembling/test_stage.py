@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from taskpick.search.ensembling.pinned import pinned_design
-from taskpick.search.ensembling.pool import Pool
-from taskpick.search.ensembling.result import EnsembleResult
-from taskpick.search.ensembling.stage import search_ensemble
-from taskpick.search.preflight import check_ensemble
-from taskpick.search.runs.folder import RunFolder
-from taskpick.search.runs.records import TrialRecord
+from taskpick.search.ensembling.choice import search_ensemble
+from taskpick.search.ensembling.pool import Pool, pinned_design
+from taskpick.search.pipeline.preflight import check_ensemble
+from taskpick.search.store.findings import EnsembleResult
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import write_atomically

@@ -5,9 +5,9 @@ import pytest
 from optuna.trial import create_trial
 
 from taskpick.search.planning.planner import Planner, too_few_trials_warning
-from taskpick.search.runs.records import Plan, TrialRecord
-from taskpick.search.sampling.space import RecipeSpace
+from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.sampling.strategies import STRATEGIES
+from taskpick.search.store.study import Plan, TrialRecord
 from taskpick.spaces.spec.model import Spec
 
 GAINS = {"stsb": 0.05, "sick": 0.03, "rqe": -0.04, "mqp": -0.03}

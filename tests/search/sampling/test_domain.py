@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from taskpick.search.sampling.domain import Domain
-from taskpick.search.sampling.space import RecipeSpace
+from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.spaces.spec.model import Spec
 
 NAMES = "abcdef"

@@ -1,0 +1,1 @@
+"""Works out what the trials show: effects, verdicts, test scores and errors."""

@@ -1,0 +1,75 @@
+"""Puts the findings into plain sentences."""
+
+from collections.abc import Mapping, Sequence
+
+from taskpick.search.analysis.uncertainty import Quantity
+from taskpick.search.store.findings import NO_SOURCES, Effect, Finalist, Recommendation
+from taskpick.spaces.search_data import SearchData
+from taskpick.trainers.statistics.metrics import METRICS
+
+_SMALL = 0.02
+"""If no source's interval reaches this, the search has shown that none helps."""
+
+
+def write_answer(
+    data: SearchData,
+    best: Recommendation,
+    finalists: Sequence[Finalist],
+    effects: Mapping[str, Effect],
+    quantities: Mapping[str, Quantity],
+) -> str:
+    rows = "pairs" if data.train.form.shape == "pair" else "rows"
+    sentences = [
+        *_on_sources(best, effects, quantities, rows),
+        f"Recommended: {best.recipe.label}. Expect {METRICS[data.metric].title} {best.score:.3f} "
+        f"({best.low:.3f} to {best.high:.3f}).",
+        _on_confirmation(best, finalists),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _on_sources(
+    best: Recommendation,
+    effects: Mapping[str, Effect],
+    quantities: Mapping[str, Quantity],
+    rows: str,
+) -> list[str]:
+    if not effects:
+        return []
+    helping, hurting = (_named(effects, verdict) for verdict in ("helps", "hurts"))
+    if helping:
+        return [helping, hurting]
+    widest = max(effects, key=lambda name: effects[name].high)
+    most, doubt = effects[widest].high, quantities[widest]
+    if most < _SMALL:
+        # Gains too small to show one by one can add up, and then the recipe has sources.
+        bound = f"Any gain from one is below {max(most, 0) + 0.0005:.3f}." if most > 0 else ""
+        claim = "No single source clearly helps." if best.recipe.sources else "No source helps."
+        return [claim, bound, hurting]
+    lacking = rows if doubt.row_variance > doubt.seed_variance else "trials"
+    return [f"There are too few {lacking} to tell whether any source helps.", hurting]
+
+
+def _named(effects: Mapping[str, Effect], verdict: str) -> str:
+    largest_first = sorted(effects.items(), key=lambda item: -abs(item[1].mean))
+    names = [
+        f"{name} ({each.mean:+.3f})" for name, each in largest_first if each.verdict == verdict
+    ]
+    if len(names) > 1:
+        return f"{', '.join(names[:-1])} and {names[-1]} {verdict.removesuffix('s')}."
+    return f"{names[0]} {verdict}." if names else ""
+
+
+def _on_confirmation(best: Recommendation, finalists: Sequence[Finalist]) -> str:
+    own = next((finalist for finalist in finalists if finalist.recipe == best.recipe), None)
+    if own is None:
+        return "It was not rerun on fresh seeds."
+    lead = own.differences.get(NO_SOURCES)
+    if lead is None:
+        return ""
+    figures = f"{lead.mean:+.3f} ({lead.low:+.3f} to {lead.high:+.3f})"
+    if lead.low > 0:
+        return f"On fresh seeds it beat using no sources: {figures}."
+    if lead.high < 0:
+        return f"On fresh seeds it did worse than using no sources: {figures}."
+    return f"On fresh seeds it could not be told from using no sources: {figures}."

@@ -1,0 +1,84 @@
+"""Analyses the shipped model's errors on validation rows, so that no test row guides a search."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from taskpick.search.ensembling.pool import Design, Pool
+from taskpick.search.store.findings import Entry, Findings
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import TrialRecord
+from taskpick.search.store.summary import Details, Fit
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.statistics.alignment import Alignment, align
+from taskpick.trainers.statistics.analysis import Analysis, analyse
+from taskpick.trainers.statistics.breakdown import categories
+from taskpick.trainers.statistics.errors import error_measure
+from taskpick.trainers.statistics.metrics import Labels
+from taskpick.trainers.statistics.moves import TrialErrors
+
+_MOST_POINTS = 2000
+
+
+def analyse_run(
+    spec: Spec,
+    data: SearchData,
+    records: Sequence[TrialRecord],
+    findings: Findings,
+    model: Entry,
+    folder: RunFolder,
+) -> Details:
+    predicted = _validation_labels(spec, data, folder, model)
+    trials = _trial_errors(data.scored, records, findings, folder)
+    errors = analyse(data.metric, data.scored, predicted, [*map(str, spec.target.slices)], trials)
+    return Details(
+        errors=errors,
+        fit=fit_on("validation", data.scored, predicted),
+        alignment=_worst_pair_alignment(errors, records[model.trials[0]], folder),
+    )
+
+
+def _validation_labels(spec: Spec, data: SearchData, folder: RunFolder, model: Entry) -> Labels:
+    """The model's predictions for `data.scored`, none made with sight of its row's label."""
+    stored = {trial: folder.load_predictions(trial) for trial in model.trials}
+    design = Design(tuple(model.trials), tuple(model.features), model.combiner)
+    pool = Pool(spec.ensemble, data, stored, spec.search.seed)
+    return data.scored.decode(pool.cross_validate(design))
+
+
+def _trial_errors(
+    scored: Examples, records: Sequence[TrialRecord], findings: Findings, folder: RunFolder
+) -> list[TrialErrors]:
+    """Of the trials that the sources' effects are about."""
+    by_row = error_measure(scored.kind).by_row
+    return [
+        TrialErrors(
+            record.recipe.sources,
+            # A pin from outside the space differs by its settings as well as by its sources.
+            None if record.params else record.recipe.training,
+            by_row(scored.gold, scored.decode(folder.load_predictions(record.number))),
+        )
+        for record in records
+        if record.status == "complete"
+        and record.recipe.encoder_label == findings.effects_encoder
+        and record.number not in findings.set_aside
+    ]
+
+
+def fit_on(name: Literal["test", "validation"], examples: Examples, predicted: Labels) -> Fit:
+    gold = examples.gold
+    points = list(zip(gold, predicted, strict=True)) if examples.form.label == "score" else []
+    return Fit(
+        on=name,
+        points=points[:: len(points) // (_MOST_POINTS + 1) + 1],
+        categories=categories(examples.kind, gold, predicted),
+    )
+
+
+def _worst_pair_alignment(
+    errors: Analysis, member: TrialRecord, folder: RunFolder
+) -> Alignment | None:
+    if not errors.worst or len(pair := errors.worst[0].texts) != 2:
+        return None
+    return align(folder.weights(member.number) / "fold0", member.recipe.mode, pair)

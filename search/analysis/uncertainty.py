@@ -1,0 +1,131 @@
+"""Computes intervals that allow for both kinds of luck: the seeds, and the scored rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
+
+from taskpick.search.sampling.domain import Flags, Floats
+from taskpick.search.sampling.evidence import Evidence
+from taskpick.spaces.examples import Predictions
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.seeds import derive_seed
+from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
+
+TAIL = 0.05
+"""The chance left out at each end of an interval."""
+_RESAMPLES = 400
+
+
+@dataclass(frozen=True)
+class Quantity:
+    mean: float
+    seed_variance: float
+    """What more trials would remove."""
+    row_variance: float
+    """What only more labelled rows would remove."""
+    freedom: float
+
+    def tail(self) -> float:
+        """The chance that the truth has the other sign."""
+        deviation, freedom = self._spread()
+        return float(stdtr(freedom, -abs(self.mean) / deviation)) if deviation else 0.5
+
+    def interval(self) -> dict[str, float]:
+        deviation, freedom = self._spread()
+        reach = float(stdtrit(freedom, 1 - TAIL)) * deviation
+        return {"low": self.mean - reach, "high": self.mean + reach}
+
+    def _spread(self) -> tuple[float, float]:
+        """Satterthwaite's rule: only the seeds' part is estimated from few observations."""
+        variance = self.seed_variance + self.row_variance
+        share = self.seed_variance / variance if self.seed_variance else 1.0
+        return variance**0.5, self.freedom / share**2
+
+    def as_score(self) -> dict[str, float]:
+        """Cut to the range that every metric keeps to."""
+        values = {"score": self.mean, **self.interval()}
+        return {name: min(max(value, -1.0), 1.0) for name, value in values.items()}
+
+
+class Uncertainty:
+    """Every estimate is a weighted sum of trials' scores.
+
+    All trials are rescored on the same resamples of the rows, so the same sum shows how the
+    estimate would move with other rows.
+    """
+
+    def __init__(
+        self, evidence: Evidence, data: SearchData, predictions: Callable[[int], Predictions]
+    ) -> None:
+        self._model, history = evidence.model, evidence.history
+        self._rows = np.flatnonzero(history.scored)
+        points, self._scores = history.points[self._rows], history.scores[self._rows]
+        self._terms, self._shares = self._model.terms(points), history.weights[self._rows]
+        encoders = evidence.space.domain.encoders(points)
+        self._noises = self._model.noise[encoders] ** 2
+        self._shifts = _shifts(evidence, data, predictions)[self._rows]
+        complete = evidence.complete[self._rows]
+        for row in np.flatnonzero(~complete):
+            # A pruned trial has no predictions. It is taken to move as its encoder's others do.
+            alike = complete & (encoders == encoders[row])
+            self._shifts[row] = self._shifts[alike if alike.any() else complete].mean(axis=0)
+        self._counted_twice = self._seed_part(encoders, complete) * complete
+
+    def modelled(self, terms: Floats) -> Quantity:
+        """The score model's estimate of a row of terms, or of a difference between rows."""
+        model = self._model
+        weights = model.influence(terms[None])[0]
+        seeds = float(model.deviation(terms) ** 2)
+        return Quantity(float(terms @ model.mean), seeds, self._row_part(weights), model.freedom)
+
+    def unshrunk(self, terms: Floats) -> Quantity:
+        """The same difference, without the model's pull of it towards 0.
+
+        The pull is right on average, but would make one useful source among many look useless.
+        Everything else is still shrunk, and what that lets through counts as noise.
+        """
+        model = self._model
+        weights, prior = model.influence(terms[None])[0], model.prior_variances()
+        weights /= (weights @ self._terms) @ (prior * terms) / (prior @ terms**2)
+        seeds = weights**2 @ (self._noises / self._shares)
+        seeds += prior @ (weights @ self._terms - terms) ** 2
+        mean = float(weights @ self._scores)
+        return Quantity(mean, float(seeds), self._row_part(weights), model.freedom)
+
+    def measured(self, rows: list[int], minus: list[int] | None = None) -> Quantity:
+        """The mean score of some records, less the mean of others. Only the noise is modelled."""
+        weights = np.isin(self._rows, rows) / len(rows)
+        if minus:
+            weights -= np.isin(self._rows, minus) / len(minus)
+        mean, seeds = float(weights @ self._scores), float(weights**2 @ self._noises)
+        return Quantity(mean, seeds, self._row_part(weights), self._model.freedom)
+
+    def _row_part(self, weights: Floats) -> float:
+        return max(float((weights @ self._shifts).var() - weights**2 @ self._counted_twice), 0.0)
+
+    def _seed_part(self, encoders: NDArray[np.intp], complete: Flags) -> Floats:
+        """The variance of each trial's shifts that is its seed's alone, and so is noise already."""
+        fitted = self._model.influence(self._terms)
+        unexplained = (self._shifts - fitted @ self._shifts).var(axis=1)
+        freedom = ((np.eye(len(fitted)) - fitted) ** 2).sum(axis=1)
+        usable = complete & self._model.kept
+        squares, freedom = (np.bincount(encoders, each * usable) for each in (unexplained, freedom))
+        return np.minimum((squares / np.maximum(freedom, 1))[encoders], self._noises)
+
+
+def _shifts(
+    evidence: Evidence, data: SearchData, predictions: Callable[[int], Predictions]
+) -> Floats:
+    """(records, resamples): how each complete trial's score moves when the rows are resampled."""
+    seed = derive_seed(evidence.space.spec.search.seed, "resamples")
+    weights = bootstrap_weights(len(data.scored), _RESAMPLES, seed)
+    shifts = np.zeros((len(evidence.records), _RESAMPLES))
+    for row in np.flatnonzero(evidence.complete).tolist():
+        predicted = predictions(evidence.records[row].number)
+        scores = weighted_scores(data.metric, data.scored, predicted, weights)
+        if (defined := np.isfinite(scores)).any():
+            shifts[row, defined] = scores[defined] - scores[defined].mean()
+    return shifts

@@ -1,0 +1,17 @@
+"""Defines the arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the spec, as in search.trials=48."),
+]
+Address = Annotated[
+    str | None,
+    typer.Option(help="A Ray cluster to join. By default RAY_ADDRESS, or a private one."),
+]

@@ -1,0 +1,88 @@
+"""A Ray on this machine that listens on loopback, contacts nothing and leaves nothing running."""
+
+import logging
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from unittest import mock
+
+import psutil
+import ray
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from taskpick.search.console import NO_TELEMETRY
+
+# Ray has no options for these. If it renames one, `patch` raises, so none comes back unnoticed.
+_SWITCHED_OFF = (
+    # Even with the dashboard off, its process asks the cloud metadata addresses where it is.
+    "ray._private.node.Node.start_api_server",
+    # These two cost seconds at the start, and there is nothing to scale or to forward.
+    "ray._private.node.Node.start_monitor",
+    "ray._private.node.Node.start_log_monitor",
+)
+_SET_FALSE = (
+    "ray._private.ray_constants.ENABLE_RAY_CLUSTER",
+    # Under `uv run`, Ray would copy the current folder and install packages for its workers.
+    "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+)
+
+
+@contextmanager
+def private_ray() -> Iterator[None]:
+    driver = psutil.Process()
+    callers = set(driver.children())
+    ours: set[psutil.Process] = set()
+    try:
+        try:
+            _start()
+        finally:
+            ours = set(driver.children()) - callers
+        yield
+    finally:
+        # Listed first, because a worker that outlives its parent is no longer found under it.
+        processes = _with_descendants(ours)
+        try:
+            ray.shutdown()
+        finally:
+            _end(processes)
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _start() -> None:
+    environment = NO_TELEMETRY | {
+        # Read by Ray's own processes: it keeps every listener on loopback.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Otherwise Ray writes a token into the user's home, where it would outlive the run.
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    with ExitStack() as patches:
+        for name in _SWITCHED_OFF:
+            patches.enter_context(mock.patch(name))
+        for name in _SET_FALSE:
+            patches.enter_context(mock.patch(name, False))
+        patches.enter_context(mock.patch.dict(os.environ, environment))
+        AuthenticationTokenLoader.instance().reset_cache()
+        ray.init(
+            address="local",
+            # Ray asks the cloud metadata addresses about any device that looks like a TPU.
+            resources={"TPU": 0},
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.CRITICAL,
+        )
+
+
+def _with_descendants(parents: Iterable[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for parent in parents:
+        with suppress(psutil.Error):
+            found += [parent, *parent.children(recursive=True)]
+    return found
+
+
+def _end(processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(processes, timeout=0.2)

@@ -1,1 +1,0 @@
-"""What the trials show: effects, comparisons and the answer."""

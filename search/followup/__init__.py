@@ -1,0 +1,1 @@
+"""Does further work with finished runs."""

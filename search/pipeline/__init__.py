@@ -1,0 +1,1 @@
+"""Takes a run through its steps. Start reading at `run.py`."""

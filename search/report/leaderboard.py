@@ -1,0 +1,119 @@
+"""Lists the trials in order of score, and writes one trial as a spec that runs it again."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+from rich.table import Table
+
+from taskpick.search.console import plain_table
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import TrialRecord
+from taskpick.search.store.summary import Summary
+from taskpick.search.store.tables import csv_text
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.spec.load import dump_spec
+from taskpick.spaces.spec.model import Spec
+
+Estimates = Mapping[int, float] | None
+"""By trial, the score to expect from its recipe with a new seed."""
+
+
+def stored_estimates(folder: RunFolder, records: Sequence[TrialRecord]) -> Estimates:
+    """None until the run is finished, and none while it is being extended."""
+    if not folder.summary.exists():
+        return None
+    summary = Summary.load(folder)
+    return summary.findings.estimates if sum(summary.trials.values()) == len(records) else None
+
+
+def ranked(records: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """Complete trials, best first, and then the rest in their order."""
+    return sorted(records, key=lambda r: (r.score is None, -(r.score or 0), r.number))
+
+
+def stage_name(record: TrialRecord) -> str:
+    return f"pin {record.name}" if record.stage == "pin" and record.name else record.stage
+
+
+def settings(record: TrialRecord, spec: Spec) -> list[str]:
+    """The values of the settings that were searched over."""
+    values = (getattr(record.recipe.training, name) for name in spec.ranges)
+    return [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
+
+
+def leaderboard_rows(
+    records: Sequence[TrialRecord], spec: Spec, estimates: Estimates = None
+) -> list[dict[str, Any]]:
+    return [
+        {
+            "trial": record.number,
+            "stage": record.stage,
+            "status": record.status,
+            "validation": record.score,
+            "estimate": (estimates or {}).get(record.number),
+            "encoder": record.recipe.encoder,
+            "mode": record.recipe.mode,
+            "sources": list(record.recipe.sources),
+            **{name: getattr(record.recipe.training, name) for name in spec.ranges},
+            "seed": record.seed,
+            "seconds": round(record.seconds, 1),
+            "name": record.name,
+            "reason": record.reason,
+        }
+        for record in ranked(records)
+    ]
+
+
+def leaderboard_csv(records: Sequence[TrialRecord], spec: Spec, estimates: Estimates = None) -> str:
+    rows = leaderboard_rows(records, spec, estimates)
+    cells = ((row | {"sources": "+".join(row["sources"])}).values() for row in rows)
+    return csv_text([*rows[0]] if rows else [], cells)
+
+
+def leaderboard_table(
+    records: Sequence[TrialRecord], spec: Spec, top: int | None = None, estimates: Estimates = None
+) -> Table:
+    def cells(record: TrialRecord) -> list[object]:
+        estimate = (estimates or {}).get(record.number)
+        return [
+            record.number,
+            record.status if record.score is None else f"{record.score:.4f}",
+            *(["" if estimate is None else f"{estimate:.4f}"] if estimates else []),
+            stage_name(record),
+            record.recipe.encoder_label,
+            " ".join(record.recipe.sources) or "(none)",
+            *settings(record, spec),
+            f"{record.seconds:.0f} s",
+        ]
+
+    scores = (">score", ">estimate") if estimates else (">score",)
+    titles = (">trial", *scores, "stage", "encoder", "sources", *spec.ranges, ">time")
+    return plain_table(titles, map(cells, ranked(records)[:top]))
+
+
+def pinned_spec(spec: Spec, records: Sequence[TrialRecord], number: int) -> str:
+    if not 0 <= number < len(records):
+        raise InputError(
+            f"--pin: there is no trial {number}. This run has {len(records)}, counted from 0."
+        )
+    record, stored = records[number], dump_spec(spec)
+    recipe = record.recipe
+    encoder = next(
+        each
+        for each in (*spec.encoders, *(pin.encoder for pin in spec.pins if pin.encoder))
+        if (each.name, each.label) == (recipe.encoder, recipe.encoder_label)
+    )
+    content = {
+        "target": stored["target"],
+        "sources": {name: stored["sources"][name] for name in recipe.sources},
+        "encoders": [encoder.model_dump(mode="json", exclude_unset=True, exclude={"training"})],
+        "training": recipe.training.model_dump(mode="json", exclude_defaults=True),
+        "pins": [{"name": f"trial {number}", "sources": [*recipe.sources], "seed": record.seed}],
+        # This seed draws the splits and the sources' rows.
+        "search": {"trials": 0, "seed": spec.search.seed},
+        "ensemble": {"trials": 0},
+    }
+    if resources := spec.resources.model_dump(mode="json", exclude_defaults=True):
+        content["resources"] = resources
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

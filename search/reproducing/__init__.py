@@ -1,1 +1,0 @@
-"""Rerunning a paper: its rows as pins of one run, and their scores beside its own."""

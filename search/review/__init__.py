@@ -1,1 +1,0 @@
-"""Showing a run to a person: leaderboard, result and report."""

@@ -1,1 +1,0 @@
-"""`taskpick score`: predictions in a file against gold labels."""

@@ -1,1 +1,0 @@
-"""Running trials on Ray Tune."""

@@ -1,0 +1,1 @@
+"""Stores a run: its folder, its study and its summary."""

@@ -1,0 +1,114 @@
+"""Defines what a search found, as `summary.json` stores it. Every interval is a 90% one."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.spec.ensemble import CombinerName, GroupName
+
+NO_SOURCES, ALL_SOURCES, BEST_SINGLE = "no sources", "all sources", "best single source"
+FINALIST = "finalist"
+RECOMMENDED = "recommended recipe"
+"""These name the roles in which a recipe is rerun and reported."""
+
+Verdict = Literal["helps", "hurts", "unclear"]
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Difference(_Result):
+    """One score minus another, allowing for seeds and for the finite validation rows."""
+
+    mean: float
+    low: float
+    high: float
+
+
+class Effect(Difference):
+    """What adding a source does, averaged over the subsets that it could be added to."""
+
+    verdict: Verdict
+    """Allows for the number of sources, so it is stricter than the interval."""
+
+
+class Estimate(_Result):
+    """The score to expect with a new seed. The interval covers new rows too."""
+
+    score: float
+    low: float
+    high: float
+    trials: list[int]
+    """The numbers of the complete trials behind it."""
+
+
+class Recommendation(Estimate):
+    recipe: Recipe
+    confirmed: bool
+    """Whether the recipe was rerun on fresh seeds."""
+
+
+class Finalist(Estimate):
+    """A recipe's mean score over its confirmation trials alone."""
+
+    recipe: Recipe
+    roles: list[str]
+    """`finalist`, or the baselines that this recipe is."""
+    differences: dict[str, Difference]
+    """From each baseline, by role, paired by seed and by row."""
+
+
+class Findings(_Result):
+    recommended: Recommendation
+    effects: dict[str, Effect]
+    """By source."""
+    effects_encoder: str
+    """The label of the encoder that the effects are for: as a rule, the recommended one."""
+    finalists: list[Finalist]
+    """Best first, baselines included."""
+    encoders: dict[str, Estimate]
+    """By label: each encoder's best recipe."""
+    estimates: dict[int, float]
+    """By trial number: the model's estimate for each complete trial's recipe."""
+    seed_deviation: float
+    """The standard deviation of one trial's score, with the recommended encoder."""
+    set_aside: list[int]
+    """Complete trials that scored so far below the rest that the model takes them as collapsed."""
+    answer: str
+
+    def roles_of(self, finalist: Finalist) -> list[str]:
+        """Name a finalist's roles, with the recommended recipe marked as that."""
+        if finalist.recipe != self.recommended.recipe:
+            return finalist.roles
+        return [RECOMMENDED, *(role for role in finalist.roles if role != FINALIST)]
+
+
+class Entry(BaseModel):
+    """One ensemble and its score."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str | None = None
+    """A pin's name."""
+    members: list[str]
+    trials: list[int]
+    """The members' trial numbers, in the same order."""
+    features: list[GroupName]
+    combiner: CombinerName
+    validation: float
+    """A fitted combiner is scored by cross-validation."""
+    transformers: int
+    """How many a prediction runs through."""
+    merged: bool = False
+    """Whether each member's fold models become one, to fit `ensemble.max_transformers`."""
+
+
+class EnsembleResult(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    chosen: Entry
+    best_single: Entry
+    leaderboard: list[Entry]
+    """Best first. `chosen` need not lead it, because a lead within noise does not count."""

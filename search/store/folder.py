@@ -1,0 +1,112 @@
+"""Names every file of a run folder."""
+
+import io
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Predictions
+from taskpick.spaces.files import remove_atomically, sweep, write_atomically
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @property
+    def spec(self) -> Path:
+        return self.root / "spec.yaml"
+
+    @property
+    def study(self) -> Path:
+        """The study, or else the file that says which database server has it."""
+        return self.study_link if self.study_link.exists() else self.root / "study.db"
+
+    @property
+    def study_link(self) -> Path:
+        return self.root / "study-link.json"
+
+    @property
+    def summary(self) -> Path:
+        return self.root / "summary.json"
+
+    @property
+    def trials_table(self) -> Path:
+        return self.root / "trials.csv"
+
+    @property
+    def test_predictions(self) -> Path:
+        return self.root / "test_predictions.csv"
+
+    @property
+    def pin_predictions(self) -> Path:
+        """The predictions behind the pins' scores: `pin,set,row,gold,prediction`."""
+        return self.root / "pin_predictions.csv"
+
+    @property
+    def details(self) -> Path:
+        return self.root / "details.json"
+
+    @property
+    def model(self) -> Path:
+        return self.root / "model"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def mlflow_store(self) -> Path:
+        return self.root / "mlflow.db"
+
+    @property
+    def mlflow_artifacts(self) -> Path:
+        return self.root / "mlflow-artifacts"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / ".lock"
+
+    @property
+    def outputs(self) -> list[Path]:
+        """Everything that a run overwrites or deletes."""
+        files = [self.spec, self.summary, self.trials_table, self.test_predictions, self.report]
+        files += [self.pin_predictions, self.details]
+        return [*files, self.model, self.weights(0).parent, self._predictions(0).parent]
+
+    def weights(self, trial: int) -> Path:
+        """A trial's member folder. Only the leaders keep theirs."""
+        return self.root / "weights" / str(trial)
+
+    def trials_with_weights(self) -> list[int]:
+        names = (path.name for path in self.root.glob("weights/*"))
+        return sorted(int(name) for name in names if name.isdigit())
+
+    def tidy(self, complete: Collection[int]) -> None:
+        """Clear away what a kill left: half-written files, and weights of unrecorded trials."""
+        for folder in (self.root, self.weights(0).parent, self._predictions(0).parent):
+            sweep(folder)
+        for trial in set(self.trials_with_weights()).difference(complete):
+            remove_atomically(self.weights(trial))
+
+    def save_predictions(self, trial: int, predictions: Predictions) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, predictions, allow_pickle=False)
+        write_atomically(self._predictions(trial), buffer.getvalue())
+
+    def load_predictions(self, trial: int) -> Predictions:
+        """A complete trial's predictions for `SearchData.scored`."""
+        path = self._predictions(trial)
+        try:
+            predictions: Predictions = np.load(path, allow_pickle=False)
+        except (FileNotFoundError, EOFError, ValueError) as error:
+            raise InputError(
+                f"{path} is missing or damaged. Restore it, or give a new folder as --out."
+            ) from error
+        return predictions
+
+    def _predictions(self, trial: int) -> Path:
+        return self.root / "predictions" / f"{trial}.npy"

@@ -1,0 +1,163 @@
+"""Stores a finished run's answer.
+
+`summary.json` holds none of the user's text. `details.json` holds what the report needs beyond it,
+text included. Reading either needs neither the data nor torch.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from taskpick.search.store.findings import Effect, EnsembleResult, Findings
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import stored_spec
+from taskpick.search.store.study import FORMAT, TrialRecord, open_study, refuse_newer_format
+from taskpick.spaces.audit.report import Audit
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.files import write_atomically
+from taskpick.spaces.kinds import MetricName
+from taskpick.spaces.recipe import Mode
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.statistics.alignment import Alignment
+from taskpick.trainers.statistics.analysis import Analysis
+from taskpick.trainers.statistics.breakdown import Category
+from taskpick.trainers.statistics.comparisons import Lead
+from taskpick.trainers.statistics.intervals import Score
+
+
+class Best(BaseModel):
+    """The recommended recipe, and the score to expect from it with a new seed."""
+
+    encoder: str
+    mode: Mode
+    sources: list[str]
+    validation: float
+
+
+class SealedScore(Score):
+    """The shipped model's score on the test set."""
+
+    looks: int
+    """How often this run has scored the test set."""
+
+
+class Baseline(BaseModel):
+    name: str
+    recipe: str | None = None
+    """Its label; `None` for a baseline that needs no encoder."""
+    validation: float | None = None
+    trial: int | None = None
+    """The trial whose weights were scored on the test set."""
+    test: Score | None = None
+    """`None` where the weights were not kept, or the test set has no labels."""
+    lead: Lead | None = None
+    """Of the shipped model over this one, on the test set."""
+
+
+class PinScore(BaseModel):
+    name: str
+    published: dict[str, float]
+    """By set. Figures from elsewhere, which this run did not measure."""
+    obtained: dict[str, Score]
+    """By set: `validation`, `test` and the held-out names. Empty if a member failed, and
+    `validation` alone if its weights were not kept."""
+
+
+class TrackingLink(BaseModel):
+    tracking_uri: str
+    run_id: str | None = None
+    """`None` until MLflow has been reached."""
+    experiment_id: str | None = None
+
+
+class Summary(BaseModel):
+    format: int = FORMAT
+    metric: MetricName
+    trials: dict[str, int]
+    best: Best
+    effects: dict[str, Effect]
+    test: SealedScore
+    mlflow: TrackingLink
+    held_out: dict[str, Score]
+    baselines: list[Baseline] = []
+    pins: list[PinScore] = []
+    findings: Findings
+    ensemble: EnsembleResult
+    errors: Analysis | None = None
+    """Of the shipped model's validation predictions, with users' text left out."""
+    audit: Audit
+    fingerprints: dict[str, str] = {}
+    """Of each data set's rows, by its key in the spec."""
+    versions: dict[str, str]
+    seconds: float
+    finished_at: float
+    """Unix time."""
+
+    def save(self, folder: RunFolder) -> None:
+        write_atomically(folder.summary, self.model_dump_json(indent=2) + "\n")
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> "Summary":
+        if not folder.summary.exists():
+            raise InputError(
+                f"{folder.root} has no {folder.summary.name}, so it is not a finished run. "
+                "`taskpick leaderboard` shows one that is under way."
+            )
+        content = json.loads(folder.summary.read_bytes())
+        refuse_newer_format(content["format"], folder.summary)
+        return cls.model_validate(content)
+
+
+class Fit(BaseModel):
+    """The shipped model's predictions against gold."""
+
+    on: Literal["test", "validation"]
+    points: list[tuple[float, float]]
+    """Gold and predicted scores; none for the other kinds."""
+    categories: dict[str, Category]
+
+
+class Details(BaseModel):
+    errors: Analysis
+    """Of the shipped model's out-of-fold or validation predictions."""
+    fit: Fit
+    alignment: Alignment | None
+    """Of the worst pair."""
+
+    def without_text(self) -> Self:
+        return self.model_copy(update={"errors": self.errors.without_text(), "alignment": None})
+
+    def save(self, folder: RunFolder) -> None:
+        write_atomically(folder.details, self.model_dump_json() + "\n")
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> Self:
+        if not folder.details.exists():
+            raise InputError(
+                f"{folder.details} is missing. To have it written again, delete "
+                f"{folder.summary.name} and repeat the `taskpick run` command."
+            )
+        return cls.model_validate_json(folder.details.read_bytes())
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    folder: RunFolder
+    spec: Spec
+    records: Sequence[TrialRecord]
+    summary: Summary
+    details: Details
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> Self:
+        """While a run is being extended, this is the run as it last finished."""
+        with open_study(folder) as study:
+            summary = Summary.load(folder)
+            records = study.records[: sum(summary.trials.values())]
+        return cls(folder, stored_spec(folder), records, summary, Details.load(folder))
+
+    def without_text(self) -> Self:
+        return replace(self, details=self.details.without_text())

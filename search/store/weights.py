@@ -1,0 +1,54 @@
+"""Keeps the weights of the leading trials, within a count and a disk cap."""
+
+from collections.abc import Mapping, Sequence
+
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import Plan, TrialRecord
+from taskpick.spaces.files import remove_atomically, replacing, write_atomically
+from taskpick.spaces.spec.ensemble import Ensemble
+
+
+class WeightShelf:
+    def __init__(self, folder: RunFolder, settings: Ensemble) -> None:
+        self._folder = folder
+        self._settings = settings
+
+    def score_to_beat(self, plan: Plan, records: Sequence[TrialRecord]) -> float:
+        """Below this, a trial's weights would be deleted on arrival, so they need not travel."""
+        leaders = self._leaders(records)
+        if self._is_pinned(plan) or len(leaders) < self._settings.keep:
+            return float("-inf")
+        alike = [each for each in leaders if each.recipe.encoder_label == plan.recipe.encoder_label]
+        return min(_score(leaders[-1]), max(map(_score, alike), default=float("-inf")))
+
+    def store(self, trial: int, files: Mapping[str, bytes | memoryview]) -> None:
+        with replacing(self._folder.weights(trial)) as aside:
+            for name, content in files.items():
+                write_atomically(aside / name, content)
+
+    def evict(self, records: Sequence[TrialRecord]) -> None:
+        room = self._settings.keep_gigabytes * 1e9
+        for rank, record in enumerate(self._leaders(records)):
+            weights = self._folder.weights(record.number)
+            room -= sum(path.stat().st_size for path in weights.rglob("*"))
+            if rank > 0 and (rank >= self._settings.keep or room < 0):
+                remove_atomically(weights)
+
+    def _leaders(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
+        """Most wanted first. Up to half the places go to each encoder's best trial, because
+        members of different encoders add most to an ensemble."""
+        kept = (records[n] for n in self._folder.trials_with_weights() if n < len(records))
+        usable = (each for each in kept if each.status == "complete" and not self._is_pinned(each))
+        ranked = sorted(usable, key=_score, reverse=True)
+        bests: dict[str, TrialRecord] = {}
+        for record in ranked:
+            bests.setdefault(record.recipe.encoder_label, record)
+        reserved = {record.number for record in [*bests.values()][: self._settings.keep // 2]}
+        return sorted(ranked, key=lambda record: record.number not in reserved)
+
+    def _is_pinned(self, plan: Plan) -> bool:
+        return plan.stage == "pin" and plan.name in self._settings.pinned_members
+
+
+def _score(record: TrialRecord) -> float:
+    return float("-inf") if record.score is None else record.score

@@ -1,0 +1,111 @@
+import csv
+import io
+
+import optuna
+import pytest
+from optuna.distributions import CategoricalDistribution
+
+from taskpick.search.planning.budget import RunClock
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import claim
+from taskpick.search.store.storage import sqlite_address
+from taskpick.search.store.study import Plan, TrialRecord, open_study
+from taskpick.search.store.tables import csv_text
+from taskpick.search.store.weights import WeightShelf
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.spec.ensemble import Ensemble
+
+PLAN = Plan(stage="search", recipe=Recipe(encoder="x", mode="bi"), seed=1, params={"a": True})
+SPACE = {"a": CategoricalDistribution([False, True])}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return RunFolder(tmp_path / "a run? 100%")
+
+
+def optuna_study(folder):
+    return optuna.load_study(study_name=None, storage=sqlite_address(folder.study))
+
+
+def test_records_survive_and_optuna_sees_their_true_state(folder):
+    with claim(folder) as study:
+        for status, score in (("complete", 0.5), ("pruned", None), ("failed", None)):
+            record = study.start(PLAN, SPACE, now=1.0)
+            study.finish(record.model_copy(update={"status": status, "score": score}))
+        study.start(PLAN, SPACE, now=2.0)
+    with open_study(folder) as reopened:
+        assert reopened.records == study.records
+    states = [trial.state.name for trial in optuna_study(folder).trials]
+    assert states == ["COMPLETE", "PRUNED", "FAIL", "RUNNING"]
+
+
+def test_a_finish_that_was_cut_in_two_is_completed(folder):
+    with claim(folder) as study:
+        done = study.start(PLAN, SPACE, now=1.0).model_copy(
+            update={"status": "complete", "score": 0.5}
+        )
+    storage = optuna.storages.RDBStorage(sqlite_address(folder.study))
+    storage.set_trial_user_attr(1, "record", done.model_dump(mode="json"))
+    with claim(folder) as study:
+        assert study.records == [done]
+    assert optuna_study(folder).best_value == 0.5
+
+
+def test_a_second_run_is_refused_but_a_reader_is_not(folder):
+    with claim(folder) as study:
+        study.start(PLAN, SPACE, now=1.0)
+        with pytest.raises(InputError, match="another run is using"), claim(folder):
+            pass
+        with open_study(folder) as reader:
+            assert len(reader.records) == 1
+
+
+def test_a_newer_format_is_refused(folder):
+    with claim(folder) as study:
+        study.note("format", 2)
+    with pytest.raises(InputError, match="has format 2"), open_study(folder):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({"keep": 2}, [1, 3]),
+        ({"keep_gigabytes": 3500e-9}, [1, 2, 3]),
+        ({"keep_gigabytes": 1e-9}, [1]),
+    ],
+)
+def test_the_best_weights_are_kept_within_both_caps(folder, settings, kept):
+    shelf, records = WeightShelf(folder, Ensemble(**settings)), []
+    for number, score in enumerate([0.1, 0.9, 0.2, 0.5]):
+        records.append(TrialRecord(**dict(PLAN), number=number, status="complete", score=score))
+        shelf.store(number, {"weights": bytes(1000)})
+        shelf.evict(records)
+    assert folder.trials_with_weights() == kept
+    assert shelf.score_to_beat(PLAN, records) == (0.5 if "keep" in settings else float("-inf"))
+
+
+def test_a_trailing_encoders_best_trial_keeps_its_weights(folder):
+    other = PLAN.model_copy(update={"recipe": PLAN.recipe.model_copy(update={"encoder": "other"})})
+    shelf, records = WeightShelf(folder, Ensemble(keep=4)), []
+    for number, score in enumerate([0.2, 0.1, 0.9, 0.8, 0.7, 0.6]):
+        plan = other if number < 2 else PLAN
+        records.append(TrialRecord(**dict(plan), number=number, status="complete", score=score))
+        shelf.store(number, {"weights": b""})
+        shelf.evict(records)
+    assert folder.trials_with_weights() == [0, 2, 3, 4]
+    assert [shelf.score_to_beat(plan, records) for plan in (PLAN, other)] == [0.7, 0.2]
+
+
+def test_a_large_test_set_takes_time_from_the_trials():
+    done = TrialRecord(**dict(PLAN), number=0, status="complete", score=1, scoring_seconds=1)
+    small, large, vast = (RunClock.resumed(0, [done], 10, load) for load in (1, 50, 5000))
+    set_aside = [600 - clock.spent - clock.left_for_trials for clock in (small, large, vast)]
+    assert set_aside == pytest.approx([61, 175, 240], abs=5)
+
+
+def test_text_in_csv_cannot_become_a_formula():
+    text = csv_text(["a"], [["=1+1", "@x", "-1", -0.5, 'say "a,b"']])
+    assert list(csv.reader(io.StringIO(text)))[1] == ["'=1+1", "'@x", "-1", "-0.5", 'say "a,b"']
