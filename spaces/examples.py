@@ -1,4 +1,4 @@
-"""A data set in memory, whatever file it came from."""
+"""`Examples` holds a data set in memory, whatever file it came from."""
 
 import hashlib
 import json
@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 from taskpick.spaces.kinds import KINDS, Form, Kind
 
 Texts = tuple[str, ...]
-"""One row's input: two texts for the pair kinds, one for `text_class`, words for `tagging`."""
+"""One row's input: one text, two texts or a sentence's words, by the kind's shape."""
 
 Predictions = NDArray[np.float32]
-"""A model's output. `similarity`: (rows,) in the labels' units. Class kinds: (rows, classes)
-probabilities. `tagging`: (words, tags) probabilities, with the rows' words end to end."""
+"""A model's output. Scores: (rows,) in the labels' units. Classes: (rows, classes)
+probabilities. Tags: (words, tags) probabilities, with the rows' words end to end."""
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Rows of one kind.
+    """Holds rows of one kind.
 
-    A label is a float (`similarity`), a class name, or a tuple with a BIO tag for each word.
+    A label is a float, a class name, or a tuple with a BIO tag for each word.
     """
 
     kind: Kind
@@ -67,14 +67,14 @@ class Examples:
         )
 
     def prediction_positions(self, positions: Iterable[int]) -> NDArray[np.intp]:
-        """Where the given rows lie along the first axis of this set's `Predictions`."""
+        """Say where the given rows lie along the first axis of this set's `Predictions`."""
         if self.form.shape != "words":
             return np.fromiter(positions, dtype=np.intp)
         starts = np.cumsum([0, *map(len, self.texts)])
         return np.array([i for p in positions for i in range(starts[p], starts[p + 1])], np.intp)
 
     def decode(self, predictions: Predictions) -> list[Any]:
-        """A label for each row, in the form of `labels`."""
+        """Turn predictions into a label for each row, in the form of `labels`."""
         if self.form.label == "score":
             return [float(value) for value in predictions]
         names = (self.classes[best] for best in predictions.argmax(axis=1))

@@ -1,92 +1,212 @@
-"""From a spec to the data of a run: read, split, cleared of leaks and audited."""
+"""`prepare` turns a spec into the data of a run: read, split, cleared of leaks and audited."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from taskpick.spaces.audit import distributions
 from taskpick.spaces.audit.findings import (
     Findings,
+    check_learnable,
     data_facts,
     remarks,
+    shared_sentence_warning,
+    small_test_warning,
     split_audit,
     split_warnings,
 )
-from taskpick.spaces.audit.leaks import TargetIndex, row_key
-from taskpick.spaces.audit.report import Audit, SourceAudit, TargetAudit
-from taskpick.spaces.audit.splits import sample_positions
-from taskpick.spaces.audit.target import divide
-from taskpick.spaces.errors import InputError
+from taskpick.spaces.audit.keys import key_hash
+from taskpick.spaces.audit.leaks import Rows, TargetIndex
+from taskpick.spaces.audit.report import Audit, TargetAudit
+from taskpick.spaces.audit.sources import (
+    ClearedSource,
+    clear_source,
+    containment,
+    containment_warnings,
+)
+from taskpick.spaces.audit.splits import Rules, Splits
+from taskpick.spaces.audit.target import Splitter
+from taskpick.spaces.catalog.fetch import NotAvailable
+from taskpick.spaces.errors import InputError, suggest_name
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName, preprocess
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.search_data import Fold, SearchData
-from taskpick.spaces.seeds import derive_seed
-from taskpick.spaces.spec.data import DataReference, HeldOut, Source, Target
+from taskpick.spaces.sources import SourceHandle
+from taskpick.spaces.spec.data import HeldOut, Target
 from taskpick.spaces.spec.model import Spec
+
+_ALL_LEAKED = "every row is also in the target"
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """Holds the target's splits, and those of the sources that have been read so far."""
+
+    spec: Spec
+    """The spec without the sources that were skipped. A run goes on with this one."""
     search: SearchData
     test: Examples
     """Its labels are `None` if the file has none."""
     held_out: dict[str, Examples]
+    splits: Splits
+    shelf: dict[str, SourceHandle]
+    """Every source of `spec`, read or not."""
     audit: Audit
     text_columns: tuple[str, ...]
     """The training file's; empty if it has no header."""
     preprocess: PreprocessName | None
     """Already applied to every text here. A shipped model must apply it to its input."""
+    _target: "_SplitTarget" = field(repr=False, compare=False)
+    _read: "_ReadSources" = field(repr=False, compare=False)
+
+    def with_sources(self, names: Iterable[str]) -> "Prepared":
+        """Return a copy in which these sources are read too, unless they have to be skipped."""
+        findings = Findings()
+        read = self._read.extended(names, self._target.index, findings)
+        findings.raise_any()
+        return _assemble(self._target, read)
+
+
+def prepare(
+    spec: Spec,
+    *,
+    sources: Iterable[str] | None = None,
+    rules: Rules = 2,
+    earlier: Splits | None = None,
+) -> Prepared:
+    """Read and split the target, and read the named sources, or by default all of them.
+
+    A run of format 1 needs `rules=1`, which gives the rows that it began with. With `earlier`, that
+    run's test rows stay in the test set, and the rows that it learnt from stay out of it.
+    """
+    if earlier is not None and rules == 1:
+        raise ValueError("rules 1 cannot keep an earlier run's splits")
+    findings = Findings()
+    target = None
+    with findings.about("target", spec.target):
+        target = _prepare_target(Splitter(spec.target, spec.search.seed, rules, earlier), findings)
+    shelf = {name: SourceHandle(name, source) for name, source in spec.sources.items()}
+    # The sources are read even after a bad target, so that one error lists every problem.
+    read = _ReadSources(spec, rules, shelf).extended(
+        shelf if sources is None else sources, target.index if target else TargetIndex({}), findings
+    )
+    findings.raise_any()
+    assert target is not None
+    return _assemble(target, read)
 
 
 @dataclass(frozen=True)
 class _SplitTarget:
-    splits: dict[str, Examples]
+    examples: dict[str, Examples]
     folds: tuple[Fold, ...]
+    splits: Splits
     metric: MetricName
     index: TargetIndex
     audit: TargetAudit
+    warnings: list[str]
 
 
-def prepare(spec: Spec) -> Prepared:
-    findings = Findings()
-    seed, rewrite = spec.search.seed, spec.target.preprocess
-    target = None
-    with findings.about("target", spec.target):
-        target = _prepare_target(spec.target, seed, findings)
-    sources, audits = {}, {}
-    index = target.index if target else TargetIndex({})
-    for name, source in spec.sources.items():
-        with findings.about(f"sources.{name}", source):
-            sources[name], audits[name] = _prepare_source(name, source, index, seed, findings)
-    findings.raise_any()
-    assert target is not None
+@dataclass(frozen=True)
+class _ReadSources:
+    spec: Spec
+    rules: Rules
+    shelf: dict[str, SourceHandle]
+    cleared: Mapping[str, ClearedSource] = field(default_factory=dict)
+    skipped: Mapping[str, str] = field(default_factory=dict)
 
-    splits = {name: _rewritten(each, rewrite) for name, each in target.splits.items()}
-    train, validation, test = (
-        splits.pop("train"),
-        splits.pop("validation", None),
-        splits.pop("test"),
+    def extended(
+        self, names: Iterable[str], index: TargetIndex, findings: Findings
+    ) -> "_ReadSources":
+        cleared, skipped = dict(self.cleared), dict(self.skipped)
+        for name in names:
+            if name not in self.shelf:
+                raise InputError(f"{name!r} is not a source. {suggest_name(name, self.shelf)}")
+            if name in cleared or name in skipped:
+                continue
+            handle, needed = self.shelf[name], self._is_needed(name)
+            with findings.about(f"sources.{name}", handle.source):
+                try:
+                    found = clear_source(handle, index, self.rules, self.spec.search.seed)
+                except NotAvailable as error:
+                    if needed or not handle.source.optional:
+                        raise
+                    skipped[name] = f"it could not be downloaded ({error})"
+                    continue
+                if not found.examples:
+                    # Near copies are a judgement, which should not stop a run.
+                    if needed or not (handle.source.optional or found.audit.near):
+                        raise InputError(f"{_ALL_LEAKED}. Remove this source.")
+                    skipped[name] = _ALL_LEAKED
+                rewritten = _rewritten(found.examples, self.spec.target.preprocess)
+                cleared[name] = replace(found, examples=rewritten)
+        return replace(self, cleared=cleared, skipped=skipped)
+
+    def _is_needed(self, name: str) -> bool:
+        named = (*self.spec.search.together, *(pin.sources for pin in self.spec.pins))
+        return self.spec.sources[name].required or any(name in names for names in named)
+
+
+def _assemble(target: _SplitTarget, read: _ReadSources) -> Prepared:
+    spec = read.spec
+    cleared = {name: read.cleared[name] for name in spec.sources if name in read.cleared}
+    skipped = {name: read.skipped[name] for name in spec.sources if name in read.skipped}
+    usable = {name: each for name, each in cleared.items() if name not in skipped}
+    if skipped:
+        kept = {name: source for name, source in spec.sources.items() if name not in skipped}
+        spec = spec.model_copy(update={"sources": kept})
+    within = containment(usable)
+    audit = Audit(
+        target=target.audit,
+        sources={
+            name: each.audit.model_copy(update={"within": within.get(name, {})})
+            for name, each in cleared.items()
+        },
+        skipped=skipped,
+        warnings=[
+            *target.warnings,
+            *(warning for each in cleared.values() for warning in each.warnings),
+            *_skip_warnings(skipped),
+            *containment_warnings(within),
+        ],
     )
-    folds = target.folds
-    if validation is not None:
-        folds = (Fold(tuple(range(len(train))), tuple(range(len(validation)))),)
-    sources = {name: _rewritten(each, rewrite) for name, each in sources.items()}
+    held_out = dict(target.examples)
+    train, validation = held_out.pop("train"), held_out.pop("validation", None)
+    sources = {name: each.examples for name, each in usable.items()}
     names = tuple(column for column in target.audit.text if isinstance(column, str))
     return Prepared(
-        search=SearchData(train, validation, folds, sources, target.metric),
-        test=test,
-        held_out=splits,
-        audit=Audit(target=target.audit, sources=audits, warnings=findings.warnings),
+        spec=spec,
+        search=SearchData(train, validation, target.folds, sources, target.metric),
+        test=held_out.pop("test"),
+        held_out=held_out,
+        splits=target.splits,
+        shelf={name: read.shelf[name] for name in spec.sources},
+        audit=audit,
         text_columns=names if len(names) == len(target.audit.text) else (),
-        preprocess=rewrite,
+        preprocess=spec.target.preprocess,
+        _target=target,
+        _read=read,
     )
 
 
-def _prepare_target(target: Target, seed: int, findings: Findings) -> _SplitTarget:
+def _skip_warnings(skipped: Mapping[str, str]) -> list[str]:
+    leaked = [name for name, reason in skipped.items() if reason == _ALL_LEAKED]
+    missing = [name for name in skipped if name not in leaked]
+    warnings = [f"Skipped, because {_ALL_LEAKED}: {', '.join(leaked)}."] if leaked else []
+    if missing:
+        warnings.append(
+            f"Skipped: {', '.join(missing)}. For {missing[0]}, {skipped[missing[0]]}. "
+            "`taskpick data fetch` gathers catalog sets for a machine with no network."
+        )
+    return warnings
+
+
+def _prepare_target(splitter: Splitter, findings: Findings) -> _SplitTarget:
+    target = splitter.target
     extra = [*target.slices, *(() if target.group is None else (target.group,))]
     reading = read_examples(target, extra=extra)
     check_learnable(reading.where, reading.examples)
-    findings.warnings += remarks("target", reading)
+    warnings = remarks("target", reading)
     metric = _metric(target, reading.examples.kind)
     wanted = {
         **({"validation": target.validation} if target.validation else {}),
@@ -94,56 +214,60 @@ def _prepare_target(target: Target, seed: int, findings: Findings) -> _SplitTarg
         **target.held_out,
     }
     carve = {name: part for name, part in wanted.items() if part.carved}
-    division = divide(reading.examples, target, carve, seed)
-    findings.warnings += division.warnings
-    splits, keys = dict(division.splits), dict(division.keys)
+    division = splitter.divide(reading.examples, carve)
+    warnings += division.warnings
+    splits, used, guarded = dict(division.splits), dict(division.rows), dict(division.rows)
     for name in (name for name in wanted if name not in carve):
         with findings.about(f"target.{name}", wanted[name]):
             held = read_examples(wanted[name].within(target), reading, extra)
-            findings.warnings += remarks(name, held)
+            warnings += remarks(name, held)
+            splits[name] = splitter.given(name, held.examples, wanted[name].max_rows, warnings)
+            used[name] = Rows.of(held.examples.kind, splits[name].texts)
             # Unlabelled rows count too, or the sources would depend on the test's labels.
-            keys[name] = [row_key(held.examples.kind, texts) for texts in held.every_text]
-            splits[name] = _sampled(held.examples, wanted[name], derive_seed(seed, "held", name))
+            whole = len(splits[name]) == len(held.every_text)
+            guarded[name] = used[name] if whole else Rows.of(held.examples.kind, held.every_text)
     for name in ("train", "validation"):
         if name in splits:
             check_learnable(f"the {name} split", splits[name])
     splits = {name: splits[name] for name in ("train", *wanted) if name in splits}
-    index = TargetIndex({name: keys[name] for name in splits})
+    train = splits["train"]
+
+    index = TargetIndex({name: guarded[name] for name in splits})
+    # Rows that were left out for an earlier run's sake flatter no score.
+    compared = TargetIndex({name: used[name] for name in splits}) if splitter.earlier else index
+    shared = compared.shared_with_training()
     audit = TargetAudit(
         **data_facts(target, reading),
-        splits={name: split_audit(each, splits["train"]) for name, each in splits.items()},
-        repeated=index.repeats(),
+        splits={name: split_audit(each, train) for name, each in splits.items()},
+        repeated=compared.repeats(),
+        near=compared.near_repeats(),
+        shared_sentences={f"train and {name}": counts[0] for name, counts in shared.items()},
         bridging=division.bridging,
         agreement=None if reading.ratings is None else distributions.agreement(reading.ratings),
     )
-    findings.warnings += split_warnings(splits, audit, target)
-    return _SplitTarget(splits, division.folds, metric, index, audit)
+    warnings += split_warnings(splits, audit, target)
+    for name, (sentences, pairs) in shared.items():
+        rows = len(guarded[name].keys)
+        warnings.append(shared_sentence_warning(name, sentences, pairs, rows, name in carve))
+    if "test" in splits and splits["test"].labels is not None:
+        share = wanted["test"].share
+        warnings += filter(None, [small_test_warning(len(splits["test"]), train, metric, share)])
 
-
-def _prepare_source(
-    name: str, source: Source, index: TargetIndex, seed: int, findings: Findings
-) -> tuple[Examples, SourceAudit]:
-    reading = read_examples(source)
-    examples = reading.examples
-    check_learnable(reading.where, examples)
-    if source.use is None:
-        findings.warnings += remarks(name, reading)
-    overlap = index.overlap(examples)
-    if leaked := set(overlap.leaked):
-        fate = "kept, which flatters it" if source.keep_leaks else "removed"
-        findings.warnings.append(f"{name}: Rows also in the target ({fate}): {len(leaked):,}.")
-        if not source.keep_leaks:
-            if len(leaked) == len(examples):
-                raise InputError("every row is also in the target. Remove this source.")
-            examples = examples.take(i for i in range(len(examples)) if i not in leaked)
-    examples = _sampled(examples, source, derive_seed(seed, "source", name))
-    return examples, SourceAudit(
-        **data_facts(source, reading),
-        leaked=len(leaked),
-        leaked_by_split=overlap.by_split,
-        shared_sentences=overlap.shared_sentences,
-        used=len(examples),
-    )
+    hashes = {name: [*map(key_hash, used[name].keys)] for name in splits}
+    if splitter.earlier and (
+        lost := set(splitter.earlier.rows["test"]) - set(hashes.get("test", ()))
+    ):
+        warnings.append(
+            f"{len(lost):,} of the earlier run's test rows are not in this test set: they were "
+            "removed, reworded or left unlabelled. A reworded row counts as a new one."
+        )
+    fold_of = {row: n for n, fold in enumerate(division.folds) for row in fold.scored_rows}
+    record = Splits(rules=splitter.rules, rows=hashes, folds=[fold_of[r] for r in sorted(fold_of)])
+    folds = division.folds
+    if "validation" in splits:
+        folds = (Fold(tuple(range(len(train))), tuple(range(len(splits["validation"])))),)
+    splits = {name: _rewritten(each, target.preprocess) for name, each in splits.items()}
+    return _SplitTarget(splits, folds, record, metric, index, audit, warnings)
 
 
 def _metric(target: Target, kind: Kind) -> MetricName:
@@ -154,27 +278,6 @@ def _metric(target: Target, kind: Kind) -> MetricName:
             f"Choose from: {', '.join(fitting)}; or give another `kind`."
         )
     return target.metric or fitting[0]
-
-
-def check_learnable(where: str, examples: Examples) -> None:
-    if examples.labels is None:
-        raise InputError(
-            f"{where}: no labels were found. Name their column with `label`, "
-            "or their file with `label_file`."
-        )
-    if examples.form.label == "tags":
-        if all(tag == "O" for tags in examples.labels for tag in tags):
-            raise InputError(f"{where}: every tag is O. Check the file, and `tags` if it is given.")
-    elif len(set(examples.labels)) == 1:
-        raise InputError(
-            f"{where}: every label is {examples.labels[0]!r}, and nothing can be learnt from "
-            "constant labels. Check that `label` names the right column."
-        )
-
-
-def _sampled(examples: Examples, reference: DataReference, seed: int) -> Examples:
-    positions = sample_positions(len(examples), reference.max_rows, seed)
-    return examples if len(positions) == len(examples) else examples.take(positions)
 
 
 def _rewritten(examples: Examples, name: PreprocessName | None) -> Examples:

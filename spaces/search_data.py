@@ -1,4 +1,4 @@
-"""The data that trials may see. The test split is not in here, which is what seals it."""
+"""`SearchData` holds what trials may see. The test split is not in here, which is what seals it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class SearchData:
     folds: tuple[Fold, ...]
     """The cross-validation folds, or a single fold where there is a validation set."""
     sources: Mapping[str, Examples]
-    """Already cleared of leaks and cut to `max_rows`."""
+    """The sources read so far, cleared of leaks and cut to `max_rows`."""
     metric: MetricName
 
     @property

@@ -1,1 +1,1 @@
-"""What happens between reading and training: splits, leaks and label distributions."""
+"""This package does what comes between reading and training: splits, leaks and distributions."""

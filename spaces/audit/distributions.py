@@ -1,4 +1,4 @@
-"""How labels are spread in each split, and how far raters agree. Nothing is chosen from these."""
+"""This module describes how labels are spread and how far raters agree. It chooses nothing."""
 
 import math
 from collections import Counter
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from taskpick.spaces.audit.report import Agreement
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import MetricName
 
 _BINS = 5
 _SMALLEST_SHIFT = 0.1
@@ -16,7 +17,7 @@ _KOLMOGOROV_1_PERCENT = 1.63
 
 
 def label_shares(examples: Examples, train: Examples) -> dict[str, float]:
-    """The share of each class or span type, or of each fifth of the training scores' range."""
+    """Return the share of each class or span type, or of each fifth of the training scores."""
     if examples.form.label != "score":
         counts = _class_counts(examples)
         return {
@@ -36,8 +37,22 @@ def _class_counts(examples: Examples) -> Counter[str]:
     return Counter(dict(sorted(counts.items())))
 
 
+def score_variance(train: Examples, metric: MetricName, score: float) -> float:
+    """Estimate the variance of a test score, times the rows, for labels spread as in training.
+
+    A correlation r has (1 - r^2)^2. The other metrics are taken as a proportion: of rows, of
+    spans, or a mean of one proportion for each class.
+    """
+    if train.form.label == "score":
+        return (1 - score**2) ** 2
+    per_row = np.array([*_class_counts(train).values()]) / len(train)
+    if train.form.label == "tags" or metric == "accuracy":
+        return score * (1 - score) / float(per_row.sum() or 1)
+    return score * (1 - score) * float((1 / per_row).sum()) / len(per_row) ** 2
+
+
 def shift_warning(name: str, examples: Examples, train: Examples) -> str | None:
-    """A sentence, if the labels differ from the training split's by much and beyond chance."""
+    """Warn if the labels differ from the training split's by much and beyond chance."""
     if examples.form.label == "score":
         points = np.unique(np.concatenate([train.gold, examples.gold]))
         ours, theirs = (
@@ -60,7 +75,7 @@ def shift_warning(name: str, examples: Examples, train: Examples) -> str | None:
 
 
 def agreement(ratings: NDArray[np.float64]) -> Agreement | None:
-    """From (rows, raters) with NaN for no rating. `None` if there is too little to compare."""
+    """Measure agreement in (rows, raters), with NaN for no rating; `None` if too few rated."""
     rated = ratings[(~np.isnan(ratings)).sum(axis=1) > 1]
     given = ~np.isnan(rated)
     if len(rated) < 2 or np.nanvar(rated) == 0:

@@ -1,5 +1,6 @@
-"""Gathering the facts, warnings and errors of every data set in a spec."""
+"""This module gathers the facts, warnings and errors of every data set in a spec."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,15 +11,18 @@ from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.catalog.fetch import NotAvailable
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.reading.read import Reading
 from taskpick.spaces.spec.data import DataReference, Target
+
+_QUOTABLE_MARGIN = 0.1
+_TYPICAL_SCORE = 0.7
 
 
 class Findings:
     """Collects every data set's problem, so that one run of `check` shows them all."""
 
     def __init__(self) -> None:
-        self.warnings: list[str] = []
         self._errors: list[str] = []
         self._missing: dict[str, str] = {}
 
@@ -43,6 +47,23 @@ class Findings:
             )
         if self._errors:
             raise InputError("\n".join(self._errors))
+
+
+def check_learnable(where: str, examples: Examples) -> None:
+    """Refuse data that has no labels, or only one."""
+    if examples.labels is None:
+        raise InputError(
+            f"{where}: no labels were found. Name their column with `label`, "
+            "or their file with `label_file`."
+        )
+    if examples.form.label == "tags":
+        if all(tag == "O" for tags in examples.labels for tag in tags):
+            raise InputError(f"{where}: every tag is O. Check the file, and `tags` if it is given.")
+    elif len(set(examples.labels)) == 1:
+        raise InputError(
+            f"{where}: every label is {examples.labels[0]!r}, and nothing can be learnt from "
+            "constant labels. Check that `label` names the right column."
+        )
 
 
 def data_facts(reference: DataReference, reading: Reading) -> dict[str, Any]:
@@ -73,6 +94,8 @@ def split_warnings(
 ) -> Iterator[str]:
     for names, count in audit.repeated.items():
         yield f"{count:,} rows are in both {names}, which flatters the score."
+    for names, count in audit.near.items():
+        yield f"{count:,} rows are near copies between {names}, which flatters the score."
     train = splits["train"]
     for name, examples in splits.items():
         if name == "train":
@@ -85,3 +108,36 @@ def split_warnings(
             ours, theirs = (set(each.columns[str(target.group)]) for each in (train, examples))
             if shared := (ours & theirs) - {""}:
                 yield f"{len(shared):,} groups are in both train and {name}."
+
+
+def shared_sentence_warning(name: str, sentences: int, pairs: int, rows: int, carved: bool) -> str:
+    fix = (
+        "Set `target.group_by_sentence: true` to keep such pairs on one side."
+        if carved
+        else "To avoid that, pool the files under `path` and set `target.group_by_sentence: true`."
+    )
+    return (
+        f"Sentences in both train and {name}: {sentences:,}, in {pairs:,} of the {rows:,} {name} "
+        f"pairs. The score may overstate how the model does on new sentences. {fix}"
+    )
+
+
+def small_test_warning(
+    rows: int, train: Examples, metric: MetricName, share: float | None
+) -> str | None:
+    """Warn if a typical score's 95% interval would be too wide. No test label is looked at.
+
+    `share` is the share of the target's rows that is carved out for the test, if any is.
+    """
+    variance = distributions.score_variance(train, metric, _TYPICAL_SCORE)
+    needed = 10 * math.ceil(variance * (1.96 / _QUOTABLE_MARGIN) ** 2 / 10)
+    if rows >= needed:
+        return None
+    margin = 1.96 * math.sqrt(variance / rows)
+    spread = f"about {margin:.2f}" if margin < 0.5 else "0.5 or more"
+    total = f" ({math.ceil(needed / share):,} labelled rows at this share)" if share else ""
+    return (
+        f"The test set is too small to quote: with {rows:,} rows, a score near {_TYPICAL_SCORE} "
+        f"could be off by {spread} either way. About {needed:,} test rows{total} would bring "
+        f"that to {_QUOTABLE_MARGIN}."
+    )

@@ -1,4 +1,4 @@
-"""What reading and auditing found. It holds counts and names, never a row's text."""
+"""These models record what the audit found. They hold counts and names, never a row's text."""
 
 from pydantic import BaseModel
 
@@ -35,6 +35,10 @@ class TargetAudit(DataAudit, frozen=True):
     """`train`, `validation` if there is one, `test`, and the held-out sets."""
     repeated: dict[str, int] = {}
     """Distinct rows that two splits share, under keys such as `train and test`."""
+    near: dict[str, int] = {}
+    """Rows of the second split that nearly copy a row of the first, under the same keys."""
+    shared_sentences: dict[str, int] = {}
+    """Distinct sentences that the other pairs of a split share with training, under those keys."""
     bridging: int = 0
     """Rows dropped so that groups could be kept apart."""
     agreement: Agreement | None = None
@@ -42,15 +46,22 @@ class TargetAudit(DataAudit, frozen=True):
 
 class SourceAudit(DataAudit, frozen=True):
     leaked: int
-    """Rows that are also in a target split."""
+    """Rows that are exact or near copies of a row in a target split."""
+    near: int = 0
+    """The part of `leaked` that is inexact."""
     leaked_by_split: dict[str, int] = {}
     shared_sentences: int
     """Distinct target sentences in the rows that are not leaks."""
     used: int
     """Rows left for training."""
+    within: dict[str, float] = {}
+    """Other sources that hold most of this one's rows, each with the share that it holds."""
 
 
 class Audit(BaseModel, frozen=True):
     target: TargetAudit
     sources: dict[str, SourceAudit]
+    """The sources that were read."""
+    skipped: dict[str, str] = {}
+    """Sources that were left out of the search, each with the reason."""
     warnings: list[str]

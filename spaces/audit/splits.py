@@ -1,57 +1,115 @@
-"""Seeded samples, and splits that are stratified by label and keep groups whole."""
+"""This module draws samples and splits that stay the same when rows are added or reordered.
+
+Each row, or group of rows, draws a lot from its own content and the seed. A part takes the lowest
+lots until it is full, so new rows can push out only the old ones with the highest lots.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
+from taskpick.spaces.audit.keys import lots
 from taskpick.spaces.examples import Examples
 
-_SCORE_STRATA = 10
+Rules = Literal[1, 2]
+"""1: rows are shuffled by position, and only exact copies leak. 2: rows are placed by content,
+and near copies leak too."""
+
+_SCORE_STRATA = 5
 
 
-def sample_positions(rows: int, most: int | None, seed: int) -> Sequence[int]:
-    """In file order. A larger sample with the same seed contains a smaller one."""
-    if most is None or rows <= most:
-        return range(rows)
-    return sorted(np.random.default_rng(seed).permutation(rows)[:most].tolist())
+class Splits(BaseModel, frozen=True):
+    """Records where each of the target's rows went, by `row_hash`. It holds no text."""
+
+    rules: Rules
+    rows: dict[str, list[str]]
+    """`train`, `validation` if there is one, `test` and the held-out sets, each in its order."""
+    folds: list[int]
+    """The fold that scores each training row; empty where there is a validation set."""
 
 
-def deal(
-    examples: Examples, groups: Sequence[int], sizes: Sequence[int], seed: int
-) -> list[list[int]]:
-    """The positions in each part. The sizes are exact unless the groups are too large for that."""
-    _, first, group_of, rows = np.unique(
-        groups, return_index=True, return_inverse=True, return_counts=True
+def lowest_lots(
+    numbers: NDArray[np.uint64], most: int | None, seed: int, turns: Sequence[int] | None = None
+) -> Sequence[int]:
+    """Draw at most `most` positions, in file order. Rows with lower `turns` come first."""
+    if most is None or len(numbers) <= most:
+        return range(len(numbers))
+    return sorted(
+        np.lexsort((lots(numbers, seed), turns or np.zeros(len(numbers))))[:most].tolist()
     )
-    strata = _strata(examples)
-    if examples.form.label == "score":
-        stratum = np.round(np.bincount(group_of, strata) / rows).astype(np.intp)
-    else:
-        stratum = strata[first]
-    # Large groups go first, so that small ones can even out the parts. Within a size the labels
-    # are in order, so dealing in proportion gives each part its share of each.
-    chance = np.random.default_rng(seed).random(len(rows))
-    order = np.lexsort((chance, stratum, -rows))
-    total, dealt = sum(sizes), 0
-    filled = [0] * len(sizes)
-    parts = range(len(sizes))
-    chosen = []
-    for count in rows[order].tolist():
-        dealt += count
-        with_room = [part for part in parts if filled[part] + count <= sizes[part]] or parts
-        part = max(with_room, key=lambda p: sizes[p] * dealt - filled[p] * total)
-        filled[part] += count
-        chosen.append(part)
-    part_of = np.empty(len(rows), np.intp)
-    part_of[order] = chosen
-    return [np.flatnonzero(part_of[group_of] == part).tolist() for part in parts]
 
 
-def _strata(examples: Examples) -> NDArray[np.intp]:
+@dataclass(frozen=True)
+class Groups:
+    """Describes the groups of rows that are placed whole. The arrays have one entry a group."""
+
+    of_row: NDArray[np.intp]
+    """Each row's group; this array alone has one entry a row."""
+    sizes: NDArray[np.intp]
+    strata: NDArray[np.intp]
+    numbers: NDArray[np.uint64]
+    """What the group's lot is drawn from."""
+
+    @classmethod
+    def of(cls, examples: Examples, groups: Sequence[int], numbers: NDArray[np.uint64]) -> "Groups":
+        """Gather rows by group. The row with the lowest number lends it to its group."""
+        _, of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        strata = label_strata(examples, _SCORE_STRATA)
+        firsts = np.cumsum(sizes) - sizes
+        lender = np.lexsort((numbers, of_row))[firsts]
+        middle = np.lexsort((strata, of_row))[firsts + sizes // 2]
+        return cls(of_row, sizes, strata[middle], numbers[lender])
+
+    def rows(self, chosen: NDArray[np.bool_]) -> list[int]:
+        return [*np.flatnonzero(chosen[self.of_row]).tolist()]
+
+    def draw(
+        self, free: NDArray[np.bool_], size: int, seed: int, slack: float
+    ) -> NDArray[np.bool_]:
+        """Choose among the free groups some that hold `size` rows, or as nearly as they can.
+
+        Each stratum gets its share, give or take `slack` standard deviations of a random draw.
+        Every stratum held to an exact share would have its own rows pushed out by new ones.
+        """
+        order = np.flatnonzero(free)
+        order = order[np.argsort(lots(self.numbers[order], seed), kind="stable")]
+        sizes, strata = self.sizes[order], self.strata[order]
+        share = min(1.0, size / max(1, sizes.sum()))
+        expected = share * np.bincount(strata, sizes)
+        leeway = slack * np.sqrt(share * (1 - share) * np.bincount(strata, sizes**2))
+        least = np.maximum(np.floor(expected - leeway + 1e-9), expected >= 1)
+        most = np.minimum(np.ceil(expected + leeway - 1e-9), np.bincount(strata, sizes) - 1)
+        chosen = np.zeros(len(free), np.bool_)
+        taken, room = [0] * len(expected), size
+        queue = np.column_stack([order, sizes, strata]).tolist()
+        for limits, whole in ((least.tolist(), True), (most.tolist(), False), (None, False)):
+            closed = set()
+            for group, rows, stratum in queue:
+                if chosen[group] or rows > room or stratum in closed:
+                    continue
+                # Passing over a group for a smaller one would favour small groups.
+                if limits and taken[stratum] + (rows if whole else 1) > limits[stratum]:
+                    closed.add(stratum)
+                    continue
+                chosen[group] = True
+                taken[stratum] += rows
+                room -= rows
+        left = order[~chosen[order]]
+        if room > 0 and len(left) > 1:
+            smallest = left[self.sizes[left].argmin()]
+            chosen[smallest] = self.sizes[smallest] < 2 * room or room == size
+        return chosen
+
+
+def label_strata(examples: Examples, score_strata: int) -> NDArray[np.intp]:
+    """Number each row's stratum: its class, its rarest tag, or its quantile of the scores."""
     if examples.form.label == "score":
-        edges = np.quantile(examples.gold, np.linspace(0, 1, _SCORE_STRATA + 1)[1:-1])
+        edges = np.quantile(examples.gold, np.linspace(0, 1, score_strata + 1)[1:-1])
         return np.searchsorted(edges, examples.gold) + np.searchsorted(
             edges, examples.gold, "right"
         )

@@ -1,11 +1,17 @@
-"""Dividing the target's rows into training rows, carved-out sets and folds."""
+"""This module divides the target's rows into training rows, carved-out sets and folds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from taskpick.spaces.audit.groups import Link, link_groups, number_alike
-from taskpick.spaces.audit.leaks import RowKey, row_key
-from taskpick.spaces.audit.splits import deal, sample_positions
+import numpy as np
+from numpy.typing import NDArray
+from rapidfuzz.distance import Indel
+
+from taskpick.spaces.audit.groups import Link, link_groups, number_alike, originals
+from taskpick.spaces.audit.keys import RowKey, key_hash, key_numbers
+from taskpick.spaces.audit.leaks import MOST_ROWS_COMPARED, Rows, RowSet
+from taskpick.spaces.audit.shuffled import deal, sample_positions
+from taskpick.spaces.audit.splits import Groups, Rules, Splits, lowest_lots
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import Fold
@@ -14,55 +20,244 @@ from taskpick.spaces.spec.data import HeldOut, Target
 
 _FEWEST_ROWS = 2
 """A correlation needs two."""
+_SLACK = 1.0
+"""How many standard deviations a label's count in a carved set may be from its share."""
+_TESTED, _LEARNT = 1, -1
 
 
 @dataclass(frozen=True)
 class Division:
     splits: dict[str, Examples]
     """`train`, and each set that was carved out."""
-    keys: dict[str, list[RowKey]]
+    rows: dict[str, Rows]
     folds: tuple[Fold, ...]
     """Empty where there is a validation set."""
     bridging: int
     warnings: list[str]
 
 
-def divide(examples: Examples, target: Target, carve: Mapping[str, HeldOut], seed: int) -> Division:
-    sample = sample_positions(len(examples), target.max_rows, derive_seed(seed, "sample", "target"))
-    examples = examples.take(sample) if len(sample) < len(examples) else examples
-    folds = 1 if target.validation else target.folds
-    keys = [row_key(examples.kind, texts) for texts in examples.texts]
-    sizes = _sizes(len(examples), carve, folds)
-    linked = _groups(examples, keys, target, sizes["train"] // (folds + 1), seed)
-    groups = [group for group in linked if group is not None]
-    bridging = len(linked) - len(groups)
-    warnings = []
-    if bridging:
-        kept = [position for position, group in enumerate(linked) if group is not None]
-        examples, keys = examples.take(kept), [keys[position] for position in kept]
-        sizes = _sizes(len(examples), carve, folds)
-        warnings.append(
-            f"{bridging:,} of the target's {len(linked):,} rows were dropped, because they chain "
-            "groups into one that is too large to split."
+@dataclass(frozen=True)
+class Splitter:
+    """Places the target's rows, by one set of rules and one seed."""
+
+    target: Target
+    seed: int
+    rules: Rules
+    earlier: Splits | None = None
+    """An earlier run's splits. Its rows stay on their side of the test split."""
+
+    def divide(self, examples: Examples, carve: Mapping[str, HeldOut]) -> Division:
+        """Carve the given sets out of the target's own file, and cut the rest into folds."""
+        rows = Rows.of(examples.kind, examples.texts)
+        warnings: list[str] = []
+        allowed = (
+            range(len(examples)) if "test" in carve else self._allowed("train", rows, warnings)
         )
-    dealt = deal(examples, groups, list(sizes.values()), derive_seed(seed, "split", "target"))
-    parts = dict(zip(sizes, dealt, strict=True))
-    for name, part in parts.items():
-        _check_filled(f"{name} split", part)
-        if abs(len(part) - sizes[name]) > max(2, sizes[name] / 10):
+        kept = self._sample(rows, allowed, self.target.max_rows, "sample", "target")
+        if len(kept) < len(examples):
+            examples, rows = examples.take(kept), rows.take(kept)
+
+        folds = 1 if self.target.validation else self.target.folds
+        sizes = _sizes(len(examples), carve, folds)
+        linked = self._link(examples, rows, sizes["train"] // (folds + 1), warnings)
+        groups = [group for group in linked if group is not None]
+        if bridging := len(linked) - len(groups):
+            kept = [position for position, group in enumerate(linked) if group is not None]
+            examples, rows = examples.take(kept), rows.take(kept)
+            sizes = _sizes(len(examples), carve, folds)
             warnings.append(
-                f"The {name} split has {len(part):,} rows and not {sizes[name]:,}, "
-                "because rows of one group stay together."
+                f"{bridging:,} of the target's {len(linked):,} rows were dropped, because they "
+                "chain groups into one that is too large to split"
+                + (", or that crosses the earlier run's test split." if self.earlier else ".")
             )
-    splits = {name: examples.take(part) for name, part in parts.items()}
-    train_groups = [groups[position] for position in parts["train"]]
-    return Division(
-        splits,
-        {name: [keys[position] for position in part] for name, part in parts.items()},
-        _folds(splits["train"], train_groups, folds, seed) if folds > 1 else (),
-        bridging,
-        warnings,
-    )
+
+        place = self._shuffle if self.rules == 1 else self._draw
+        parts, scored = place(examples, rows, groups, sizes, folds)
+        for name, part in parts.items():
+            _check_filled(f"{name} split", part)
+            if abs(len(part) - sizes[name]) > max(2, sizes[name] / 10):
+                warnings.append(
+                    f"The {name} split has {len(part):,} rows and not {sizes[name]:,}, "
+                    "because rows of one group stay together"
+                    + (", and the earlier run's rows on their side." if self.earlier else ".")
+                )
+        return Division(
+            {name: examples.take(part) for name, part in parts.items()},
+            {name: rows.take(part) for name, part in parts.items()},
+            _folds(scored),
+            bridging,
+            warnings,
+        )
+
+    def given(
+        self, name: str, examples: Examples, most: int | None, warnings: list[str]
+    ) -> Examples:
+        """Return the rows to use of a held-out set that has a file of its own."""
+        rows = Rows.of(examples.kind, examples.texts)
+        kept = self._sample(rows, self._allowed(name, rows, warnings), most, "held", name)
+        if examples and not kept:
+            raise InputError(
+                "the earlier run had every one of these rows on the other side of its test split. "
+                "Give other rows, or start a run of its own."
+            )
+        return examples if len(kept) == len(examples) else examples.take(kept)
+
+    def _sides(self, rows: Rows) -> list[int]:
+        """Say of each row whether the earlier run tested on it, learnt from it, or neither (0)."""
+        if self.earlier is None:
+            return [0] * len(rows.keys)
+        old = self.earlier.rows
+        side = dict.fromkeys([*old["train"], *old.get("validation", ())], _LEARNT)
+        side |= dict.fromkeys(old["test"], _TESTED)
+        return [side.get(key_hash(key), 0) for key in rows.keys]
+
+    def _allowed(self, name: str, rows: Rows, warnings: list[str]) -> list[int]:
+        """Leave out of a given file the rows that the earlier run had on the other side."""
+        barred = {"train": _TESTED, "validation": _TESTED, "test": _LEARNT}.get(name)
+        allowed = [position for position, side in enumerate(self._sides(rows)) if side != barred]
+        if count := len(rows.keys) - len(allowed):
+            use = "tested on" if barred == _TESTED else "learnt from"
+            warnings.append(f"{name}: Rows left out because the earlier run {use} them: {count:,}.")
+        return allowed
+
+    def _sample(
+        self, rows: Rows, among: Sequence[int], most: int | None, *purpose: str
+    ) -> Sequence[int]:
+        if most is None or len(among) <= most:
+            return among
+        seed = derive_seed(self.seed, *purpose)
+        if self.rules == 1:
+            return [among[i] for i in sample_positions(len(among), most, seed)]
+        rows = rows.take(among)
+        sides = self._sides(rows)
+        # The earlier run's test rows come first, and then the rows that it learnt from.
+        turns = [{_TESTED: 0, _LEARNT: 1}.get(side, 2) for side in sides]
+        return [among[i] for i in lowest_lots(key_numbers(rows.keys), most, seed, turns)]
+
+    def _link(
+        self, examples: Examples, rows: Rows, largest: int, warnings: list[str]
+    ) -> Sequence[int | None]:
+        """Give each row a group, or `None` if it must be dropped to keep groups apart."""
+        keys = self._original_keys(rows, warnings)
+        sides = self._sides(rows)
+        links: Sequence[Link]
+        groups: Sequence[int | None]
+        if self.target.group is not None:
+            # A row with an empty cell belongs to nobody, not to one group of all such rows.
+            links = [(k, cell or k) for k, cell in zip(keys, self._cells(examples), strict=True)]
+        elif self.target.group_by_sentence:
+            links = _sentence_links(rows.keys, keys)
+        else:
+            return _without_torn(number_alike(keys), sides)
+        if self.rules == 1:
+            generator = np.random.default_rng(derive_seed(self.seed, "groups", "target"))
+            order = generator.permutation(len(links))
+        else:
+            order = np.lexsort((self._numbers(examples, rows), key_numbers(rows.keys)))
+        groups = link_groups(links, largest, order.tolist(), sides)
+        return _without_torn(groups, sides)
+
+    def _original_keys(self, rows: Rows, warnings: list[str]) -> Sequence[RowKey]:
+        """Return the rows' keys, with one key for all the near copies of a row."""
+        if self.rules == 1:
+            return rows.keys
+        if len(rows.keys) > MOST_ROWS_COMPARED:
+            warnings.append(
+                f"The target has over {MOST_ROWS_COMPARED:,} rows, so only exact copies of its own "
+                "rows are kept on one side of a split."
+            )
+            return rows.keys
+        original = originals(RowSet([rows]).near_pairs(), largest=max(4, len(rows.keys) // 10))
+        return [original.get(key, key) for key in rows.keys]
+
+    def _cells(self, examples: Examples) -> list[str]:
+        return [cell.casefold() for cell in examples.columns[str(self.target.group)]]
+
+    def _numbers(self, examples: Examples, rows: Rows) -> NDArray[np.uint64]:
+        """Hash each row's patient, who keeps a lot when rows are added, or else its text."""
+        if self.target.group is None:
+            return key_numbers(rows.keys)
+        named = zip(self._cells(examples), rows.keys, strict=True)
+        return key_numbers((cell.encode(),) if cell else key for cell, key in named)
+
+    def _draw(
+        self,
+        examples: Examples,
+        rows: Rows,
+        linked: list[int],
+        sizes: Mapping[str, int],
+        folds: int,
+    ) -> tuple[dict[str, list[int]], list[list[int]]]:
+        """Return the positions in each split, and each fold's positions among the training rows."""
+        numbers = self._numbers(examples, rows)
+        groups = Groups.of(examples, linked, numbers)
+        sides = np.array(self._sides(rows))
+        if "test" in sizes and self.earlier:
+            # Where the earlier run had split a group, its two sides are placed apart.
+            torn = np.isin(groups.of_row, groups.of_row[sides == _LEARNT]) & (sides == _TESTED)
+            groups = Groups.of(examples, (2 * groups.of_row + torn).tolist(), numbers)
+        tested, learnt = (np.bincount(groups.of_row, sides == s) > 0 for s in (_TESTED, _LEARNT))
+        free = ~tested
+        chosen = {}
+        # The test set is drawn first, so that it is the same whatever else is carved out.
+        for name in sorted(set(sizes) - {"train"}, key=lambda name: (name != "test", name)):
+            seed = derive_seed(self.seed, "split", name)
+            if name == "test":
+                room = sizes[name] - int(groups.sizes[tested].sum())
+                chosen[name] = tested | groups.draw(free & ~learnt, max(0, room), seed, _SLACK)
+            else:
+                chosen[name] = groups.draw(free, sizes[name], seed, _SLACK)
+            free = free & ~chosen[name]
+        parts = {name: groups.rows(chosen.get(name, free)) for name in sizes}
+        scored = []
+        for fold in range(folds if folds > 1 else 0):
+            size = -(-int(groups.sizes[free].sum()) // (folds - fold))
+            drawn = groups.draw(free, size, derive_seed(self.seed, "fold", fold), slack=0)
+            scored.append(np.searchsorted(parts["train"], groups.rows(drawn)).tolist())
+            free = free & ~drawn
+        return parts, scored
+
+    def _shuffle(
+        self,
+        examples: Examples,
+        rows: Rows,
+        linked: list[int],
+        sizes: Mapping[str, int],
+        folds: int,
+    ) -> tuple[dict[str, list[int]], list[list[int]]]:
+        """Do as `_draw` does, by rules 1."""
+        dealt = deal(examples, linked, [*sizes.values()], derive_seed(self.seed, "split", "target"))
+        parts = dict(zip(sizes, dealt, strict=True))
+        train = parts["train"]
+        if folds == 1 or not train:
+            return parts, []
+        return parts, deal(
+            examples.take(train),
+            [linked[position] for position in train],
+            [len(range(fold, len(train), folds)) for fold in range(folds)],
+            derive_seed(self.seed, "folds", "target"),
+        )
+
+
+def _sentence_links(keys: Sequence[RowKey], original_keys: Sequence[RowKey]) -> list[Link]:
+    """Link each row's sentences. A near copy's sentences count as those of its original."""
+    copied = [
+        ((own,), (min(original, key=lambda each: Indel.distance(each, own)),))
+        for key, original in zip(keys, original_keys, strict=True)
+        if key != original
+        for own in key
+    ]
+    same = originals(copied, largest=2 * len(copied))
+    return [(same.get(key[:1], key[:1]), same.get(key[-1:], key[-1:])) for key in keys]
+
+
+def _without_torn(groups: Sequence[int | None], sides: Sequence[int]) -> Sequence[int | None]:
+    """Drop the new rows of a group that the earlier run had on both sides of its test split."""
+    placed = set(zip(groups, sides, strict=True)) if any(sides) else set()
+    return [
+        None if not side and (group, _TESTED) in placed and (group, _LEARNT) in placed else group
+        for group, side in zip(groups, sides, strict=True)
+    ]
 
 
 def _sizes(rows: int, carve: Mapping[str, HeldOut], folds: int) -> dict[str, int]:
@@ -81,28 +276,11 @@ def _sizes(rows: int, carve: Mapping[str, HeldOut], folds: int) -> dict[str, int
     return {"train": train, **sizes}
 
 
-def _groups(
-    examples: Examples, keys: Sequence[RowKey], target: Target, largest: int, seed: int
-) -> Sequence[int | None]:
-    links: list[Link]
-    if target.group is not None:
-        cells = examples.columns[str(target.group)]
-        # A row with an empty cell belongs to nobody, not to one group of all such rows.
-        links = [(key, cell.casefold() or key) for key, cell in zip(keys, cells, strict=True)]
-    elif target.group_by_sentence:
-        links = [(key[0], key[-1]) for key in keys]
-    else:
-        return number_alike(keys)
-    return link_groups(links, largest, derive_seed(seed, "groups", "target"))
-
-
-def _folds(train: Examples, groups: Sequence[int], count: int, seed: int) -> tuple[Fold, ...]:
-    sizes = [len(range(fold, len(train), count)) for fold in range(count)]
-    parts = deal(train, groups, sizes, derive_seed(seed, "folds", "target"))
+def _folds(scored: Sequence[Sequence[int]]) -> tuple[Fold, ...]:
     folds = []
-    for part in parts:
-        _check_filled(f"smallest of the {count} folds", part)
-        others = sorted(row for other in parts if other is not part for row in other)
+    for part in scored:
+        _check_filled(f"smallest of the {len(scored)} folds", part)
+        others = sorted(row for other in scored if other is not part for row in other)
         folds.append(Fold(tuple(others), tuple(part)))
     return tuple(folds)
 

@@ -1,4 +1,4 @@
-"""The `target` and `sources` sections."""
+"""These classes define the spec's `target` and `sources` sections."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,7 +47,7 @@ class DataReference(Section):
     split: str | tuple[str, ...] | None = None
     """The split of a catalog or hub set, or a workbook's sheet; or several to pool."""
     max_rows: PositiveInt | None = None
-    """Keep a seeded random sample of this many rows."""
+    """Keep a repeatable random sample of this many rows."""
 
     @model_validator(mode="before")
     @classmethod
@@ -103,6 +103,8 @@ class Source(DataReference):
     """Multiplies this source's share of the multi-task stage's batches."""
     keep_leaks: bool = False
     """Keep the rows that are also in the target. They are still reported."""
+    optional: bool = False
+    """Skip this source with a warning if it cannot be downloaded, or if all of it leaks."""
 
 
 class HeldOut(DataReference):
@@ -128,7 +130,7 @@ class HeldOut(DataReference):
             raise ValueError(f"give one of path, hub, use, split, share and rows (found {found})")
 
     def within(self, target: DataReference) -> DataReference:
-        """This reference, in the target's place if it names only a split."""
+        """Fill in from the target what this reference leaves out, such as where a split lies."""
         inherited = ["tags"] if self._given(*_PLACES) else ["tags", *_OF_HUB, *_PLACES]
         if self.hub is not None and self.hub == target.hub:
             inherited += _OF_HUB
@@ -176,7 +178,7 @@ class Target(DataReference):
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
-    """The values of a key that takes none, one or several."""
+    """Return the values of a key that takes none, one or several."""
     if value is None:
         return ()
     return value if isinstance(value, tuple) else (value,)

@@ -1,4 +1,4 @@
-"""The whole spec, and the sections that describe the space: encoders, ranges and pins."""
+"""These classes define the whole spec, with its `ranges` and `pins` sections."""
 
 from collections.abc import Collection
 from typing import Any, Self
@@ -80,7 +80,8 @@ class Spec(Section):
     sources: dict[str, Source] = Field(
         default_factory=lambda: {name: Source(use=name) for name in DEFAULT_SOURCES}
     )
-    """Candidate data sets by name, or a list of catalog names."""
+    """Candidate data sets by name. Or one or a list of: a catalog name, a file, a folder, a glob,
+    or `auto` for the catalog's sets that suit the target."""
     encoders: tuple[Encoder, ...] = ()
     """Candidate encoders. By default they are chosen for the hardware."""
     training: Training = Training()
@@ -98,7 +99,9 @@ class Spec(Section):
     tracking: Tracking = Tracking()
     """Where MLflow runs go."""
 
-    @field_validator("sources", mode="before", json_schema_input_type=dict[str, Source] | list[str])
+    @field_validator(
+        "sources", mode="before", json_schema_input_type=dict[str, Source] | list[str] | str
+    )
     @classmethod
     def _catalog_names_alone(cls, value: Any) -> Any:
         if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
@@ -128,7 +131,9 @@ class Spec(Section):
     def encoder_names(self) -> list[str]:
         """Every encoder that a trial may load, pinned ones too."""
         pinned = (pin.encoder for pin in self.pins if pin.encoder)
-        names = (name for each in (*self.encoders, *pinned) for name in (each.name, *each.fuse))
+        names = (
+            name for each in (*self.encoders, *pinned) for name in (each.checkpoint, *each.fuse)
+        )
         return list(dict.fromkeys(names))
 
     def recipe(
@@ -137,7 +142,7 @@ class Spec(Section):
         sources: Collection[str],
         drawn: dict[str, Setting] | None = None,
     ) -> Recipe:
-        """The recipe for an encoder, a subset of sources and the values drawn from `ranges`."""
+        """Make the recipe for an encoder, some sources and the values drawn from `ranges`."""
         settings = {**_given(self.training), **(drawn or {}), **_given(encoder.training)}
         chosen = {name: source for name, source in self.sources.items() if name in sources}
         weights = {name: source.weight for name, source in chosen.items() if source.weight != 1}

@@ -93,12 +93,14 @@ def test_search_data_does_not_depend_on_the_test_labels(table, label):
     assert search_data(test) == search_data(changed)
 
 
-def test_a_sample_depends_on_the_seed_and_not_on_other_sources(table):
-    target = table("t", pairs(range(20)))
-    source = {**table("s", pairs(range(20, 99))), "max_rows": 9}
-    alone = prepared(target, {"s": source}).search.sources["s"]
-    assert prepared(target, {"r": source, "s": source}).search.sources["s"] == alone
-    assert prepared(target, {"s": source}, search={"seed": 1}).search.sources["s"] != alone
+def test_a_sample_of_a_source_is_the_same_for_every_target_seed_and_name(table):
+    source = {**table("s", pairs(range(100, 199))), "max_rows": 9}
+    first = prepared(table("t", pairs(range(20))), {"s": source})
+    other = prepared(table("u", pairs(range(30, 70))), {"r": source}, search={"seed": 1})
+    samples = first.search.sources["s"], other.search.sources["r"], first.shelf["s"].examples()
+    assert len({each.fingerprint for each in samples}) == 1
+    assert len(samples[0]) == 9
+    assert samples[0].rows != list(range(9))
 
 
 def sides(result, value):

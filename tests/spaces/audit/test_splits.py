@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from taskpick.spaces.audit.distributions import agreement
 from taskpick.spaces.audit.groups import link_groups
-from taskpick.spaces.audit.splits import deal, sample_positions
+from taskpick.spaces.audit.shuffled import deal, sample_positions
 from taskpick.spaces.examples import Examples
 
 
@@ -50,15 +50,15 @@ def test_scores_are_stratified_and_the_seed_matters():
 @given(links=st.lists(st.tuples(st.integers(0, 25), st.integers(0, 25)), max_size=60))
 def test_no_sentence_is_in_two_groups(links):
     owner = {}
-    for link, group in zip(links, link_groups(links, 8, seed=0), strict=True):
+    for link, group in zip(links, link_groups(links, 8, range(len(links))), strict=True):
         if group is not None:
             assert all(owner.setdefault(end, group) == group for end in link)
 
 
 def test_a_chain_is_cut_only_as_much_as_needed():
     chain = [(n, n + 1) for n in range(100)]
-    assert len(set(link_groups(chain, 101, seed=0))) == 1
-    sizes = Counter(link_groups(chain, 20, seed=0))
+    assert len(set(link_groups(chain, 101, range(100)))) == 1
+    sizes = Counter(link_groups(chain, 20, np.random.default_rng(0).permutation(100)))
     assert 4 <= sizes.pop(None) <= 10
     assert max(sizes.values()) <= 22
 
