@@ -1,4 +1,4 @@
-"""What a trial is asked and what it answers. Plain values, so the driver needs no torch."""
+"""Defines a trial's request and outcome. They are plain values, so the driver needs no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Literal
 
 from taskpick.spaces.examples import Predictions
 from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.spec.training import Training
 
 
 @dataclass(frozen=True)
@@ -38,3 +39,5 @@ class TrialOutcome:
     scoring_seconds: float = 0.0
     """And the part spent predicting the scored rows."""
     device: str = ""
+    training: Training | None = None
+    """The settings that were used, with the open ones filled in. `None` if nothing was trained."""

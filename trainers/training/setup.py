@@ -12,8 +12,7 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
-from taskpick.trainers.encoders.files import fingerprint, locate
-from taskpick.trainers.encoders.fusion import fuse
+from taskpick.trainers.encoders.pretrained import Pretrained
 from taskpick.trainers.encoders.tokens import Row
 from taskpick.trainers.training.defaults import resolve_training
 from taskpick.trainers.training.stepper import precision_of
@@ -36,11 +35,9 @@ class Setup:
     def of(
         cls, recipe: Recipe, data: SearchData, device: str, locations: Mapping[str, str]
     ) -> Self:
-        folders = [locate(locations.get(name, name)) for name in recipe.encoder_names]
-        stamps = [*map(fingerprint, folders)]
-        parts = [pretrained_body(*each, recipe.mode) for each in zip(folders, stamps, strict=True)]
-        body, training = fuse(parts, recipe.fusion), resolve_training(recipe, data, folders[0])
-        return cls(recipe, data, training, torch.device(device), body, "+".join(stamps))
+        files = Pretrained.of(recipe, locations)
+        body, training = pretrained_body(files), resolve_training(recipe, data, files.folders[0])
+        return cls(recipe, data, training, torch.device(device), body, files.fingerprint)
 
     @property
     def precision(self) -> torch.dtype | None:

@@ -48,6 +48,7 @@ def run_trial(
         step_seconds=log.step_seconds,
         scoring_seconds=log.scoring_seconds,
         device=device,
+        training=setup.training,
     )
 
 

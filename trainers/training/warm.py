@@ -3,11 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
 
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.recipe import Mode
 from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.pretrained import Pretrained
 from taskpick.trainers.encoders.tokens import Row, reading_of
 
 _MOST_ENCODERS = 4
@@ -17,9 +16,9 @@ _rows: OrderedDict[tuple[object, ...], Sequence[Row]] = OrderedDict()
 
 
 @lru_cache(maxsize=_MOST_ENCODERS)
-def pretrained_body(folder: Path, fingerprint: str, mode: Mode) -> Body:
+def pretrained_body(files: Pretrained) -> Body:
     """On the CPU. Copy it before use. The fingerprint makes a changed folder load afresh."""
-    return Body(folder, mode)
+    return files.load()
 
 
 def token_rows(body: Body, fingerprint: str, examples: Examples, max_length: int) -> Sequence[Row]:

@@ -1,0 +1,101 @@
+"""Estimates a trial's GPU memory and tells a GPU's errors apart. It needs no torch."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from taskpick.spaces.recipe import Recipe
+
+CONTEXT_BYTES = 700 * 2**20
+"""What a process takes of a card outside torch's allocator: the CUDA context and its kernels."""
+
+_SLACK = 1.3
+"""The allocator rounds sizes up and leaves gaps."""
+_SCORED_TOKENS = 16_384
+_FLOAT = 4
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED")
+_DEVICE_ERROR = re.compile(
+    r"(CUDA|HIP|cuDNN)( driver)? error|CU(BLAS|DNN)_STATUS_|device-side assert"
+    r"|outside graph capture"
+)
+
+
+class _Sizes(NamedTuple):
+    width: int
+    inner: int
+    layers: int
+    heads: int
+    vocabulary: int
+
+    @property
+    def weights(self) -> int:
+        layer = self.width * (4 * self.width + 2 * self.inner)
+        return self.layers * layer + self.width * (self.vocabulary + 2 * self.width)
+
+    def adapters(self, rank: int) -> int:
+        """Count the weights that train under LoRA, with an adapter on every linear layer."""
+        return self.layers * rank * (10 * self.width + 2 * self.inner) + self.width**2
+
+    def activations(self, length: int) -> int:
+        """Count the values that one layer keeps of one token for the backward pass."""
+        return 10 * self.width + 2 * self.inner + 2 * self.heads * length
+
+
+def trial_bytes(recipe: Recipe, configs: Sequence[Mapping[str, Any]], folds: int = 5) -> int:
+    """Estimate the bytes of a card that a worker needs for `recipe`, its context included.
+
+    `configs` holds the `config.json` of each of `recipe.encoder_names`. Every row is taken to be a
+    pair of `max_length` tokens, so short texts need less.
+    """
+    training = recipe.training
+    rows = training.micro_batch_size or max(training.batch_size, training.source_batch_size)
+    tokens = rows * training.max_length * (2 if recipe.mode == "bi" else 1)
+    total = 0.0
+    for sizes in map(_sizes, configs):
+        trained = sizes.adapters(recipe.lora) if recipe.lora else sizes.weights
+        # Beside the pretrained weights are the working copy, two moments, the stage, and the
+        # folds. Gradients count twice: a graph's memory is apart from that of plain steps.
+        total += _FLOAT * (sizes.weights + trained * (1 + 2 + 1 + folds + 2))
+        layers = 2 if training.checkpointing else sizes.layers
+        kept = layers * tokens * sizes.activations(training.max_length)
+        # Half precision also keeps a rounded copy of each weight.
+        total += 2 * (2 * (kept + sizes.weights) if training.half_precision else _FLOAT * kept)
+        total += _FLOAT * _SCORED_TOKENS * (3 * sizes.width + 2 * sizes.inner)
+    return int(_SLACK * total) + CONTEXT_BYTES
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether a GPU ran out of memory, so that a larger share of it may help."""
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def poisons_process(error: BaseException | None) -> bool:
+    """Tell whether this process must end before it can use its GPU again.
+
+    After an illegal access or a failed kernel, CUDA answers every later call with the same error.
+    Some other errors of CUDA pass, but a new worker costs only seconds, so all count. Running out
+    of memory within torch's allocator does not.
+    """
+    if error is None:
+        return False
+    if isinstance(error, RuntimeError) and _DEVICE_ERROR.search(str(error)):
+        return True
+    return poisons_process(error.__cause__ or error.__context__)
+
+
+def _sizes(config: Mapping[str, Any]) -> _Sizes:
+    def read(*names: str, default: int) -> int:
+        found = (config.get(name) for name in names)
+        return next((value for value in found if isinstance(value, int)), default)
+
+    width = read("hidden_size", "dim", "d_model", "n_embd", default=768)
+    inner = read("intermediate_size", "hidden_dim", "d_inner", "d_ff", default=4 * width)
+    return _Sizes(
+        width,
+        # A gated layer has three narrower matrices where BERT has two.
+        max(inner, min(inner * 3 // 2, 4 * width)),
+        read("num_hidden_layers", "n_layers", "n_layer", "num_layers", default=12),
+        read("num_attention_heads", "n_heads", "n_head", "num_heads", default=12),
+        read("vocab_size", default=50_000),
+    )
