@@ -156,6 +156,8 @@ def _assemble(target: _SplitTarget, read: _ReadSources) -> Prepared:
         kept = {name: source for name, source in spec.sources.items() if name not in skipped}
         spec = spec.model_copy(update={"sources": kept})
     within = containment(usable)
+    # Nobody needs a warning that two sets of `auto` are kin, which the catalog says.
+    automatic = {name for name, each in spec.sources.items() if each.optional and each.use}
     audit = Audit(
         target=target.audit,
         sources={
@@ -167,7 +169,7 @@ def _assemble(target: _SplitTarget, read: _ReadSources) -> Prepared:
             *target.warnings,
             *(warning for each in cleared.values() for warning in each.warnings),
             *_skip_warnings(skipped),
-            *containment_warnings(within),
+            *containment_warnings(within, automatic),
         ],
     )
     held_out = dict(target.examples)

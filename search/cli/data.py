@@ -1,4 +1,4 @@
-"""Commands that read data without training."""
+"""These commands read data without training: `peek`, `init` and `check`."""
 
 import os
 from pathlib import Path
@@ -9,20 +9,24 @@ import typer
 from taskpick.search.cli.options import JsonFlag
 from taskpick.search.console import print_json, printable, progress, results
 from taskpick.spaces.errors import InputError, RunError, suggest_name
+from taskpick.spaces.kinds import KINDS
 
 if TYPE_CHECKING:
+    from taskpick.spaces.prepare import Prepared
     from taskpick.spaces.reading.read import Reading
+    from taskpick.spaces.spec.model import Spec
 
 commands = typer.Typer()
 catalog_commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 commands.add_typer(catalog_commands, name="data", help="List and download public data sets.")
 
 _SHOWN_ROWS = 5
+_CHECKED_ROWS = 300_000
+"""`check` starts on no further optional sources once it has read this many rows."""
+_SOURCES_AT_ONCE = 10
 
 DataFile = Annotated[Path, typer.Argument(metavar="FILE", help="A data file or folder.")]
-KindOption = Annotated[
-    str | None, typer.Option("--kind", help="similarity, pair_class, text_class or tagging.")
-]
+KindOption = Annotated[str | None, typer.Option("--kind", help=f"One of {', '.join(KINDS)}.")]
 TextOption = Annotated[
     list[str] | None,
     typer.Option("--text", help="A text column, by name or position from 0. Once a column."),
@@ -103,6 +107,9 @@ def init(
 def check(
     spec: Annotated[Path, typer.Argument(metavar="SPEC", help="The spec's YAML file.")],
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[a.b=value]...")] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Download, read and list every source, however many.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Read and audit a spec's data, without training."""
@@ -110,11 +117,30 @@ def check(
     from taskpick.spaces.prepare import prepare
     from taskpick.spaces.spec.load import load_spec
 
-    audit = prepare(load_spec(spec, overrides or ())).audit
+    loaded = load_spec(spec, overrides or ())
+    prepared = prepare(loaded) if everything else _prepare_quickly(loaded)
+    audit = prepared.audit
+    unread = {
+        name: "too many rows" if handle.present else "not on this machine"
+        for name, handle in prepared.shelf.items()
+        if name not in audit.sources
+    }
     if as_json:
-        print_json(audit.model_dump(mode="json"))
+        print_json({**audit.model_dump(mode="json"), "unread": unread})
     else:
-        _print_lines(audit_lines(audit))
+        _print_lines(audit_lines(audit, unread, everything))
+
+
+def _prepare_quickly(spec: "Spec") -> "Prepared":
+    """Read the sources that the spec lists one by one, and of the others those near to hand."""
+    from taskpick.spaces.prepare import prepare
+
+    prepared = prepare(spec, sources=[n for n, each in spec.sources.items() if not each.optional])
+    waiting = [n for n, each in prepared.shelf.items() if each.source.optional and each.present]
+    while waiting and sum(each.rows for each in prepared.audit.sources.values()) < _CHECKED_ROWS:
+        prepared = prepared.with_sources(waiting[:_SOURCES_AT_ONCE])
+        del waiting[:_SOURCES_AT_ONCE]
+    return prepared
 
 
 @catalog_commands.command("list")
@@ -163,7 +189,6 @@ def fetch(
 
 
 def _read(**options: Any) -> "Reading":
-    from taskpick.spaces.kinds import KINDS
     from taskpick.spaces.reading.read import read_examples
     from taskpick.spaces.spec.data import DataReference
 

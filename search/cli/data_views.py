@@ -1,14 +1,18 @@
-"""What the data commands print."""
+"""This module lays out what `peek` and `check` print."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from taskpick.search.console import progress
-from taskpick.spaces.audit.report import Audit, TargetAudit
+from taskpick.spaces.audit.report import Audit, SourceAudit, TargetAudit
 from taskpick.spaces.catalog.entries import PinnedFile, catalog
 from taskpick.spaces.catalog.fetch import Progress, is_present
 from taskpick.spaces.reading.read import Reading
+
+_MOST_SOURCES = 20
+_MOST_NAMES = 8
 
 
 def reading_facts(reading: Reading, most: int | None) -> dict[str, Any]:
@@ -51,24 +55,60 @@ def _example(example: Mapping[str, Any]) -> tuple[str, ...]:
     return shown, "  |  ".join(" ".join(text.split()) for text in texts)
 
 
-def audit_lines(audit: Audit) -> list[str]:
+def audit_lines(audit: Audit, unread: Mapping[str, str], everything: bool) -> list[str]:
+    """Lay out an audit. Of many sources, only those that leak most are listed, unless asked."""
+    shown = audit.sources
     lines = _target_lines(audit.target)
-    if audit.sources:
-        header = ("source", "kind", "rows", "leaked", "shared sentences", "used", "licence")
-        rows = [
-            (
-                name,
-                source.kind,
-                *(f"{n:,}" for n in (source.rows, source.leaked, source.shared_sentences)),
-                f"{source.used:,}",
-                source.licence or "",
-            )
-            for name, source in audit.sources.items()
+    if len(shown) > _MOST_SOURCES and not everything:
+        leaking = sorted((n for n in shown if shown[n].leaked), key=lambda n: -shown[n].leaked)
+        shown = {name: audit.sources[name] for name in leaking[:_MOST_SOURCES]}
+        kinds = Counter(source.kind for source in audit.sources.values())
+        by_kind = _listed([f"{count:,} {kind}" for kind, count in kinds.items()])
+        lines += [
+            "",
+            f"{len(audit.sources):,} sources read ({by_kind}), "
+            f"with {sum(source.rows for source in audit.sources.values()):,} rows; "
+            f"{len(leaking):,} of them leak. --all lists every one.",
         ]
-        lines += ["", *_aligned([header, *rows])]
-    if audit.warnings:
-        lines += ["", *(f"warning: {warning}" for warning in audit.warnings)]
+    if shown:
+        lines += ["", *_source_lines(shown)]
+    for reason in dict.fromkeys(unread.values()):
+        names = [name for name in unread if unread[name] == reason]
+        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        lines += [
+            "",
+            f"Not read ({reason}): {_listed(names[:_MOST_NAMES])}{more}. "
+            "A run audits each source before it uses it, and --all does so here.",
+        ]
+    if warnings := _shortened(audit, everything):
+        lines += ["", *(f"warning: {warning}" for warning in warnings)]
     return lines
+
+
+def _source_lines(sources: Mapping[str, SourceAudit]) -> list[str]:
+    header = ("source", "kind", "rows", "leaked", "near", "shared sentences", "used", "licence")
+    rows = [
+        (
+            name,
+            each.kind,
+            *(
+                f"{n:,}"
+                for n in (each.rows, each.leaked, each.near, each.shared_sentences, each.used)
+            ),
+            each.licence or "",
+        )
+        for name, each in sources.items()
+    ]
+    return _aligned([header, *rows])
+
+
+def _shortened(audit: Audit, everything: bool) -> list[str]:
+    """Keep every warning about the target or the whole, and the first few about single sources."""
+    starts = tuple(f"{name}: " for name in audit.sources)
+    single = [warning for warning in audit.warnings if warning.startswith(starts)]
+    hidden = set() if everything else set(single[_MOST_SOURCES:])
+    kept = [warning for warning in audit.warnings if warning not in hidden]
+    return kept + [f"{len(hidden):,} more about single sources, which --all lists."] * bool(hidden)
 
 
 def _target_lines(target: TargetAudit) -> list[str]:

@@ -92,13 +92,13 @@ def containment(sources: Mapping[str, ClearedSource]) -> dict[str, dict[str, flo
     }
 
 
-def containment_warnings(within: Mapping[str, Mapping[str, float]]) -> list[str]:
-    """Name the sources that others contain, in one warning however many there are."""
+def containment_warnings(within: Mapping[str, Mapping[str, float]], known: set[str]) -> list[str]:
+    """Name the sources that others contain, in one warning. Pairs within `known` are left out."""
     facts = []
     told: set[frozenset[str]] = set()
     for name, others in within.items():
         for other, share in others.items():
-            if (pair := frozenset((name, other))) not in told:
+            if (pair := frozenset((name, other))) not in told and not pair <= known:
                 told.add(pair)
                 facts.append(f"{share:.0%} of {name} is in {other}")
     if not facts:

@@ -39,9 +39,8 @@ def lowest_lots(
     """Draw at most `most` positions, in file order. Rows with lower `turns` come first."""
     if most is None or len(numbers) <= most:
         return range(len(numbers))
-    return sorted(
-        np.lexsort((lots(numbers, seed), turns or np.zeros(len(numbers))))[:most].tolist()
-    )
+    order = np.lexsort((lots(numbers, seed), np.array(turns or [0] * len(numbers))))
+    return sorted(order[:most].tolist())
 
 
 @dataclass(frozen=True)

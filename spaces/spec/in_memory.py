@@ -1,4 +1,4 @@
-"""A DataFrame or a Dataset that stands in a spec given from Python."""
+"""This module lets a DataFrame or a Dataset stand in a spec that is given from Python."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Self

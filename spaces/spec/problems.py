@@ -1,4 +1,4 @@
-"""Saying what is wrong with a spec: one line a problem, with its key and the fix."""
+"""This module says what is wrong with a spec: one line a problem, with its key and the fix."""
 
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ def validation_problems(error: ValidationError, content: Mapping[str, Any]) -> l
 
 
 def reference_problems(content: Mapping[str, Any]) -> list[str]:
-    """Names that one section takes from another. It tolerates a spec that is otherwise invalid."""
+    """Check the names that one section takes from another, even in an otherwise invalid spec."""
     checks = (_unknown_sources, _bad_ranges, _bad_pin_names, _bad_published)
     return [problem for check in checks for problem in check(content)]
 
@@ -41,7 +41,7 @@ def _lies_under(key: Key, parent: Key) -> bool:
 
 
 def _key_as_written(details: ErrorDetails, content: Any) -> Key:
-    """The error's location without the union branches that pydantic mixes into it."""
+    """Return the error's location without the union branches that pydantic mixes into it."""
     key: list[str | int] = []
     for part in details["loc"]:
         in_list = isinstance(content, list) and isinstance(part, int) and part < len(content)
@@ -101,7 +101,7 @@ def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _entries(value: Any, key: str | None = None) -> list[Any]:
-    """The items of a list or the keys of a mapping, and nothing for anything else."""
+    """Return the items of a list or the keys of a mapping, and nothing for anything else."""
     if key is not None:
         value = value.get(key) if isinstance(value, Mapping) else None
     return list(value) if isinstance(value, list | Mapping) else []
