@@ -1,5 +1,6 @@
 """Load the catalog, which is data: one TOML table for each set, in the files of `sets/`."""
 
+import re
 import tomllib
 from functools import cache
 from importlib import resources
@@ -49,9 +50,10 @@ class Entry(BaseModel, frozen=True, extra="forbid"):
     overlaps: tuple[str, ...] = ()
     """Sets outside the family that share 5% or more of this one's rows, or it of theirs."""
     licence: str
+    """As its makers state it. "(host)" marks the licence of a repository that holds a copy."""
     credit: str
     references: tuple[str, ...] = ()
-    """Keys of `references.toml`."""
+    """Keys of `references.bib`."""
     text: tuple[str | int, ...] | None = None
     label: tuple[str | int, ...] | None = None
     tags: dict[str, str] | None = None
@@ -73,6 +75,11 @@ class Entry(BaseModel, frozen=True, extra="forbid"):
     def medical(self) -> bool:
         return self.domain in MEDICAL
 
+    @property
+    def bibtex(self) -> dict[str, str]:
+        """The BibTeX records of the works to cite for this set, by key."""
+        return {key: bibliography()[key] for key in self.references}
+
 
 @cache
 def catalog() -> dict[str, Entry]:
@@ -80,3 +87,10 @@ def catalog() -> dict[str, Entry]:
     folder = resources.files("taskpick.spaces.catalog") / "sets"
     tables = (tomllib.loads((folder / f"{kind}.toml").read_text("utf-8")) for kind in KINDS)
     return {name: Entry(**entry) for table in tables for name, entry in table.items()}
+
+
+@cache
+def bibliography() -> dict[str, str]:
+    """Give the records of `references.bib` by key."""
+    text = (resources.files("taskpick.spaces.catalog") / "references.bib").read_text("ascii")
+    return {found[1]: found[0] for found in re.finditer(r"(?ms)^@\w+\{(\w+),.*?^\}", text)}

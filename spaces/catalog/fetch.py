@@ -1,21 +1,24 @@
-"""Finding a catalog entry's files on this machine, and downloading those that are not."""
+"""Find catalog files and hub data sets on this machine, and download those that are not."""
 
 import hashlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from taskpick.spaces.catalog.entries import Entry, HubCopy, PinnedFile
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import cache_folder, replacing
 
 Progress = Callable[[PinnedFile, int], None]
-"""Told a file and how many of its bytes have arrived."""
+"""Is called with a file and how many of its bytes have arrived."""
 
 RETRY_WAITS = (0.5, 2.0)
 _TIMEOUTS = (5, 30)
+_SWITCHED_OFF = "downloads are switched off (`taskpick fetch` gathers data for offline use)"
 
 
 class NotAvailable(InputError):
@@ -31,13 +34,13 @@ def _is_set(variable: str) -> bool:
 
 
 def data_folders() -> list[Path]:
-    """Where catalog files are looked for, in order. The last is the cache."""
+    """List the folders that are searched for data, in order. The last is the cache."""
     mirror = os.environ.get("TASKPICK_DATA_DIR")
     return [*([Path(mirror).expanduser()] if mirror else []), cache_folder("data")]
 
 
 def find_file(file: PinnedFile) -> Path | None:
-    """An intact copy. A damaged one in the cache is passed over; in the mirror it is an error."""
+    """Find an intact copy. A damaged one is passed over in the cache, and an error elsewhere."""
     *mirrors, cache = data_folders()
     for path in (folder / file.path for folder in mirrors):
         if _intact(path, file):
@@ -51,12 +54,11 @@ def find_file(file: PinnedFile) -> Path | None:
 
 
 def find_hub_copy(hub: HubCopy) -> Path | None:
-    paths = (_hub_folder(folder, hub) for folder in data_folders())
-    return next((path for path in paths if path.is_dir()), None)
+    return _saved(_entry_place(hub))
 
 
 def is_present(entry: Entry) -> bool:
-    """Whether the default split seems to be on this machine. Hashes are checked when it is read."""
+    """Say whether the default split is on this machine. Its hash is checked only on reading."""
     if entry.hub and find_hub_copy(entry.hub):
         return True
     file = entry.files.get(entry.split_names[0])
@@ -71,6 +73,7 @@ def fetch_entry(entry: Entry, folder: Path, progress: Progress | None = None) ->
 
 
 def fetch_file(file: PinnedFile, folder: Path, progress: Progress | None = None) -> Path:
+    """Put a file in the data folder `folder`, by copying it from another or by downloading it."""
     path = folder / file.path
     if _intact(path, file):
         return path
@@ -82,36 +85,77 @@ def fetch_file(file: PinnedFile, folder: Path, progress: Progress | None = None)
 
 
 def fetch_hub_copy(hub: HubCopy, folder: Path) -> Path:
-    path = _hub_folder(folder, hub)
-    if not path.is_dir():
-        import datasets
+    """Save a catalog entry's hub set in the data folder `folder`."""
+    return _save(_entry_place(hub), folder, hub.id, hub.config, hub.revision)
 
-        local = find_hub_copy(hub)
-        splits = (
-            datasets.load_from_disk(str(local))
-            if local
-            else load_from_hub(hub.id, hub.config, hub.revision)
-        )
-        with replacing(path) as aside:
-            splits.save_to_disk(str(aside))
-    return path
+
+def fetch_hub_set(name: str, config: str | None, revision: str | None, folder: Path) -> Path:
+    """Save a hub set that a spec names in the data folder `folder`, for `load_from_hub` to find."""
+    return _save(_place(name, config, revision), folder, name, config, revision)
 
 
 def load_from_hub(name: str, config: str | None, revision: str | None = None) -> Any:
-    """Every split of a hub data set, or of a local copy of its repository."""
-    if _is_set("TASKPICK_OFFLINE") and not Path(name).is_dir():
-        raise NotAvailable(f"{name}: downloads are switched off")
+    """Load every split of a hub data set, from a data folder if one holds it.
+
+    `name` may also be the folder of a local copy of the set's repository.
+    """
+    return _load(_place(name, config, revision), name, config, revision)
+
+
+def _entry_place(hub: HubCopy) -> Path:
+    return Path("hub", hub.id, hub.config)
+
+
+def _place(name: str, config: str | None, revision: str | None) -> Path:
+    # The revision is in the name, so that no copy is taken for another, or for the catalog's.
+    return Path("hub", name, quote(f"{config or 'default'}@{revision or 'main'}", safe="@"))
+
+
+def _saved(place: Path) -> Path | None:
+    return next((folder / place for folder in data_folders() if (folder / place).is_dir()), None)
+
+
+def _save(place: Path, folder: Path, name: str, config: str | None, revision: str | None) -> Path:
+    if not (folder / place).is_dir():
+        splits = _load(place, name, config, revision)
+        with replacing(folder / place) as aside:
+            splits.save_to_disk(str(aside))
+    return folder / place
+
+
+def _load(place: Path, name: str, config: str | None, revision: str | None) -> Any:
     import datasets
 
+    if saved := _saved(place):
+        return datasets.load_from_disk(str(saved))
+    offline = _is_set("TASKPICK_OFFLINE") and not Path(name).is_dir()
     try:
-        return datasets.load_dataset(name, config, revision=revision)
+        with _hub_switches(offline):
+            return datasets.load_dataset(name, config, revision=revision)
     except Exception as error:  # datasets has no common base for its errors.
+        if offline:
+            raise NotAvailable(f"{name}: {_SWITCHED_OFF}") from error
         reason = str(error).strip().partition("\n\n")[0]
         raise NotAvailable(f"{name} could not be loaded from the hub: {reason}") from error
 
 
-def _hub_folder(folder: Path, hub: HubCopy) -> Path:
-    return folder / "hub" / hub.id / hub.config
+@contextmanager
+def _hub_switches(offline: bool) -> Iterator[None]:
+    """Keep `datasets` from reporting a download and, if `offline`, to its own cache.
+
+    Both libraries read their environment variables only on import, so their settings are changed.
+    """
+    from datasets import config
+    from huggingface_hub import constants
+
+    before = config.HF_UPDATE_DOWNLOAD_COUNTS, config.HF_HUB_OFFLINE, constants.HF_HUB_OFFLINE
+    config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    if offline:
+        config.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE = True
+    try:
+        yield
+    finally:
+        config.HF_UPDATE_DOWNLOAD_COUNTS, config.HF_HUB_OFFLINE, constants.HF_HUB_OFFLINE = before
 
 
 def _intact(path: Path, file: PinnedFile) -> bool:
@@ -121,8 +165,9 @@ def _intact(path: Path, file: PinnedFile) -> bool:
 
 
 def _download(file: PinnedFile, progress: Progress | None) -> bytes:
+    """Download a file whole, trying again after each of `RETRY_WAITS` (in seconds)."""
     if _is_set("TASKPICK_OFFLINE") or _is_set("HF_HUB_OFFLINE"):
-        raise NotAvailable(f"{file.path}: downloads are switched off")
+        raise NotAvailable(f"{file.path}: {_SWITCHED_OFF}")
     import requests
 
     waits = iter(RETRY_WAITS)

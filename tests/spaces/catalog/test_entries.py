@@ -1,6 +1,9 @@
+import re
+from collections import Counter
+
 import pytest
 
-from taskpick.spaces.catalog.entries import catalog
+from taskpick.spaces.catalog.entries import bibliography, catalog
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.spec.data import DataReference
 
@@ -38,3 +41,33 @@ def test_phee_is_reduced_to_five_types(data_dir):
         "frequency",
         "duration",
     }
+
+
+def test_the_shelf_is_large_and_mostly_medical():
+    kinds = Counter(entry.kind for entry in catalog().values())
+    assert kinds.total() >= 60 and kinds["tagging"] >= 15 and kinds["text_class"] >= 10
+    assert sum(entry.medical for entry in catalog().values()) > kinds.total() / 2
+
+
+def test_every_address_names_a_commit_and_a_path_means_one_file():
+    hashes = {}
+    for name, split in FILES:
+        file = catalog()[name].files[split]
+        assert re.match(r"https://raw\.githubusercontent\.com/[^/]+/[^/]+/[0-9a-f]{40}/", file.url)
+        assert re.fullmatch("[0-9a-f]{64}", file.sha256)
+        assert hashes.setdefault(file.path.casefold(), file.sha256) == file.sha256
+
+
+def test_overlaps_are_recorded_on_both_sides():
+    families = Counter(entry.family for entry in catalog().values())
+    assert min(families.values()) > 1
+    for name, entry in catalog().items():
+        assert all(name in catalog()[other].overlaps for other in entry.overlaps)
+
+
+def test_every_set_has_a_whole_reference_and_every_reference_a_set():
+    assert all(entry.bibtex for entry in catalog().values())
+    assert {key for entry in catalog().values() for key in entry.references} == set(bibliography())
+    for record in bibliography().values():
+        assert {"author", "title", "year"} <= set(re.findall(r"(?m)^  (\w+) = ", record))
+        assert record.count("{") == record.count("}")
