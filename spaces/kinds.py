@@ -10,11 +10,13 @@ from typing import Literal
 Kind = Literal["similarity", "pair_class", "text_class", "text_score", "tagging"]
 Shape = Literal["text", "pair", "words"]
 LabelType = Literal["score", "class", "tags"]
-MetricName = Literal["pearson", "spearman", "macro_f1", "accuracy", "span_f1"]
+MetricName = Literal[
+    "pearson", "spearman", "macro_f1", "accuracy", "auroc", "average_precision", "span_f1"
+]
 
 _METRICS: dict[LabelType, tuple[MetricName, ...]] = {
     "score": ("pearson", "spearman"),
-    "class": ("macro_f1", "accuracy"),
+    "class": ("macro_f1", "accuracy", "auroc", "average_precision"),
     "tags": ("span_f1",),
 }
 

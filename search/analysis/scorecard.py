@@ -9,7 +9,7 @@ from taskpick.spaces.spec.data import Column
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.comparisons import Lead, correlation_p, fisher_z_p, paired_lead
 from taskpick.trainers.statistics.intervals import Score, score_labels
-from taskpick.trainers.statistics.metrics import Labels
+from taskpick.trainers.statistics.metrics import METRICS, Labels
 
 
 class Comparison(Score):
@@ -41,7 +41,7 @@ def score_files(
     gold = read_gold(gold_path, given, kind, label, by)
     predicted = line_up(given, gold, gold_path)
     rival = None if second is None else line_up(read_predictions(second), gold, gold_path)
-    metric, *others = KINDS[gold.kind].metrics
+    metric, *others = (m for m in KINDS[gold.kind].metrics if not METRICS[m].reads_probabilities)
     own = score_labels(metric, gold.gold, predicted)
     pearson = own.score if metric == "pearson" else None
     return Scorecard(

@@ -43,6 +43,8 @@ class Manifest(BaseModel):
     features: list[GroupName]
     combiner: CombinerName
     blend: Blend
+    error_bound: float | None = None
+    """Nine in ten out-of-fold predictions of a score lie within this distance of their label."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -89,6 +89,7 @@ def train_student(
         "blend": Blend(regressors=unchanged, label_range=manifest.blend.label_range),
         "transformers": 1,
         "validation": None,
+        "error_bound": None,
         "notes": [
             f"Distilled on {len(lessons)} rows labelled by an ensemble of {manifest.transformers} "
             f"transformer(s), starting from {origin}. The sources below are the ensemble's."

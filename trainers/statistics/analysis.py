@@ -1,4 +1,4 @@
-"""Error analysis: where one set of predictions goes wrong."""
+"""Finds where one set of predictions goes wrong: by category, by slice and row by row."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -16,7 +16,7 @@ from taskpick.trainers.statistics.breakdown import (
     categories,
 )
 from taskpick.trainers.statistics.errors import error_measure
-from taskpick.trainers.statistics.metrics import METRICS, Floats, Labels
+from taskpick.trainers.statistics.metrics import METRICS, Floats, Labels, as_labels
 from taskpick.trainers.statistics.moves import Move, TrialErrors, source_moves
 from taskpick.trainers.statistics.slices import Cut, cut
 
@@ -37,7 +37,7 @@ class Slice(BaseModel):
     high: float
     """The error's 95% interval."""
     worse: bool
-    """Than the other rows, allowing for the number of slices."""
+    """Whether the error is above the other rows', allowing for the number of slices."""
     moves: list[Move]
 
 
@@ -71,16 +71,17 @@ class Analysis(BaseModel):
 def analyse(
     metric: MetricName,
     examples: Examples,
-    predicted: Labels,
+    answers: Labels,
     columns: Sequence[str] = (),
     trials: Sequence[TrialErrors] = (),
 ) -> Analysis:
-    kind, gold = examples.kind, examples.gold
+    """Analyse `answers`, which hold for each row of `examples` what `metric` reads."""
+    kind, gold, predicted = examples.kind, examples.gold, as_labels(answers)
     errors, cuts = error_measure(kind).by_row(gold, predicted), cut(examples, columns)
     moves = source_moves(trials, [each.rows for each in cuts])
 
     def measure(position: int, piece: Cut) -> Slice:
-        score = METRICS[metric]([gold[i] for i in piece.rows], [predicted[i] for i in piece.rows])
+        score = METRICS[metric]([gold[i] for i in piece.rows], [answers[i] for i in piece.rows])
         return Slice(
             by=piece.by,
             name=piece.name,
@@ -126,5 +127,5 @@ def _mistake(examples: Examples, row: int, predicted: Any) -> Mistake:
 
 
 def label_cell(label: Any) -> Any:
-    """A row's tags as one string, and any other label as it is."""
+    """Join a row's tags into one string, and leave any other label as it is."""
     return " ".join(label) if isinstance(label, tuple) else label

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.examples import Examples, Predictions, Texts
 from taskpick.spaces.kinds import Form
 from taskpick.spaces.spec.ensemble import Ensemble
 from taskpick.trainers.features.tfidf import Tfidf
@@ -17,6 +17,13 @@ Predict = Callable[[Sequence[Texts]], list[Any]]
 class Naive(NamedTuple):
     name: str
     fit: Callable[[Examples], Predict]
+
+    def predict(self, train: Examples, examples: Examples) -> Predictions:
+        """Fit to `train` and predict `examples`. The chosen class or tag gets probability 1."""
+        labels = self.fit(train)(examples.texts)
+        if examples.form.label == "score":
+            return np.array(labels, np.float32)
+        return np.asarray(np.hstack(labels)[:, None] == examples.classes, np.float32)
 
 
 def _tfidf_cosine(train: Examples) -> Predict:
@@ -39,8 +46,9 @@ def _commonest_tags(train: Examples) -> Predict:
 
 
 def _text_length(train: Examples) -> Predict:
-    line = np.polynomial.Polynomial.fit([len(text) for (text,) in train.texts], train.gold, 1)
-    return lambda texts: [float(line(len(text))) for (text,) in texts]
+    points = [(len(text), 1) for (text,) in train.texts]
+    slope, level = np.linalg.lstsq(points, train.gold)[0]
+    return lambda texts: [float(slope * len(text) + level) for (text,) in texts]
 
 
 def naive_baseline(form: Form) -> Naive:

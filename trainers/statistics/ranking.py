@@ -1,0 +1,79 @@
+"""Computes AUROC and average precision, which judge how class probabilities rank the rows.
+
+Each class is scored against the rest, and the classes that occur in the gold labels are averaged.
+Of two classes only the positive one is scored, where their names say which that is.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float64]
+Probabilities = Sequence[Mapping[str, float]]
+"""Each row's probability of each class."""
+
+_POSITIVE = re.compile(r"\+?1|t|true|y|yes|pos|positive|present|case", re.IGNORECASE)
+_NEGATIVE = re.compile(
+    r"0|-1|false|none|neg|negative|absent|control|normal|other|(no|not|non)([\W_].*)?",
+    re.IGNORECASE,
+)
+
+
+def positive_class(classes: Collection[str]) -> str | None:
+    """Name the positive one of two classes, such as `1`, `yes`, or `ade` beside `no_ade`."""
+    if len(classes) != 2:
+        return None
+    not_negative = [name for name in classes if not _NEGATIVE.fullmatch(name)]
+    # Beside `2`, a `1` may mean either.
+    positive = [] if "2" in classes else [name for name in classes if _POSITIVE.fullmatch(name)]
+    return next((names[0] for names in (not_negative, positive) if len(names) == 1), None)
+
+
+def scored_classes(gold: Sequence[str], predicted: Probabilities) -> list[str]:
+    if not isinstance(predicted[0], Mapping):
+        raise TypeError("this metric needs class probabilities, as `answers` gives them")
+    positive = positive_class({*gold, *predicted[0]})
+    return sorted(set(gold)) if positive is None else [positive]
+
+
+def scorer(
+    measure: Callable[[_Floats, _Floats], _Floats], gold: Sequence[str], predicted: Probabilities
+) -> Callable[[_Floats], _Floats]:
+    """Return a function from (resamples, rows) row weights to the (resamples,) mean `measure`."""
+    rankings = []
+    for name in scored_classes(gold, predicted):
+        chances = np.array([row.get(name, 0.0) for row in predicted])
+        order = np.argsort(-chances, kind="stable")
+        starts = np.unique(-chances[order], return_index=True)[1]
+        rankings.append((order, starts, (np.array(gold) == name)[order]))
+
+    def scores(weights: _Floats) -> _Floats:
+        total, defined = np.zeros(len(weights)), np.zeros(len(weights))
+        for order, starts, is_positive in rankings:
+            ranked = weights[:, order]
+            hits = np.add.reduceat(ranked * is_positive, starts, axis=1)
+            others = np.add.reduceat(ranked * ~is_positive, starts, axis=1)
+            both = hits.any(axis=1) & others.any(axis=1)
+            total[both] += measure(hits[both], others[both])
+            defined += both
+        return total / np.where(defined > 0, defined, np.nan)
+
+    return scores
+
+
+def auroc(hits: _Floats, others: _Floats) -> _Floats:
+    """Give the chance that a positive row outranks another row, with a tie counted as half.
+
+    Both arguments are (resamples, levels): the weight of the positive rows and of the others at
+    each distinct probability, highest first.
+    """
+    above = hits.cumsum(axis=1) - hits / 2
+    return np.asarray((above * others).sum(axis=1) / (hits.sum(axis=1) * others.sum(axis=1)))
+
+
+def average_precision(hits: _Floats, others: _Floats) -> _Floats:
+    """Average the precision at each positive row, uninterpolated. The arguments are `auroc`'s."""
+    precision = hits.cumsum(axis=1) / (hits + others).cumsum(axis=1).clip(min=1e-300)
+    return np.asarray((precision * hits).sum(axis=1) / hits.sum(axis=1))
