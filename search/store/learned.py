@@ -1,0 +1,54 @@
+"""Stores a hash of each row that a run's model learned from, so that new files can be checked."""
+
+import io
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taskpick.search.store.folder import RunFolder
+from taskpick.spaces.audit.keys import row_hash
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.files import write_atomically
+from taskpick.spaces.search_data import SearchData
+
+Hashes = NDArray[np.uint64]
+
+
+def row_hashes(examples: Examples) -> Hashes:
+    """Give each row's `row_hash` as a number."""
+    return as_numbers(row_hash(examples.kind, texts) for texts in examples.texts)
+
+
+def as_numbers(hashes: Iterable[str]) -> Hashes:
+    return np.fromiter((int(each, 16) for each in hashes), np.uint64)
+
+
+def save_learned(folder: RunFolder, data: SearchData, sources: Iterable[str]) -> None:
+    """Record the target's rows and those of `sources`. Validation rows fit the combiner."""
+    sets = [data.train, data.scored, *(data.sources[name] for name in set(sources))]
+    buffer = io.BytesIO()
+    np.savez(buffer, rows=np.unique(np.concatenate([*map(row_hashes, sets)])))
+    write_atomically(_path(folder), buffer.getvalue())
+
+
+def load_learned(folder: RunFolder) -> Hashes | None:
+    """Read what `save_learned` wrote. A run of format 1 has none."""
+    try:
+        with _path(folder).open("rb") as file:
+            rows: Hashes = np.load(file, allow_pickle=False)["rows"]
+    except FileNotFoundError:
+        return None
+    except (EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{_path(folder)} is damaged. Restore it, or delete it to have the run's data read "
+            "again."
+        ) from error
+    return rows
+
+
+def _path(folder: RunFolder) -> Path:
+    return folder.root / "learned_rows.npz"
