@@ -1,71 +1,131 @@
-"""Sequences laid end to end. Every index is worked out on the host, so a GPU is never asked."""
+"""Collates rows on the host into the tensors that a forward pass takes.
 
-import copy
+A batch is a grid of cells, (blocks, size). In the padded layout each sequence has a block of its
+own. In the packed one, which a CPU's fast path uses, sequences share blocks and few cells are spare.
+"""
+
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from taskpick.trainers.encoders.blocks import pack, round_up
 from taskpick.trainers.encoders.devices import send
+from taskpick.trainers.encoders.tokens import Row
+
+Indices = NDArray[np.intp]
 
 
-class Batch:
-    def __init__(self, sequences: Sequence[NDArray[np.int32]], device: torch.device) -> None:
-        self.device = device
-        self.ids, self.types = np.concatenate(sequences, axis=1, dtype=np.int64)
-        self.lengths = np.array([sequence.shape[1] for sequence in sequences])
-        self.starts = np.cumsum(self.lengths) - self.lengths
-        self.longest = int(self.lengths.max())
-        self.owners = np.repeat(np.arange(len(sequences)), self.lengths)
-        """Each token's sequence."""
-        self.positions = np.arange(len(self.ids)) - self.starts[self.owners]
-
-    def moved(self, starts: NDArray[np.intp], longest: int) -> Self:
-        """For padding states in which the sequences start elsewhere. Call it before any use."""
-        other = copy.copy(self)
-        other.starts, other.longest = starts, longest
-        return other
-
-    @cached_property
-    def real(self) -> NDArray[np.bool_]:
-        """(sequences, longest): which cells of the padded layout hold a token."""
-        return np.arange(self.longest) < self.lengths[:, None]
-
-    @cached_property
-    def padding_bias(self) -> Tensor:
-        """(sequences, 1, longest): added to attention scores, it hides the padding."""
-        return send(hiding(self.real[:, None]), self.device)
-
-    def pad(self, states: Tensor) -> Tensor:
-        """(tokens, width) -> (sequences, longest, width). The padding holds arbitrary values."""
-        return states.index_select(0, self._cell_tokens).view(*self.real.shape, -1)
-
-    def unpad(self, states: Tensor) -> Tensor:
-        return states.flatten(0, 1).index_select(0, self._token_cells)
-
-    def pick(self, states: Tensor, tokens: NDArray[np.intp]) -> Tensor:
-        return states.index_select(0, send(tokens, self.device))
-
-    def mean(self, states: Tensor) -> Tensor:
-        """(tokens, width) -> (sequences, width)."""
-        shares = (self.real / self.lengths[:, None]).astype(np.float32)
-        with torch.autocast("cpu", enabled=False):
-            return (send(shares[:, None], self.device) @ self.pad(states.float()))[:, 0]
-
-    @cached_property
-    def _cell_tokens(self) -> Tensor:
-        tokens = self.starts[:, None] + np.arange(self.longest) * self.real
-        return send(tokens.ravel(), self.device)
-
-    @cached_property
-    def _token_cells(self) -> Tensor:
-        return send(np.flatnonzero(self.real), self.device)
+class Packing(NamedTuple):
+    positions: Tensor
+    """(blocks, size): each cell's position id."""
+    bias: Tensor
+    """(blocks, size, size): added to attention scores, it keeps the sequences apart."""
+    cells: Tensor
+    """(sequences, longest rounded up): each sequence's cells, padded with its first."""
 
 
-def hiding(visible: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """An additive attention mask."""
-    return np.where(visible, np.float32(0), np.float32(-np.inf))
+class Batch(NamedTuple):
+    ids: Tensor
+    """(blocks, size)."""
+    types: Tensor
+    """(blocks, size)."""
+    mask: Tensor
+    """(sequences, longest): true at each sequence's tokens."""
+    rows: int
+    words: Tensor | None = None
+    """For the `words` reading, the cell of each word's first token."""
+    packing: Packing | None = None
+
+    @property
+    def starts(self) -> Tensor:
+        """(sequences,): each sequence's first cell."""
+        if self.packing:
+            return self.packing.cells[:, 0]
+        return torch.arange(0, self.ids.numel(), self.ids.shape[1], device=self.ids.device)
+
+    def by_sequence(self, states: Tensor) -> Tensor:
+        """Turn (cells, width) into (sequences, longest, width), with finite values as padding."""
+        if self.packing:
+            return pick(states, self.packing.cells[:, : self.mask.shape[1]])
+        return states.unflatten(0, self.mask.shape).masked_fill(~self.mask[..., None], 0)
+
+
+def pick(states: Tensor, cells: Tensor) -> Tensor:
+    """Take the given cells of (cells, width), giving (*cells.shape, width)."""
+    return states.index_select(0, cells.flatten()).view(*cells.shape, -1)
+
+
+def collate_padded(rows: Sequence[Row], pad_id: int, device: torch.device) -> Batch:
+    """Give each sequence a block, padded on the right."""
+    tokens, lengths = _end_to_end(rows)
+    real = _real(lengths, int(lengths.max()))
+    grid = np.zeros((3, *real.shape), dtype=np.int64)
+    grid[0], grid[2] = pad_id, real
+    grid[:2, real] = tokens
+    ids, types, mask = send(grid, device)
+    words = word_cells(rows, np.flatnonzero(real))
+    return Batch(ids, types, mask.bool(), len(rows), None if words is None else send(words, device))
+
+
+def collate_packed(rows: Sequence[Row], positions_after: int | None) -> Batch:
+    """Pack the sequences into shared blocks, on the CPU.
+
+    `positions_after` is the padding id of a model whose position ids start after it.
+    """
+    tokens, lengths = _end_to_end(rows)
+    blocks, longest = pack(lengths.tolist()), int(lengths.max())
+    starts, firsts = np.array(blocks.starts), np.cumsum(lengths) - lengths
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    positions = np.arange(len(owners)) - firsts[owners]
+    token_cells = starts[owners] + positions
+    if positions_after is not None:
+        # As in the stock model, a padding token that is written out in a text takes no position.
+        counted = tokens[0] != positions_after
+        so_far = np.cumsum(counted)
+        positions = (so_far - (so_far - counted)[firsts][owners]) * counted + positions_after
+
+    # A spare cell repeats the first token, and nothing reads its result.
+    cell_tokens = np.zeros(blocks.cells, dtype=np.intp)
+    cell_tokens[token_cells] = np.arange(len(owners))
+    grid = np.stack([each[cell_tokens] for each in (*tokens, positions)])
+    ids, types, places = torch.from_numpy(grid.reshape(3, -1, blocks.size))
+    cell_owners = np.full(ids.shape, -1, dtype=np.int16)
+    cell_owners.flat[token_cells] = owners
+    together = cell_owners[:, :, None] == cell_owners[:, None]
+    bias = np.where(together, np.float32(0), np.float32(-np.inf))
+    real = _real(lengths, round_up(longest))
+    cells = starts[:, None] + np.arange(real.shape[1]) * real
+    words = word_cells(rows, token_cells)
+    return Batch(
+        ids,
+        types,
+        torch.from_numpy(real[:, :longest]),
+        len(rows),
+        None if words is None else torch.from_numpy(words),
+        Packing(places, torch.from_numpy(bias), torch.from_numpy(cells)),
+    )
+
+
+def word_cells(rows: Sequence[Row], token_cells: Indices) -> Indices | None:
+    """Find each word's cell, given each token's. Rows that are not read as words have none."""
+    if rows[0].words is None:
+        return None
+    starts = np.cumsum([0, *(row.tokens for row in rows[:-1])])
+    words = np.concatenate([start + row.words for start, row in zip(starts, rows, strict=True)])
+    cells: Indices = token_cells[words]
+    return cells
+
+
+def _end_to_end(rows: Sequence[Row]) -> tuple[NDArray[np.int64], Indices]:
+    """Return all ids above all types, (2, tokens), and each sequence's length."""
+    sequences = [sequence for row in rows for sequence in row.sequences]
+    lengths = np.array([sequence.shape[1] for sequence in sequences])
+    return np.concatenate(sequences, axis=1, dtype=np.int64), lengths
+
+
+def _real(lengths: Indices, size: int) -> NDArray[np.bool_]:
+    return np.arange(size) < lengths[:, None]

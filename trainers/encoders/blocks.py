@@ -1,4 +1,4 @@
-"""Packing sequences into blocks of one size, so that a CPU's attention is one batched product."""
+"""Packs sequences into blocks of one size, so that a CPU's attention is one batched product."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -19,7 +19,10 @@ class Blocks(NamedTuple):
 
 
 def pack(lengths: Sequence[int]) -> Blocks:
-    """Small blocks leave more cells empty; large ones waste arithmetic between sequences."""
+    """Choose a block size, and place the sequences.
+
+    Small blocks leave more cells empty, and large ones waste arithmetic between sequences.
+    """
     smallest = round_up(max(lengths))
     order = sorted(range(len(lengths)), key=lengths.__getitem__)
     sizes = range(smallest, max(2 * smallest, _SMALL_BLOCK) + 1, GRAIN)
@@ -34,7 +37,7 @@ def round_up(length: int) -> int:
 
 
 def _fill(lengths: Sequence[int], order: Sequence[int], size: int) -> Blocks:
-    """A block takes the longest sequence that still fits, until none does."""
+    """Fill each block with the longest sequence that still fits, until none does."""
     waiting, sorted_lengths = list(order), [lengths[each] for each in order]
     starts, end = [0] * len(lengths), 0
     while waiting:

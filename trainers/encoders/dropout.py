@@ -1,4 +1,4 @@
-"""Dropout that costs a CPU one multiplication.
+"""Applies dropout in a way that costs a CPU one multiplication.
 
 Drawing a mask takes a CPU longer than some of the layers it follows. So one long run of
 independent draws is made once, and each mask is a window on it at a random offset.

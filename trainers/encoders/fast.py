@@ -1,24 +1,17 @@
-"""The fast path: a stock model's arithmetic, done on real tokens only."""
+"""Runs a BERT-like model's own layers with less work than its stock forward pass does."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from taskpick.trainers.encoders.architectures import Architecture, Layer
-from taskpick.trainers.encoders.attention import (
-    ATTENTION_ON,
-    BlockAttention,
-    PaddedAttention,
-    attend_from_first,
-)
-from taskpick.trainers.encoders.batch import Batch
-from taskpick.trainers.encoders.devices import project, send
+from taskpick.trainers.encoders.attention import Attention, attend_from_first
+from taskpick.trainers.encoders.batch import Batch, pick
+from taskpick.trainers.encoders.devices import project
 from taskpick.trainers.encoders.dropout import drop, drop_and_add, rate_of
 
 
@@ -31,44 +24,40 @@ def run_fast(
     first_only: bool,
     checkpointing: bool,
 ) -> Tensor:
-    """The last states: (tokens, width), or (sequences, width) for the first tokens only."""
+    """Return the last states: (cells, width), or (sequences, width) for the first tokens only."""
     heads = model.config.num_attention_heads
     bias = architecture.position_bias and partial(architecture.position_bias, model)
-    attention = ATTENTION_ON.get(batch.device.type, PaddedAttention)(batch, heads, bias)
+    attention = Attention(batch, heads, bias)
     run_layer = partial(checkpoint, _layer, use_reentrant=False) if checkpointing else _layer
-    states = _embed(model.embeddings, architecture, batch, attention.tokens)
+    states = _embed(model.embeddings, architecture, batch)
     for layer in layers[:-1] if first_only else layers:
         states = run_layer(layer, attention, states)
     if not first_only:
-        return attention.in_order(states)
-    first = batch.pick(states, attention.layout.starts)
-    mixed = attend_from_first(layers[-1], first, states, attention.layout, heads, bias)
+        return states
+    first = pick(states, batch.starts)
+    mixed = attend_from_first(layers[-1], first, states, batch, heads, bias)
     return _after_attention(layers[-1], first, mixed)
 
 
-def _embed(
-    embeddings: Any, architecture: Architecture, batch: Batch, tokens: NDArray[np.intp]
-) -> Tensor:
-    positions = batch.positions
-    if architecture.positions_follow_padding:
-        # As in the stock model, a padding token that is written out in a text takes no position.
+def _embed(embeddings: Any, architecture: Architecture, batch: Batch) -> Tensor:
+    if batch.packing:
+        places = batch.packing.positions
+    elif architecture.positions_follow_padding:
         counted = batch.ids != embeddings.padding_idx
-        so_far = np.cumsum(counted)
-        before = (so_far - counted)[batch.starts][batch.owners]
-        positions = (so_far - before) * counted + embeddings.padding_idx
-    inputs = np.stack([each[tokens] for each in (batch.ids, batch.types, positions)])
-    ids, types, places = send(inputs, batch.device)
-    states = embeddings.word_embeddings(ids)
+        places = counted.cumsum(1) * counted + embeddings.padding_idx
+    else:
+        places = batch.mask.cumsum(1) - 1
+    states = embeddings.word_embeddings(batch.ids.flatten())
     if hasattr(embeddings, "token_type_embeddings"):
-        states = states + embeddings.token_type_embeddings(types)
-    states = embeddings.LayerNorm(states + embeddings.position_embeddings(places))
+        states = states + embeddings.token_type_embeddings(batch.types.flatten())
+    states = embeddings.LayerNorm(states + embeddings.position_embeddings(places.flatten()))
     if states.is_cpu and torch.is_autocast_enabled("cpu"):
         # Once for all layers: a CPU would spend a tenth of a step converting back and forth.
         states = states.to(torch.get_autocast_dtype("cpu"))
     return drop(states, rate_of(embeddings.dropout))
 
 
-def _layer(layer: Layer, attention: BlockAttention | PaddedAttention, states: Tensor) -> Tensor:
+def _layer(layer: Layer, attention: Attention, states: Tensor) -> Tensor:
     query, key, value = (project(each, states) for each in (layer.query, layer.key, layer.value))
     mixed = attention(query, key, value, rate_of(layer.attention_dropout))
     return _after_attention(layer, states, mixed)

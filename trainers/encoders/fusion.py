@@ -1,4 +1,4 @@
-"""Representation fusion: several encoders trained end to end under one head (Yang et al. 2020)."""
+"""Fuses several encoders, which then train end to end under one head (Yang et al. 2020)."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from taskpick.spaces.examples import Texts
 from taskpick.spaces.recipe import Fusion
+from taskpick.trainers.encoders.batch import Batch
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.files import longest_input
 from taskpick.trainers.encoders.tokens import Reading, Row
 
 
 class FusedRow(Row):
-    """A row as each encoder's tokenizer gives it. Its own sequences are all of theirs."""
+    """Holds a row as each encoder's tokenizer gives it. Its own sequences are all of theirs."""
 
     parts: Sequence[Row]
 
@@ -30,7 +31,7 @@ class Concatenation(nn.Module):
 
 
 class Pooling(nn.Module):
-    """Cell by cell, after a linear layer has brought any other width to the first encoder's."""
+    """Pools the vectors cell by cell, once a linear layer has given each the first one's width."""
 
     def __init__(self, widths: Sequence[int], pool: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -43,7 +44,7 @@ class Pooling(nn.Module):
 
 
 class Convolution(nn.Module):
-    """Three cells wide, with the encoders as its channels. It starts as their mean."""
+    """Convolves over three cells, with the encoders as channels. It starts as their mean."""
 
     def __init__(self, encoders: int) -> None:
         super().__init__()
@@ -92,7 +93,7 @@ class FusedBody(Body):
     @contextmanager
     def training_on(self, rows: Iterable[Row], decay: float) -> Iterator[None]:
         with ExitStack() as stack:
-            for part, own in zip(self.parts, self._by_part(list(rows)), strict=True):
+            for part, own in zip(self.parts, self.by_part(list(rows)), strict=True):
                 stack.enter_context(part.training_on(own, decay))
             yield
 
@@ -101,12 +102,16 @@ class FusedBody(Body):
         for part in self.parts:
             part.set_checkpointing(on)
 
-    def forward(self, rows: Sequence[Row]) -> Tensor:
-        vectors = [part(own) for part, own in zip(self.parts, self._by_part(rows), strict=True)]
+    def collate(self, rows: Sequence[Row]) -> Sequence[Batch]:
+        pairs = zip(self.parts, self.by_part(rows), strict=True)
+        return [batch for part, own in pairs for batch in part.collate(own)]
+
+    def encode(self, batches: Sequence[Batch]) -> Tensor:
+        vectors = [part.encode([own]) for part, own in zip(self.parts, batches, strict=True)]
         fused: Tensor = self.join(vectors)
         return fused
 
-    def _by_part(self, rows: Sequence[Row]) -> list[list[Row]]:
+    def by_part(self, rows: Sequence[Row]) -> Sequence[Sequence[Row]]:
         fused = cast(Sequence[FusedRow], rows)
         return [[row.parts[number] for row in fused] for number in range(len(self.parts))]
 
@@ -122,7 +127,7 @@ def _fused(parts: Sequence[Row]) -> FusedRow:
 
 
 def _resizing(inputs: int, outputs: int) -> nn.Module:
-    """The same for every seed, and it keeps the size of a cell's value."""
+    """Make a layer that changes the width, keeps values' size, and is the same for every seed."""
     if inputs == outputs:
         return nn.Identity()
     layer: nn.Linear = nn.utils.skip_init(nn.Linear, inputs, outputs, bias=False)

@@ -1,4 +1,4 @@
-"""Running a body over many rows, without gradients."""
+"""Runs a body over many rows, without gradients."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,7 +17,7 @@ _GPU_TOKENS = 16_384
 def infer(
     body: Body, rows: Sequence[Row], finish: Callable[[Tensor], Tensor] = lambda features: features
 ) -> Tensor:
-    """`finish` of the features, in the order of `rows`, which must not be empty.
+    """Return `finish` of the features, in the order of `rows`, which must not be empty.
 
     Scoring is in float32, so that a model scores on a GPU what it will predict on a CPU.
     """

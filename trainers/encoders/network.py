@@ -4,13 +4,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from taskpick.trainers.encoders.architectures import Architecture, Layer
-from taskpick.trainers.encoders.batch import Batch
-from taskpick.trainers.encoders.devices import send
+from taskpick.trainers.encoders.batch import Batch, collate_packed, collate_padded, pick
 from taskpick.trainers.encoders.dropout import drop, rate_of
 from taskpick.trainers.encoders.fast import run_fast
 from taskpick.trainers.encoders.loading import Vocabulary
@@ -29,7 +27,10 @@ class Network(nn.Module):
     fast_layers: Sequence[Layer] | None
     width: int
     pooling: Pooling
-    summary: nn.Linear | None
+    pooler: nn.Module | None
+    """Takes the place of `pooling`: (states, mask) -> (sequences, width)."""
+    summary: nn.Module | None
+    word_summary: nn.Module | None
     dropout: nn.Dropout
     reads_types: bool
     checkpointing: bool
@@ -39,6 +40,7 @@ class Network(nn.Module):
         return next(self.parameters()).device
 
     def training_on(self, rows: Iterable[Row], decay: float) -> AbstractContextManager[None]:
+        """Train only the word embeddings that `rows` use, within this context."""
         return only_used_rows(self.transformer, rows, decay)
 
     def set_checkpointing(self, on: bool) -> None:
@@ -50,42 +52,70 @@ class Network(nn.Module):
         elif self.transformer.is_activation_checkpointing:
             self.transformer.activation_checkpointing_disable()
 
+    @property
+    def pad_id(self) -> int:
+        if self.fast_layers and self.architecture.positions_follow_padding:
+            return int(self.transformer.embeddings.padding_idx)
+        return self.vocabulary.stock.pad_token_id or 0
+
+    def by_part(self, rows: Sequence[Row]) -> Sequence[Sequence[Row]]:
+        """Return the rows as each of the network's transformers reads them."""
+        return (rows,)
+
     def forward(self, rows: Sequence[Row]) -> Tensor:
-        """(rows, sequences in a row, width); for the `words` reading (words, 1, width)."""
-        batch = Batch([sequence for row in rows for sequence in row.sequences], self.device)
-        if not self.reads_types:
-            batch.types[:] = 0
-        if rows[0].words is not None:
-            starts = np.cumsum([0, *(row.tokens for row in rows[:-1])])
-            words = np.concatenate([start + r.words for start, r in zip(starts, rows, strict=True)])
-            return drop(batch.pick(self._states(batch), words), rate_of(self.dropout))[:, None]
+        """Collate and encode."""
+        return self.encode(self.collate(rows))
+
+    def collate(self, rows: Sequence[Row]) -> Sequence[Batch]:
+        """Make a batch for each transformer, in the layout that suits the device."""
+        device = self.device
+        if self.fast_layers and device.type == "cpu":
+            after = self.pad_id if self.architecture.positions_follow_padding else None
+            return (collate_packed(rows, after),)
+        return (collate_padded(rows, self.pad_id, device),)
+
+    def encode(self, batches: Sequence[Batch]) -> Tensor:
+        """Return (rows, sequences in a row, width); for the `words` reading (words, 1, width).
+
+        It takes only tensors and reads none back, so that a CUDA graph can record it.
+        """
+        (batch,) = batches
+        if batch.words is not None:
+            vectors = pick(self._states(batch), batch.words)
+            if self.word_summary is not None:
+                vectors = self.word_summary(vectors)
+            return drop(vectors, rate_of(self.dropout))[:, None]
         vectors = self._pooled(batch)
         if self.summary is not None:
             vectors = self.architecture.summary_activation(self.summary(vectors))
             vectors = drop(vectors, rate_of(self.dropout))
-        return vectors.view(len(rows), -1, self.width)
+        return vectors.view(batch.rows, -1, self.width)
 
     def _pooled(self, batch: Batch) -> Tensor:
-        if self.pooling == "first":
+        if self.pooler is None and self.pooling == "first":
             return self._states(batch, first_only=True)
+        states, mask = self._states(batch), batch.mask
+        if self.pooler is not None:
+            pooled: Tensor = self.pooler(batch.by_sequence(states.float()), mask)
+            return pooled
         if self.pooling == "last":
-            return batch.pick(self._states(batch), batch.starts + batch.lengths - 1)
-        return batch.mean(self._states(batch))
+            return pick(states, batch.starts + mask.sum(1) - 1)
+        shares = mask / mask.sum(1, keepdim=True)
+        with torch.autocast("cuda" if states.is_cuda else "cpu", enabled=False):
+            return (shares[:, None] @ batch.by_sequence(states.float()))[:, 0]
 
     def _states(self, batch: Batch, first_only: bool = False) -> Tensor:
+        """Return the last states: (cells, width), or (sequences, width) for the first tokens."""
         if self.fast_layers:
             return run_fast(
                 self.transformer,
                 self.architecture,
                 self.fast_layers,
-                batch,
+                batch if self.reads_types else batch._replace(types=torch.zeros_like(batch.types)),
                 first_only=first_only,
                 checkpointing=self.checkpointing and self.training,
             )
-        padded = np.zeros((3, *batch.real.shape), dtype=np.int64)
-        padded[0] = self.vocabulary.stock.pad_token_id or 0
-        padded[:, batch.real] = batch.ids, batch.types, np.ones_like(batch.ids)
-        ids, types, mask = send(padded, batch.device)
-        extra = {"token_type_ids": types} if self.reads_types else {}
-        states: Tensor = self.transformer(input_ids=ids, attention_mask=mask, **extra)[0]
-        return states[:, 0] if first_only else batch.unpad(states)
+        extra = {"token_type_ids": batch.types} if self.reads_types else {}
+        mask = batch.mask.long()
+        states: Tensor = self.transformer(input_ids=batch.ids, attention_mask=mask, **extra)[0]
+        return states[:, 0] if first_only else states.flatten(0, 1)

@@ -1,4 +1,4 @@
-"""Training only the word embeddings that the data uses.
+"""Trains only the word embeddings that the data uses.
 
 An unused row has no gradient, so Adam never moves it, yet visits it at every step. In a small
 encoder such rows are most of the weights.
@@ -38,9 +38,9 @@ class UsedRows(nn.Module):
 
 @contextmanager
 def only_used_rows(model: Any, rows: Iterable[Row], decay: float) -> Iterator[None]:
-    """Within this, `model` can read only `rows`. Weight decay shrinks the rest by `decay`."""
+    """Give `model` only the embeddings of `rows`. On leaving, multiply all others by `decay`."""
     whole = model.get_input_embeddings()
-    if type(whole) is not nn.Embedding:
+    if type(whole) is not nn.Embedding or not whole.weight.requires_grad:
         yield
         return
     used = UsedRows(whole, rows)

@@ -1,4 +1,4 @@
-"""AdamW for a CPU, where each pass over the weights costs as much as dozens of tokens do.
+"""Runs AdamW on a CPU, where a pass over the weights costs as much as dozens of tokens do.
 
 Gradients are never zeroed or added to, and clipping happens inside the update. In half precision
 the linear layers hold rounded copies of their weights, and the update renews each while it is
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from taskpick.spaces.spec.training import Training
+from taskpick.trainers.encoders.private_torch import adamw, add_to_all, norms
 from taskpick.trainers.kinds.head import Head
-from taskpick.trainers.training.updates import CLIP_GUARD, decay_of, head_rate
+from taskpick.trainers.training.updates import CLIP_GUARD, decay_of, head_rate, trained
 
 
 class _State:
@@ -42,22 +43,8 @@ class _State:
             self._adam(gradient, rate_factor, excess)
 
     def _adam(self, gradient: Tensor, rate_factor: float, excess: Tensor | None) -> None:
-        torch._fused_adamw_(
-            [self.exact],
-            [gradient],
-            [self.mean],
-            [self.square],
-            [],
-            [self.steps],
-            lr=self.rate * rate_factor,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=self.decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-            grad_scale=excess,
-        )
+        tensors = ([each] for each in (self.exact, gradient, self.mean, self.square, self.steps))
+        adamw(*tensors, rate=self.rate * rate_factor, decay=self.decay, divisor=excess)
 
 
 class CpuAdam:
@@ -70,10 +57,10 @@ class CpuAdam:
         precision: torch.dtype | None,
     ) -> None:
         self.clip = training.clip
-        self.states = [_State(p, rate, decay_of(p, training)) for p in body.parameters()]
-        self.states += [_State(p, head_rate(h, rate), 0) for h in heads for p in h.parameters()]
+        self.states = [_State(p, rate, decay_of(p, training)) for p in trained(body)]
+        self.states += [_State(p, head_rate(h, rate), 0) for h in heads for p in trained(h)]
         layers = [each for each in body.modules() if type(each) is nn.Linear] if precision else []
-        rounded = [parameter for layer in layers for parameter in layer.parameters()]
+        rounded = [parameter for layer in layers for parameter in trained(layer)]
         for parameter in rounded:
             parameter.data = parameter.data.to(precision)
         self.scratch = torch.empty(max((parameter.numel() for parameter in rounded), default=0))
@@ -92,7 +79,7 @@ class CpuAdam:
             if (gradient := state.parameter.grad) is not None
         }
         excess = self._excess([g.values() if g.is_sparse else g for g in gradients.values()])
-        torch._foreach_add_([state.steps for state in gradients], 1)
+        add_to_all([state.steps for state in gradients], 1)
         for state, gradient in gradients.items():
             state.update(gradient, rate_factor, excess, self.scratch)
 
@@ -102,8 +89,8 @@ class CpuAdam:
             state.parameter.data = state.exact
 
     def _excess(self, gradients: list[Tensor]) -> Tensor | None:
-        """What the gradients must be divided by, if their norm is over the limit."""
+        """Return what the gradients must be divided by, if their norm is over the limit."""
         if self.clip is None:
             return None
-        norm = torch.stack(torch._foreach_norm(gradients)).float().norm()
+        norm = norms(gradients).float().norm()
         return (norm + CLIP_GUARD) / self.clip if norm > self.clip else None

@@ -30,6 +30,10 @@ def head_rate(head: Head, rate: float) -> float:
     return max(rate, _HEAD_RATE / head.weight.shape[1])
 
 
+def trained(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
 def decay_of(parameter: Tensor, training: Training) -> float:
     """As is usual, biases and normalisation gains do not decay."""
     return training.weight_decay if parameter.ndim > 1 else 0.0
@@ -51,7 +55,7 @@ class FlatUpdate:
         # Small gradients underflow in fp16, but not in bf16.
         self.scaler = torch.GradScaler(device, enabled=precision == torch.float16)
         by_decay: dict[float, list[nn.Parameter]] = {}
-        for parameter in body.parameters():
+        for parameter in trained(body):
             by_decay.setdefault(decay_of(parameter, training), []).append(parameter)
         self.flats = [*map(_flatten, by_decay.values())]
         groups: list[dict[str, Any]] = [

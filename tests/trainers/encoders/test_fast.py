@@ -8,7 +8,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskpick.trainers.encoders import attention, devices, dropout
+from taskpick.trainers.encoders import devices, dropout
+from taskpick.trainers.encoders.batch import collate_padded
 from taskpick.trainers.encoders.blocks import pack
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.inference import infer
@@ -31,17 +32,18 @@ def gradients(body, rows):
     return {"features": features.detach(), **found}
 
 
-@pytest.mark.parametrize("layout", [attention.BlockAttention, attention.PaddedAttention])
+@pytest.mark.parametrize("padded", [False, True])
 @pytest.mark.parametrize(("mode", "reading"), USES)
 @pytest.mark.parametrize("model_type", FAST)
 def test_outputs_and_gradients_are_the_stock_models(
-    random_encoder, pairs, monkeypatch, model_type, mode, reading, layout
+    random_encoder, pairs, model_type, mode, reading, padded
 ):
-    monkeypatch.setitem(attention.ATTENTION_ON, "cpu", layout)
     fast = Body(random_encoder(model_type), mode)
     stock = copy.deepcopy(fast)
     stock.fast_layers = []
     rows = fast.tokenize(texts_for(reading, pairs), reading, 100)
+    if padded:  # As on a GPU.
+        fast.collate = lambda rows: [collate_padded(rows, fast.pad_id, fast.device)]
     assert len(fast.fast_layers) == 2
     torch.testing.assert_close(gradients(fast, rows), gradients(stock, rows), atol=2e-4, rtol=1e-3)
 
