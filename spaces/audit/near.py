@@ -4,9 +4,9 @@ Two sentences are close if they differ only by accents, a leading label such as 
 typos and changed words. A row is close to another if each of its sentences is.
 
 Some data sets are built from close rows on purpose: SICK swaps single words, and clinical orders
-fill in templates. So a close row is a *variant*, and no copy, if it changes a negation or its
-changes are ones that the indexed rows themselves make. Variants count as copies only where a data
-set has far more of them than the indexed rows have among each other.
+fill in templates. So a close row is a *variant*, and no copy, if it changes a negation, or if
+what it says in place of the other's words is said by unrelated rows too. Variants count as copies
+only where a data set has far more of them than the indexed rows have among each other.
 """
 
 import re
@@ -30,8 +30,9 @@ _WORDS_PER_EDIT = 12
 _SHORTEST_TYPO = 4
 """In a shorter word, a changed letter makes another word."""
 _TEMPLATE_TIES = 3
-_USUAL_ROWS = 20_000
-"""At most this many indexed rows show what changes are usual."""
+"""A row that is equally close to this many is one more filling of their template."""
+_USAGE_ROWS = 20_000
+"""At most this many rows of a data set show what changes are usual."""
 
 _WORD = re.compile(r"[^\W_]+")
 _APOSTROPHE = re.compile("['\u2019]")
@@ -53,16 +54,40 @@ class _Sentence:
     unlabelled: "_Sentence | None"
     """The rest of a sentence that starts with a label."""
 
-    def phrase(self, position: int) -> Phrase:
-        """Return a word between its neighbours, with every number read as 0."""
-        around = ("", *self.words, "", "")[position : position + 3]
-        return tuple(word if word.isalpha() else _DIGITS.sub("0", word) for word in around)
+    @cached_property
+    def phrases(self) -> list[Phrase]:
+        """Each word between its neighbours, and then the end. Every number is read as 0."""
+        words = ["", *(w if w.isalpha() else _DIGITS.sub("0", w) for w in self.words), "", ""]
+        return [*zip(words, words[1:], words[2:], strict=False)]
 
 
 class _Match(NamedTuple):
+    """Says how a row differs from an indexed row that it is close to."""
+
     row: int
-    changes: int
-    is_variant: bool
+    sentences: list[str]
+    """The letters of each sentence in which a word changed."""
+    phrases: list[Phrase]
+    """Each changed word, between its neighbours."""
+    negated: bool
+
+
+class _Usage:
+    """Knows what some rows say: their sentences, words and phrases."""
+
+    def __init__(self, rows: Sequence[Texts]) -> None:
+        self._rows = rows[:_USAGE_ROWS]
+
+    @cached_property
+    def _counts(self) -> Counter[str | Phrase]:
+        return Counter(part for row in self._rows for part in _parts(row))
+
+    def has(self, part: str | Phrase, apart: Sequence[int] = ()) -> bool:
+        """Tell whether any row holds the part, apart from the rows at the given positions."""
+        count = self._counts[part]
+        if 0 < count <= len(apart):
+            count -= sum(part in _parts(self._rows[i]) for i in apart if i < len(self._rows))
+        return count > 0
 
 
 class NearIndex:
@@ -71,26 +96,25 @@ class NearIndex:
     def __init__(self, rows: Sequence[Texts]) -> None:
         self._rows = rows
         self._tiles = TileIndex([*map(_tile_text, rows)])
+        self._usage = _Usage(rows)
 
     def copies(self, rows: Sequence[Texts]) -> dict[int, list[int]]:
         """Map each position in `rows` that is a near copy to the indexed rows that it copies."""
         close = dict(self._close(rows, own=False))
-        variants = sum(all(match.is_variant for match in found) for found in close.values())
+        others = _Usage([row for position, row in enumerate(rows) if position not in close])
+        copied = {position: self._copied(found, (), others) for position, found in close.items()}
+        variants = sum(not found for found in copied.values())
         # The margin keeps a handful of variants from counting where the usual share is near 0.
-        flooded = variants >= 5 and variants > len(rows) * (3 * self._close_share + 0.05)
-        copied = {
-            position: [match.row for match in found if flooded or not match.is_variant]
-            for position, found in close.items()
-        }
+        if variants >= 5 and variants > len(rows) * (3 * self._close_share + 0.05):
+            return {position: [match.row for match in found] for position, found in close.items()}
         return {position: found for position, found in copied.items() if found}
 
     def pairs(self) -> list[tuple[int, int]]:
         """Return the pairs of indexed rows of which one is a near copy of the other."""
         return [
-            (position, match.row)
+            (position, row)
             for position, found in self._close(self._rows, own=True)
-            for match in found
-            if not match.is_variant
+            for row in self._copied(found, (position,), _Usage(()))
         ]
 
     @cached_property
@@ -99,10 +123,20 @@ class NearIndex:
         rows = self._rows[:2000]
         return sum(1 for _ in self._close(rows, own=True)) / len(rows)
 
-    @cached_property
-    def _usual(self) -> Counter[Phrase]:
-        """How many indexed rows hold each word and each phrase."""
-        return Counter(each for row in self._rows[:_USUAL_ROWS] for each in _phrases(row))
+    def _copied(self, found: list[_Match], itself: tuple[int, ...], others: _Usage) -> list[int]:
+        """Keep the indexed rows that a row is a copy of, and no mere variant."""
+        fewest = min(len(match.phrases) for match in found)
+        if fewest and sum(len(match.phrases) == fewest for match in found) >= _TEMPLATE_TIES:
+            return []
+
+        def is_variant(match: _Match) -> bool:
+            def is_usual(part: str | Phrase) -> bool:
+                return self._usage.has(part, (match.row, *itself)) or others.has(part)
+
+            usual = any(map(is_usual, match.sentences)) or all(map(is_usual, match.phrases))
+            return match.negated or usual
+
+        return [match.row for match in found if not (match.phrases and is_variant(match))]
 
     def _close(self, rows: Sequence[Texts], own: bool) -> Iterator[tuple[int, list[_Match]]]:
         """Yield positions with the rows they are close to. `own` says that `rows` are indexed."""
@@ -110,30 +144,25 @@ class NearIndex:
             ours = [*map(_sentence, rows[position])]
             itself = (position,) if own else ()
             tried = (self._match(ours, row, itself) for row in candidates if row not in itself)
-            found = [match for match in tried if match]
-            if not found:
-                continue
-            fewest = min(match.changes for match in found)
-            if fewest and sum(match.changes == fewest for match in found) >= _TEMPLATE_TIES:
-                found = [match._replace(is_variant=True) for match in found]
-            yield position, found
+            if found := [match for match in tried if match]:
+                yield position, found
 
     def _match(self, ours: list[_Sentence], row: int, itself: tuple[int, ...]) -> _Match | None:
+        """Compare a row with an indexed one, a pair in whichever order is closer."""
         theirs = [*map(_sentence, self._rows[row])]
-        if len(ours) != len(theirs):
-            return None
-        for order in (theirs, theirs[::-1])[: len(theirs)]:
-            if all(map(_may_be_close, ours, order)):
-                aligned = [*map(_without_lone_label, ours, order)]
-                if match := self._compare(aligned, row, (row, *itself)):
-                    return match
-        return None
+        tried = (
+            self._compare([*map(_without_lone_label, ours, order)], row, (row, *itself))
+            for order in (theirs, theirs[::-1])[: len(theirs)]
+            if all(map(_may_be_close, ours, order))
+        )
+        return min(filter(None, tried), key=lambda match: len(match.phrases), default=None)
 
     def _compare(
         self, aligned: list[tuple[_Sentence, _Sentence]], row: int, apart: tuple[int, ...]
     ) -> _Match | None:
-        """Count the changed words, unless the sentences are not close."""
-        changed: list[Phrase] = []
+        """List the changed words, unless the sentences are not close."""
+        sentences: list[str] = []
+        phrases: list[Phrase] = []
         negated = False
         in_row = sum(max(len(ours.words), len(theirs.words)) for ours, theirs in aligned)
         for ours, theirs in aligned:
@@ -143,25 +172,19 @@ class NearIndex:
             for edit in Levenshtein.editops(ours.words, theirs.words):
                 new = "" if edit.tag == "insert" else ours.words[edit.src_pos]
                 old = "" if edit.tag == "delete" else theirs.words[edit.dest_pos]
-                if _is_slip(new, old) and not self._is_usual((new,), apart):
+                # "ileum" is no typo of "ilium" where both are in use.
+                if _is_slip(new, old) and not self._usage.has((new,), apart):
                     typos += 1
                 else:
-                    changes.append(ours.phrase(edit.src_pos))
+                    changes.append(ours.phrases[edit.src_pos])
                     negated |= bool(_NEGATION.fullmatch(new) or _NEGATION.fullmatch(old))
             words = max(len(ours.words), len(theirs.words))
             too_short = words < _FEWEST_WORDS or in_row < _FEWEST_WORDS_IN_ROW
-            if max(typos, len(changes)) > _most_edits(words) or (changes and too_short):
+            if not 0 < max(typos, len(changes)) <= _most_edits(words) or (changes and too_short):
                 return None
-            changed += changes
-        usual = bool(changed) and all(self._is_usual(phrase, apart) for phrase in changed)
-        return _Match(row, len(changed), negated or usual)
-
-    def _is_usual(self, phrase: Phrase, apart: tuple[int, ...]) -> bool:
-        """Tell whether an indexed row holds the phrase, apart from the given rows."""
-        count = self._usual[phrase]
-        if 0 < count <= len(apart):
-            count -= sum(phrase in _phrases(self._rows[row]) for row in apart if row < _USUAL_ROWS)
-        return count > 0
+            sentences += [ours.letters] if changes else []
+            phrases += changes
+        return _Match(row, sentences, phrases, negated)
 
 
 def _unaccented(text: str) -> str:
@@ -169,28 +192,30 @@ def _unaccented(text: str) -> str:
 
 
 def _tile_text(row: Texts) -> bytes:
-    return b"\0%b\0\0" % b"\0".join([sentence_key(_unaccented(text)) or b"\0" for text in row])
+    """Join a row's letters with gaps that no tile spans, so that a pair's order does not matter."""
+    keys = [sentence_key(_unaccented(_unlabelled(text))) for text in row]
+    return b"\0\0\0".join([b"", *keys, b""])
+
+
+def _unlabelled(text: str) -> str:
+    label = _LABEL.match(text) if ":" in text else None
+    return text[label.end() :] if label else text
 
 
 @lru_cache(maxsize=1 << 14)
 def _sentence(text: str) -> _Sentence:
     words = tuple(_WORD.findall(_APOSTROPHE.sub("", _unaccented(text).casefold())))
-    label = _LABEL.match(text) if ":" in text else None
-    rest = text[label.end() :] if label else None
-    return _Sentence(words, "".join(words) or text, None if rest is None else _plain(rest))
+    rest = _unlabelled(text)
+    unlabelled = None if rest == text else _sentence(rest.replace(":", " "))
+    return _Sentence(words, "".join(words) or text, unlabelled)
 
 
-def _plain(text: str) -> _Sentence:
-    return _sentence(text.replace(":", " "))
-
-
-def _phrases(row: Texts) -> set[Phrase]:
-    return {
-        each
-        for sentence in map(_sentence, row)
-        for position, word in enumerate(sentence.words)
-        for each in ((word,), sentence.phrase(position))
-    }
+def _parts(row: Texts) -> set[str | Phrase]:
+    """Return the letters of each of a row's sentences, and its words alone and in phrases."""
+    parts: set[str | Phrase] = set()
+    for sentence in map(_sentence, row):
+        parts.update([sentence.letters], zip(sentence.words), sentence.phrases)
+    return parts
 
 
 def _most_edits(words: int) -> int:

@@ -70,7 +70,7 @@ def _codes(rows: Sequence[bytes]) -> tuple[NDArray[np.int64], NDArray[np.int64]]
 
 def _rarest_tiles(rows: Sequence[bytes], counts: NDArray[np.int64]) -> sparse.csr_array:
     codes, lengths = _codes(rows)
-    zones = np.clip(lengths // _TILE_BYTES, 1, _MOST_TILES)
+    zones = np.clip(lengths // 2, 1, _MOST_TILES)
     owners = np.repeat(np.arange(len(rows)), zones)
     zone = np.arange(len(owners)) - (np.cumsum(zones) - zones)[owners]
     starts = (np.cumsum(lengths) - lengths)[owners] + zone * lengths[owners] // zones[owners]
