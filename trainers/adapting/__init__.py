@@ -1,1 +1,1 @@
-"""Continued language-model pretraining of an encoder on unlabelled text."""
+"""Continues an encoder's language-model pretraining on unlabelled text."""

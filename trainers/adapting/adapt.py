@@ -1,4 +1,4 @@
-"""Going on with an encoder's pretraining, and saving it as a folder that a spec can name."""
+"""Continues an encoder's pretraining, and saves it as a folder that a spec can name."""
 
 import math
 import shutil
@@ -18,8 +18,21 @@ from taskpick.spaces.spec.training import Training
 from taskpick.trainers.adapting.blocks import token_blocks
 from taskpick.trainers.adapting.objectives import hidden_token_loss, objective_for
 from taskpick.trainers.encoders.devices import half_precision
-from taskpick.trainers.encoders.files import POOLING_FILE, locate, longest_input, read_config
-from taskpick.trainers.encoders.loading import Vocabulary, load_tokenizer, load_transformer
+from taskpick.trainers.encoders.files import locate, needed_files
+from taskpick.trainers.encoders.loading import (
+    Vocabulary,
+    load_tokenizer,
+    load_transformer,
+    make_contiguous,
+)
+from taskpick.trainers.encoders.settings import (
+    INPUT_FILES,
+    MODULES_FILE,
+    PROMPTS_FILE,
+    longest_input,
+    read_config,
+    read_modules,
+)
 from taskpick.trainers.training.schedule import rate_factors, target_schedule
 
 Batch = Mapping[str, Tensor]
@@ -65,6 +78,7 @@ def adapt(
     settings: Settings,
     progress: Progress = lambda done, steps, loss: None,
 ) -> Adaptation:
+    """Train `encoder` on `texts` with its pretraining objective, and write it to `out`."""
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is not empty. Give a new folder as --out.")
     folder = locate(encoder)
@@ -78,6 +92,7 @@ def adapt(
     model = objective.model_class.from_pretrained(
         folder, config=base.config, dtype=torch.float32, use_kernels=False, local_files_only=True
     ).to("cuda" if torch.cuda.is_available() else "cpu")
+    make_contiguous(model)
     collate = objective.collator_class(vocabulary.stock)
 
     def batches(groups: Iterable[Any]) -> Iterator[Batch]:
@@ -95,7 +110,7 @@ def adapt(
 
 
 def _divide(blocks: int, settings: Settings) -> tuple[list[Any], list[Any]]:
-    """The blocks of each held-out batch, and of each step."""
+    """Return the blocks of each held-out batch, and of each step."""
     order = np.random.default_rng(settings.seed).permutation(blocks)
     held, rest = np.split(order, [min(math.ceil(_HELD_OUT_SHARE * blocks), _MOST_HELD_OUT)])
     a_pass = math.ceil(len(rest) / settings.batch_size)
@@ -143,6 +158,9 @@ def _save(model: Any, base: Any, vocabulary: Vocabulary, source: Path, out: Path
         model.save_pretrained(aside)
         for name, content in vocabulary.files.items():
             write_atomically(aside / name, content)
-        if (source / POOLING_FILE).is_file():
-            (aside / POOLING_FILE).parent.mkdir()
-            shutil.copyfile(source / POOLING_FILE, aside / POOLING_FILE)
+        if len(read_modules(source)) > 1:  # An embedder keeps its pooling, layers and prompts.
+            for path in needed_files(source):
+                if path.parent != source or path.name in (MODULES_FILE, PROMPTS_FILE, *INPUT_FILES):
+                    copy = aside / path.relative_to(source)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, copy)

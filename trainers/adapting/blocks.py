@@ -1,4 +1,4 @@
-"""Running text as blocks of token ids, all of one length, so that none needs padding."""
+"""Cuts running text into blocks of token ids, all of one length, so that none needs padding."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -13,7 +13,7 @@ _TEXTS_AT_ONCE = 256
 
 
 def token_blocks(tokenizer: Tokenizer, texts: Iterable[str], length: int) -> NDArray[np.int32]:
-    """(blocks, length), each with the special tokens of one input. The remainder is dropped."""
+    """Return (blocks, length) ids, each with one input's special tokens. The rest is dropped."""
     tokenizer.no_padding()
     tokenizer.no_truncation()
     sample = tokenizer.encode("a")

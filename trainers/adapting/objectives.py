@@ -1,4 +1,4 @@
-"""What each architecture was pretrained to do, and the loss for it."""
+"""Chooses the objective that an architecture was pretrained with, and computes its loss."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ def objective_for(config: Any) -> Objective:
 
 
 def hidden_token_loss(model: Any, batch: Mapping[str, Tensor]) -> Tensor:
-    """The stock model's loss. Only hidden tokens reach the output layer, which is the largest."""
+    """Compute the stock loss, sending only hidden tokens through the large output layer."""
     inputs = {name: tensor.to(model.device) for name, tensor in batch.items()}
     labels = inputs.pop("labels")
     hidden = labels != _IGNORED

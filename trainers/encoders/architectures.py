@@ -1,12 +1,14 @@
-"""Where each known architecture keeps its parts. Any other runs on the plain path."""
+"""Describes where each known architecture keeps its layers and its stock heads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
+import transformers
 from torch import Tensor, nn
+from transformers.activations import get_activation
 
 
 class Layer(NamedTuple):
@@ -28,10 +30,20 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Architecture:
+    """The defaults describe an unknown one, which has no fast path and exports no stock head."""
+
+    pooling: Literal["first", "last", "mean"] | None = None
+    """The tokens that the stock sequence classifier reads."""
     summary: str | None = None
-    """The stock sequence classifier's name for the dense layer on the summary token."""
+    """The name of that classifier's layer between the pooling and the output, if it has one."""
     classifier: str | None = None
-    """And for its output layer."""
+    """The name of its output layer."""
+    tagger: str | None = None
+    """The name of the stock token classifier's output layer."""
+    summary_is_head: bool = False
+    """The summary is ModernBERT's: pretrained, normalised, and also used for each word."""
+    decoder: bool = False
+    """The sequence classifier is one matrix on the last token, with no summary and no bias."""
     summary_activation: Callable[[Tensor], Tensor] = torch.tanh
     layer_list: str | None = None
     """The path of the layers. Without one there is no fast path."""
@@ -62,9 +74,10 @@ _FEED_FORWARD = (
     "intermediate.intermediate_act_fn",
     *(f"output.{part}" for part in ("dense", "dropout", "LayerNorm")),
 )
-_BERT = Architecture(
+_CLASSIFIER = Architecture(pooling="first", classifier="classifier", tagger="classifier")
+_BERT = replace(
+    _CLASSIFIER,
     summary="bert.pooler.dense",
-    classifier="classifier",
     layer_list="encoder.layer",
     layer_parts=(
         *(f"attention.self.{part}" for part in ("query", "key", "value", "dropout")),
@@ -88,9 +101,9 @@ _MPNET = replace(
     ),
     position_bias=_mpnet_bias,
 )
-_DISTILBERT = Architecture(
+_DISTILBERT = replace(
+    _CLASSIFIER,
     summary="pre_classifier",
-    classifier="classifier",
     summary_activation=torch.relu,
     layer_list="transformer.layer",
     layer_parts=(
@@ -108,5 +121,60 @@ ARCHITECTURES = {
     "xlm-roberta": _ROBERTA,
     "mpnet": _MPNET,
     "distilbert": _DISTILBERT,
-    "xlnet": Architecture(summary="sequence_summary.summary", classifier="logits_proj"),
+    "xlnet": replace(
+        _CLASSIFIER, pooling="last", summary="sequence_summary.summary", classifier="logits_proj"
+    ),
+    "camembert": _ROBERTA,
+    "megatron-bert": replace(_CLASSIFIER, summary="bert.pooler.dense"),
+    "albert": replace(_CLASSIFIER, summary="albert.pooler"),
+    "electra": replace(
+        _CLASSIFIER,
+        summary="classifier.dense",
+        classifier="classifier.out_proj",
+        summary_activation=nn.functional.gelu,
+    ),
+    "deberta": replace(_CLASSIFIER, summary="pooler.dense"),
+    "deberta-v2": replace(_CLASSIFIER, summary="pooler.dense"),
+    "modernbert": replace(
+        _CLASSIFIER, summary="head", summary_activation=nn.Identity(), summary_is_head=True
+    ),
 }
+_IN_FORMAT_1 = ("bert", "roberta", "xlm-roberta", "mpnet", "distilbert", "xlnet")
+
+
+def architecture_of(config: Any) -> Architecture:
+    """Describe a model's architecture, with what its configuration chooses filled in."""
+    known = ARCHITECTURES.get(config.model_type)
+    if known is None:
+        return _as_decoder(config) or Architecture()
+    if known.summary_is_head:
+        return replace(known, pooling="mean" if config.classifier_pooling == "mean" else "first")
+    if config.model_type.startswith("deberta"):
+        return replace(known, summary_activation=get_activation(config.pooler_hidden_act))
+    return known
+
+
+def format_1_architecture(config: Any) -> Architecture:
+    """Describe a model as members of format 1 were trained, when few architectures were known."""
+    known = config.model_type in _IN_FORMAT_1
+    return replace(ARCHITECTURES[config.model_type], pooling=None) if known else Architecture()
+
+
+def _as_decoder(config: Any) -> Architecture | None:
+    """Recognise a decoder by its stock classifier, since there are dozens and all have the same."""
+    if _head_weights(transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, config) != {
+        "score.weight"
+    }:
+        return None
+    for_words = _head_weights(transformers.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING, config)
+    taggers = (n for n in ("score", "classifier") if for_words == {f"{n}.weight", f"{n}.bias"})
+    return Architecture("last", classifier="score", tagger=next(taggers, None), decoder=True)
+
+
+def _head_weights(classes: Any, config: Any) -> set[str]:
+    if type(config) not in classes:
+        return set()
+    with torch.device("meta"):
+        model = classes[type(config)](config)
+    names = (name for name, _ in model.named_parameters())
+    return {name for name in names if not name.startswith(f"{model.base_model_prefix}.")}

@@ -1,48 +1,87 @@
-"""The part of a network that all heads share: texts in, feature vectors out."""
+"""Builds the part of a network that all heads share, as an encoder's files describe it."""
 
 import copy
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from transformers.activations import get_activation
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Texts
 from taskpick.spaces.recipe import Mode
-from taskpick.trainers.encoders.architectures import ARCHITECTURES, Architecture
-from taskpick.trainers.encoders.files import POOLING_FILE, read_settings
-from taskpick.trainers.encoders.loading import Vocabulary, load_tokenizer, load_transformer
-from taskpick.trainers.encoders.network import Network, Pooling
-from taskpick.trainers.encoders.tokens import Reading, Row, tokenize
+from taskpick.trainers.encoders.architectures import architecture_of, format_1_architecture
+from taskpick.trainers.encoders.loading import (
+    Vocabulary,
+    load_tokenizer,
+    load_transformer,
+    loading,
+    read_weights,
+)
+from taskpick.trainers.encoders.lora import add_adapters, store_only_what_trains
+from taskpick.trainers.encoders.network import Network
+from taskpick.trainers.encoders.pooling import Pooler, Simple, simple_pooling
+from taskpick.trainers.encoders.settings import read_config, sentence_settings
+from taskpick.trainers.encoders.tokens import Reading, Row, tokenize, tokenize_words
+
+
+class OwnHead(NamedTuple):
+    """The output layer that a fine-tuned checkpoint came with."""
+
+    weight: Tensor
+    """(labels, width)."""
+    bias: Tensor
+    labels: tuple[str, ...]
+    for_words: bool
 
 
 class Body(Network):
     """One encoder in one mode. The training loop sees it only through its public methods."""
 
-    def __init__(self, folder: Path, mode: Mode, vocabulary: Vocabulary | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        mode: Mode,
+        vocabulary: Vocabulary | None = None,
+        *,
+        prompt: str | None = None,
+        pooling: Simple | None = None,
+        lora: int | None = None,
+        format_1: bool = False,
+    ) -> None:
+        """Load `folder`.
+
+        `prompt` replaces the folder's own, and `pooling` serves in `bi` mode if it names none.
+        `format_1` runs a member of that format as it was trained.
+        """
         super().__init__()
-        self.pooler: nn.Module | None = None
-        self.word_summary: nn.Module | None = None
-        self.mode = mode
-        self.vocabulary = vocabulary or Vocabulary(load_tokenizer(folder))
+        self.sentence = sentence_settings(folder, mode)
+        self.mode, self.format_1 = mode, format_1
+        self.prompt = self.sentence.prompt if prompt is None else prompt
+        self.vocabulary = vocabulary or Vocabulary(load_tokenizer(folder), self.sentence.lower_case)
         self.transformer = load_transformer(folder)
         config = self.transformer.config
-        if len(self.vocabulary.stock) > config.vocab_size:
-            raise InputError(
-                f"Encoder {folder}: the tokenizer has {len(self.vocabulary.stock)} tokens and the "
-                f"model {config.vocab_size}. Use the tokenizer that the model was trained with."
-            )
-        self.width: int = config.hidden_size
-        self.architecture = ARCHITECTURES.get(config.model_type, Architecture())
-        self.fast_layers = self.architecture.layers(self.transformer)
-        self.pooling = _sentence_pooling(folder) if mode == "bi" else self._summary_token()
-        self.summary = self._summary_layer() if mode == "cross" else None
-        self.dropout = nn.Dropout(getattr(config, "hidden_dropout_prob", 0.1))
+        self.architecture = (format_1_architecture if format_1 else architecture_of)(config)
+        self.word_width: int = config.hidden_size
+        self.width = self.word_width
         self.reads_types = (
             "token_type_ids" in self.vocabulary.stock.model_input_names
             and getattr(config, "type_vocab_size", 2) > 1
         )
+        self._refuse_what_would_run_wrongly(folder)
+        if self.architecture.decoder:
+            config.use_cache = False
+        self._set_output_layers(folder)
+        self._set_pooling(folder, pooling or "mean")
+        plain = self.architecture.decoder or self.architecture.summary_is_head
+        self.dropout = nn.Dropout(getattr(config, "hidden_dropout_prob", 0.0 if plain else 0.1))
+        self.fast_layers = [] if lora else self.architecture.layers(self.transformer)
+        if lora:
+            add_adapters(self.transformer, lora)
+            store_only_what_trains(self)
         self.checkpointing = False
         self.eval()
 
@@ -52,35 +91,122 @@ class Body(Network):
         return (self,)
 
     def added_layers(self) -> dict[str, nn.Module]:
-        """The weights that are in no transformer."""
+        """Return the layers between the transformer and the head that a member must store."""
         return {} if self.summary is None else {"summary": self.summary}
 
     def tokenize(self, texts: Sequence[Texts], reading: Reading, max_length: int) -> list[Row]:
-        return tokenize(self.vocabulary.backend, texts, reading, max_length)
+        """Tokenize rows for this body. Words get no prompt, as in a stock token classifier."""
+        vocabulary = self.vocabulary
+        if reading == "words":
+            backend = vocabulary.backend if self.format_1 else vocabulary.word_backend
+            return tokenize_words(backend, texts, max_length, joined=self.format_1)
+        if self.prompt and len(vocabulary.backend.encode(self.prompt, "")) >= max_length:
+            raise InputError(
+                f"The prompt {self.prompt!r} leaves no room for text in {max_length} tokens. "
+                "Shorten it, or raise training.max_length."
+            )
+        return tokenize(vocabulary.backend, texts, reading, max_length, self.prompt)
 
-    def _summary_token(self) -> Pooling:
-        ids, summary_id = (
-            self.vocabulary.stock("a")["input_ids"],
-            self.vocabulary.stock.cls_token_id,
-        )
-        return "first" if ids[0] == summary_id else "last" if ids[-1] == summary_id else "mean"
+    def _refuse_what_would_run_wrongly(self, folder: Path) -> None:
+        config, words = self.transformer.config, len(self.vocabulary.stock)
+        if words > config.vocab_size:
+            raise InputError(
+                f"Encoder {folder}: the tokenizer has {words} tokens and the model "
+                f"{config.vocab_size}. Use the tokenizer that the model was trained with."
+            )
+        if self.architecture.decoder and "AutoModel" in read_config(folder).get("auto_map", ()):
+            raise InputError(
+                f"Encoder {folder} replaces {config.model_type} with code of its own, and taskpick "
+                "runs no code that comes with a model. Choose another encoder."
+            )
+        if self.architecture.classifier or self.format_1:
+            return
+        if self.mode == "cross" and _fine_tuned_for(config) == "Sequence":
+            raise InputError(
+                f"Encoder {folder}: taskpick cannot run the trained head of a {config.model_type} "
+                "model. Give the encoder that it was fine-tuned from, or use `mode: bi`."
+            )
+        if self._padding_shows(folder):
+            raise InputError(
+                f"Encoder {folder}: a {config.model_type} model's output changes with padding, so "
+                "a row's score would depend on its batch. Choose another encoder."
+            )
 
-    def _summary_layer(self) -> nn.Linear:
-        """The encoder's pooler, or else a layer that is the same for every seed."""
-        pooler = getattr(getattr(self.transformer, "pooler", None), "dense", None)
-        if isinstance(pooler, nn.Linear):
-            return copy.deepcopy(pooler)
-        layer: nn.Linear = nn.utils.skip_init(nn.Linear, self.width, self.width)
+    @torch.no_grad()
+    def _padding_shows(self, folder: Path) -> bool:
+        ids = torch.tensor([self.vocabulary.stock("one dose a day")["input_ids"]])
+        padded = nn.functional.pad(ids, (0, 8), value=self.vocabulary.stock.pad_token_id)
+        mask = nn.functional.pad(torch.ones_like(ids), (0, 8))
+        with loading(folder):
+            alone = self.transformer(input_ids=ids, attention_mask=torch.ones_like(ids))[0]
+            beside = self.transformer(input_ids=padded, attention_mask=mask)[0][:, : ids.shape[1]]
+        return not torch.allclose(alone, beside, atol=1e-3, rtol=1e-3)
+
+    def _set_output_layers(self, folder: Path) -> None:
+        """Set the summaries and `own_head`, from the checkpoint wherever it has them."""
+        architecture, config = self.architecture, self.transformer.config
+        task = _fine_tuned_for(config)
+        output = {"Sequence": architecture.classifier, "Token": architecture.tagger}.get(task or "")
+        stored: dict[str, Tensor] = {}
+        if output or architecture.summary_is_head:
+            stored = read_weights(folder, [name for name in (architecture.summary, output) if name])
+        summary: Any = None if architecture.decoder else self._new_summary()
+        if summary is not None and (weights := _under(stored, architecture.summary)):
+            with loading(folder):
+                summary.load_state_dict(weights)
+        self.summary = summary if self.mode == "cross" else None
+        self.word_summary = copy.deepcopy(summary) if architecture.summary_is_head else None
+        self.own_head: OwnHead | None = None
+        head = _under(stored, output)
+        if "weight" in head and (task == "Token" or self.mode == "cross"):
+            count = len(head["weight"])
+            labels = tuple(str(config.id2label.get(number, number)) for number in range(count))
+            bias = head.get("bias", torch.zeros(count))
+            self.own_head = OwnHead(head["weight"], bias, labels, for_words=task == "Token")
+
+    def _new_summary(self) -> nn.Module:
+        """Copy the encoder's pooler, or else make a layer that is the same for every seed."""
+        pooler, config = getattr(self.transformer, "pooler", None), self.transformer.config
+        if isinstance(dense := getattr(pooler, "dense", pooler), nn.Linear):
+            return copy.deepcopy(dense)
+        biased = not self.architecture.summary_is_head or config.classifier_bias
+        layer: nn.Linear = nn.utils.skip_init(nn.Linear, self.width, self.width, bias=biased)
         nn.init.normal_(layer.weight, std=0.02, generator=torch.Generator().manual_seed(0))
-        nn.init.zeros_(layer.bias)
-        return layer
+        if biased:
+            nn.init.zeros_(layer.bias)
+        if not self.architecture.summary_is_head:
+            return layer
+        norm = nn.LayerNorm(self.width, eps=config.norm_eps, bias=config.norm_bias)
+        activation = get_activation(config.classifier_activation)
+        return nn.Sequential(OrderedDict(dense=layer, act=activation, norm=norm))
+
+    def _set_pooling(self, folder: Path, default: Simple) -> None:
+        self.pooler = None
+        if self.mode == "cross":
+            self.pooling = self.architecture.pooling or self._summary_token()
+            return
+        simple = simple_pooling(folder, self.sentence, self.prompt, default)
+        self.pooling = simple or "mean"
+        if simple is None:
+            pooler = Pooler(folder, self.sentence, self.word_width, self._prompt_tokens())
+            self.pooler, self.width = pooler, pooler.width
+
+    def _prompt_tokens(self) -> int:
+        """Count the tokens before the text as sentence-transformers does."""
+        ids = self.vocabulary.backend.encode(self.prompt).ids if self.prompt else []
+        return len(ids) - (bool(ids) and ids[-1] in self.vocabulary.stock.all_special_ids)
+
+    def _summary_token(self) -> Simple:
+        ids, summary = self.vocabulary.stock("a")["input_ids"], self.vocabulary.stock.cls_token_id
+        return "first" if ids[0] == summary else "last" if ids[-1] == summary else "mean"
 
 
-def _sentence_pooling(folder: Path) -> Pooling:
-    """As the encoder was trained, if it is a sentence-transformers model; else the mean."""
-    settings = read_settings(folder / POOLING_FILE)
-    if settings.get("pooling_mode_cls_token") or settings.get("pooling_mode") == "cls":
-        return "first"
-    if settings.get("pooling_mode_lasttoken") or settings.get("pooling_mode") == "lasttoken":
-        return "last"
-    return "mean"
+def _fine_tuned_for(config: Any) -> str | None:
+    """Return "Sequence" or "Token" if the checkpoint was saved as such a classifier."""
+    saved_as = "".join(config.architectures or ())
+    return next((t for t in ("Sequence", "Token") if f"For{t}Classification" in saved_as), None)
+
+
+def _under(weights: Mapping[str, Tensor], layer: str | None) -> dict[str, Tensor]:
+    prefix = f"{layer}."
+    return {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}

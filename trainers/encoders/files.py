@@ -1,20 +1,31 @@
-"""An encoder's folder: finding it and reading it. No torch, so the driver can import this."""
+"""Finds an encoder's folder, downloading it if need be, and lists its files. It needs no torch."""
 
 import hashlib
-import json
-from collections.abc import Collection
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
-from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
-
+from taskpick.spaces.catalog.fetch import data_folders
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Examples
-from taskpick.spaces.recipe import Mode
-from taskpick.trainers.encoders.tokens import count_longer, reading_of
+from taskpick.spaces.files import replacing
+from taskpick.spaces.recipe import split_revision
+from taskpick.spaces.spec.encoders import Encoder
+from taskpick.trainers.encoders.settings import (
+    CONFIGS,
+    INPUT_FILES,
+    MODULES_FILE,
+    PROMPTS_FILE,
+    read_modules,
+    read_settings,
+)
+from taskpick.trainers.encoders.settings import POOLING_FILE as POOLING_FILE
+from taskpick.trainers.encoders.settings import longest_input as longest_input
+from taskpick.trainers.encoders.settings import read_config as read_config
 
-_CONFIGS = ("config.json", "bert_config.json")
 _VOCABULARIES = (
     "tokenizer.json",
     "vocab.txt",
@@ -24,13 +35,18 @@ _VOCABULARIES = (
     "sentencepiece.bpe.model",
     "tokenizer.model",
 )
-POOLING_FILE = "1_Pooling/config.json"
-_SETTINGS = (
+_REVISION_FILE = "revision.txt"
+_SMALL_FILES = (
+    *CONFIGS,
+    *_VOCABULARIES,
     "merges.txt",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
-    POOLING_FILE,
+    MODULES_FILE,
+    PROMPTS_FILE,
+    *INPUT_FILES,
+    _REVISION_FILE,
 )
 _WEIGHTS = (
     "model.safetensors",
@@ -38,133 +54,210 @@ _WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-_POSITIONS_FROM_TWO = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
 
 
-def locate(name: str) -> Path:
-    """The folder of an encoder. A hub id is downloaded, unless the cache has it already."""
-    folder = Path(name)
+def locate(checkpoint: str) -> Path:
+    """Return the folder of a path, a hub id or `id@revision`.
+
+    A hub id is looked for in `TASKPICK_DATA_DIR`, then in the hub's cache, then downloaded.
+    """
+    folder = Path(checkpoint)
     if not folder.is_dir():
-        if folder.is_absolute() or name.startswith((".", "~")) or folder.is_file():
-            raise InputError(f"Encoder {name}: no such folder. Give a model's folder or a hub id.")
-        folder = _from_hub(name)
+        if folder.is_absolute() or checkpoint.startswith((".", "~")) or folder.is_file():
+            pinned = " Only a hub id can have a `revision`." if "@" in folder.name else ""
+            raise InputError(
+                f"Encoder {checkpoint}: no such folder. Give a model's folder or a hub id.{pinned}"
+            )
+        mirrored = (mirror_path(root, checkpoint) for root in data_folders()[:-1])
+        folder = next(filter(Path.is_dir, mirrored), None) or _from_hub(checkpoint)
     if missing := _missing_part(folder):
         raise InputError(
-            f"Encoder {name}: found no {missing}. Give a folder as `save_pretrained` writes it, "
-            "with both the model and its tokenizer."
+            f"Encoder {checkpoint}: found no {missing}. Give a folder as `save_pretrained` writes "
+            "it, with both the model and its tokenizer."
         )
     if read_config(folder).get("is_encoder_decoder"):
-        raise InputError(f"Encoder {name} has a decoder too. Choose an encoder, such as a BERT.")
+        raise InputError(
+            f"Encoder {checkpoint} has a decoder too. Choose an encoder, such as a BERT."
+        )
     return folder
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    path = next((folder / name for name in _CONFIGS if (folder / name).is_file()), None)
-    if path is None:
-        raise InputError(f"Encoder {folder}: found no config.json. Give a model's folder.")
-    # The first BERT releases, BioBERT among them, name no model type.
-    return {"model_type": "bert", **read_settings(path)}
+def fetchable(defaults: Iterable[Encoder]) -> tuple[tuple[Encoder, ...], list[str]]:
+    """Return the default encoders that can be fetched, and a warning for each of the others."""
+    found, problems = [], []
+    for encoder in defaults:
+        try:
+            locate(encoder.checkpoint)
+            found.append(encoder)
+        except InputError as error:
+            problems.append(str(error))
+    if not found:
+        raise InputError("\n".join(["None of the default encoders can be fetched.", *problems]))
+    return tuple(found), [f"A default encoder is skipped. {problem}" for problem in problems]
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """One of an encoder's JSON files; empty if there is no such file."""
-    try:
-        settings = json.loads(path.read_bytes()) if path.is_file() else {}
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Copy the file again.") from error
-    if not isinstance(settings, dict):
-        raise InputError(f"{path} should hold a JSON object. Copy the file again.")
-    return settings
+def needed_files(folder: Path) -> list[Path]:
+    """List the files that loading reads. A training folder often holds optimiser states too."""
+    places = _places(folder)
+    present = {
+        path.relative_to(folder).as_posix()
+        for place in places
+        for path in (folder / place).glob("*")
+        if path.is_file()
+    }
+    return [folder / name for name in _needed(present, places)]
 
 
-def longest_input(config: dict[str, Any]) -> int | None:
-    """The most tokens that the encoder has positions for; `None` if there is no limit."""
-    positions = int(config.get("max_position_embeddings") or config.get("n_positions") or 0)
-    if positions <= 0:
-        return None
-    return positions - 2 if config["model_type"] in _POSITIONS_FROM_TWO else positions
-
-
-def lower_cases(folder: Path) -> bool:
-    """Whether a WordPiece folder is uncased. Old ones do not say, but their vocabulary shows it."""
-    stated = read_settings(folder / "tokenizer_config.json").get("do_lower_case")
-    if stated is not None:
-        return bool(stated)
-    pieces = (folder / "vocab.txt").read_text(encoding="utf-8").split()
-    return not any(p.isascii() and p.isalpha() and not p.islower() for p in pieces)
+def weight_files(folder: Path) -> list[Path]:
+    """List the files that hold the transformer's weights."""
+    names = _weights([path.name for path in folder.iterdir()], "")
+    return [folder / name for name in names if not name.endswith(".json")]
 
 
 def fingerprint(folder: Path) -> str:
-    """Changes when any of the encoder's files does, without reading gigabytes of weights."""
-    paths = sorted(path for path in [*folder.iterdir(), folder / POOLING_FILE] if path.is_file())
-    stamps = [(str(p.resolve()), p.stat().st_size, p.stat().st_ctime_ns) for p in paths]
+    """Return a hash that changes with any needed file, without reading gigabytes of weights."""
+    stamps = [
+        (str(p.resolve()), p.stat().st_size, p.stat().st_ctime_ns) for p in needed_files(folder)
+    ]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()[:32]
 
 
-def count_truncated(folder: Path, examples: Examples, mode: Mode, max_length: int) -> int:
-    """How many rows lose tokens. Tagging rows never do, since long ones are read in windows."""
-    max_length = min(max_length, longest_input(read_config(folder)) or max_length)
-    reading = reading_of(examples.kind, mode)
-    return count_longer(_light_tokenizer(folder), examples.texts, reading, max_length)
+def revision_of(folder: Path) -> str | None:
+    """Return the hub commit that a folder holds, or `None` if it did not come from the hub."""
+    if folder.parent.name == "snapshots" and re.fullmatch("[0-9a-f]{40}", folder.name):
+        return folder.name
+    noted = folder / _REVISION_FILE
+    return noted.read_text(encoding="utf-8").strip() if noted.is_file() else None
 
 
-def _light_tokenizer(folder: Path) -> Tokenizer:
-    if (folder / "tokenizer.json").is_file():
-        return Tokenizer.from_file(str(folder / "tokenizer.json"))
-    if (folder / "vocab.txt").is_file() and read_config(folder)["model_type"] != "mpnet":
-        built = BertWordPieceTokenizer(str(folder / "vocab.txt"), lowercase=lower_cases(folder))
-        return Tokenizer.from_str(built.to_str())
-    # Only transformers can convert the rarer formats, and it is slow to import.
-    from taskpick.trainers.encoders.loading import load_tokenizer
+def mirror_path(root: Path, checkpoint: str) -> Path:
+    """Return where a data folder keeps a hub's encoder."""
+    return root / "encoders" / checkpoint
 
-    converted: Tokenizer = load_tokenizer(folder).backend_tokenizer
-    return converted
+
+def copy_to_mirror(checkpoint: str, root: Path) -> Path:
+    """Copy a hub's encoder into a data folder, for a machine with no network."""
+    folder, copy = locate(checkpoint), mirror_path(root, checkpoint)
+    if Path(checkpoint).is_dir() or folder.resolve() == copy.resolve():
+        return folder
+    with replacing(copy) as aside:
+        for path in needed_files(folder):
+            target = aside / path.relative_to(folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+        if revision := revision_of(folder):
+            (aside / _REVISION_FILE).write_text(revision, encoding="utf-8")
+    return copy
+
+
+def count_truncated(*arguments: Any, **options: Any) -> int:
+    from importlib import import_module
+
+    tokens = import_module("taskpick.trainers.encoders.tokens")
+    return int(tokens.count_truncated(*arguments, **options))
+
+
+def _places(folder: Path) -> list[str]:
+    """List the subfolders that hold modules, each with its slash, after "" for the top."""
+    return ["", *(f"{module.path}/" for module in read_modules(folder) if module.path)]
+
+
+def _needed(names: Collection[str], places: Iterable[str]) -> list[str]:
+    """Choose among a folder's or a repository's file names."""
+    small = [name for name in _SMALL_FILES if name in names]
+    for place in places:
+        small += [name for name in [f"{place}config.json"] if place and name in names]
+    return small + [name for place in places for name in _weights(names, place)]
+
+
+def _weights(names: Collection[str], place: str) -> list[str]:
+    """Choose one copy of the weights: a file, or an index with its shards."""
+    best = next((place + name for name in _WEIGHTS if place + name in names), None)
+    if best is None or not best.endswith(".index.json"):
+        return [best] if best else []
+    stem, suffix = best.split(".")[-4:-2]
+    return [best, *sorted(n for n in names if n.startswith(f"{stem}-") and n.endswith(suffix))]
 
 
 def _missing_part(folder: Path) -> str | None:
-    parts = {"configuration": _CONFIGS, "vocabulary": _VOCABULARIES, "weights": _WEIGHTS}
+    parts = {"configuration": CONFIGS, "vocabulary": _VOCABULARIES, "weights": _WEIGHTS}
     for part, names in parts.items():
         if not any((folder / name).is_file() for name in names):
             return f"{part} (looked for {', '.join(names)})"
-    weights = _best_weights([path.name for path in folder.iterdir()]) or ""
+    weights = next(name for name in _WEIGHTS if (folder / name).is_file())
     if weights.endswith(".index.json"):
         for shard in read_settings(folder / weights).get("weight_map", {}).values():
             if not (folder / shard).is_file():
                 return f"{shard}, which {weights} lists"
+    for module in read_modules(folder):
+        settings = Path(module.path, "config.json")
+        if module.type in ("Pooling", "Dense", "LayerNorm") and not (folder / settings).is_file():
+            return f"{settings.as_posix()}, which {MODULES_FILE} lists"
     return None
 
 
-def _best_weights(names: Collection[str]) -> str | None:
-    return next((name for name in _WEIGHTS if name in names), None)
+def _from_hub(checkpoint: str) -> Path:
+    """Use the cache if it holds the whole model. `AutoModel` leaves out the pooling, for one."""
+    import huggingface_hub as hub
+
+    name, revision = split_revision(checkpoint)
+    cached, absent = None, None
+    try:
+        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(config, str):
+            cached = Path(config).parent
+            absent = _not_cached(name, cached)
+            if absent == []:
+                return cached
+        if not _offline():
+            # A cached commit is completed, so that a run that goes on keeps its weights.
+            return _download(name, cached.name if cached else revision)
+        cause = "downloads are switched off"
+    except Exception as error:  # The hub's client raises its HTTP library's errors as they are.
+        cause = f"the Hugging Face hub did not supply it ({type(error).__name__})"
+    if cached is None or _missing_part(cached) or any("/" in file for file in absent or ()):
+        lacks = f", the cached copy lacks {', '.join(absent)}" if absent else ""
+        raise InputError(
+            f"Encoder {checkpoint}: it is not a folder{lacks}, and {cause}. Check the name and the "
+            "network, log in if the model is gated, or copy it with `taskpick fetch` on a machine "
+            "that has a network."
+        )
+    if not (cached / MODULES_FILE).is_file():
+        warnings.warn(
+            f"Encoder {checkpoint}: the cached copy may lack sentence-transformers' settings, and "
+            f"{cause}. Run once with a network to complete it.",
+            stacklevel=1,
+        )
+    return cached
 
 
-def _from_hub(name: str) -> Path:
+def _offline() -> bool:
+    return os.environ.get("TASKPICK_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+
+
+def _not_cached(name: str, snapshot: Path) -> list[str] | None:
+    """List the needed files that the cache lacks, or return `None` if it has no listing."""
     import huggingface_hub as hub
 
     try:
-        cached = hub.try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str) and not _missing_part(Path(cached).parent):
-            return Path(cached).parent
-        return _download(name)
-    except Exception as error:  # The hub's client raises its HTTP library's errors as they are.
-        raise InputError(
-            f"Encoder {name}: it is not a folder, and the Hugging Face hub did not supply it "
-            f"({type(error).__name__}). Check the name and the network, log in if the model is "
-            "gated, or download it elsewhere and give its folder."
-        ) from error
+        listed = {file.path for file in hub.get_cached_repo_tree(name, revision=snapshot.name)}
+    except hub.errors.CachedRepoTreeNotFoundError:
+        return None
+    # Until modules.json is here, the modules' folders are known only by their numbered names.
+    numbered = {found[0] for file in listed if (found := re.match(r"\d+_\w+/", file))}
+    places = _places(snapshot) if (snapshot / MODULES_FILE).is_file() else ["", *sorted(numbered)]
+    return [file for file in _needed(listed, places) if not (snapshot / file).is_file()]
 
 
-def _download(name: str) -> Path:
+def _download(name: str, revision: str | None) -> Path:
     import huggingface_hub as hub
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    listed = hub.list_repo_files(name)
-    small = [file for file in (*_CONFIGS, *_VOCABULARIES, *_SETTINGS) if file in listed]
+    def fetch(files: Collection[str], commit: str | None) -> Path:
+        return Path(str(hub.snapshot_download(name, revision=commit, allow_patterns=[*files])))
+
+    listed = hub.list_repo_files(name, revision=revision)
     with disable_progress_bars():
-        # Weights come last, so that an interrupted download never looks complete.
-        folder = Path(str(hub.snapshot_download(name, allow_patterns=small)))
-        if weights := _best_weights(listed):
-            shards = weights.removesuffix(".index.json").replace(".", "-*-of-*.")
-            patterns = [weights, shards] if weights.endswith(".json") else [weights]
-            hub.snapshot_download(name, allow_patterns=patterns)
-    return folder
+        # modules.json comes first, since it names the folders to fetch.
+        folder = fetch(_SMALL_FILES, revision)
+        return fetch(_needed(listed, _places(folder)), folder.name)

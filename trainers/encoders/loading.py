@@ -1,8 +1,8 @@
-"""Loading a folder through transformers: quietly, in float32, and running none of its code."""
+"""Loads a folder through transformers: quietly, in float32, and running none of its code."""
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +10,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from tokenizers import Tokenizer
+from safetensors import safe_open
+from tokenizers import Tokenizer, pre_tokenizers
+from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from transformers.utils import logging
 
 from taskpick.spaces.errors import InputError
-from taskpick.trainers.encoders.files import lower_cases, read_config
+from taskpick.trainers.encoders.files import weight_files
+from taskpick.trainers.encoders.settings import lower_cases, read_config
+from taskpick.trainers.encoders.tokens import bare_copy
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,32 @@ class Vocabulary:
 
     stock: Any
     """The transformers tokenizer."""
+    lower_case: bool = False
+    """Lower-case texts first, as some sentence-transformers models do."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     @cached_property
     def backend(self) -> Tokenizer:
-        """A copy, so that the truncation set on it never reaches the saved files."""
-        return Tokenizer.from_str(self.stock.backend_tokenizer.to_str())
+        """The tokenizer for running text."""
+        return bare_copy(self.stock.backend_tokenizer, lower_case=self.lower_case)
+
+    @cached_property
+    def word_backend(self) -> Tokenizer:
+        """The tokenizer for split words. A byte-level one must put a space before each."""
+        backend = bare_copy(self.stock.backend_tokenizer)
+        if self.needs_prefix_space:
+            backend.pre_tokenizer.add_prefix_space = True
+        return backend
+
+    @property
+    def needs_prefix_space(self) -> bool:
+        return isinstance(self.stock.backend_tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel)
 
     @cached_property
     def files(self) -> dict[str, bytes]:
+        """The tokenizer's files by name, with no path of this machine in them."""
         with tempfile.TemporaryDirectory() as folder, _quiet():
             self.stock.save_pretrained(folder)
             files = {p.name: p.read_bytes() for p in Path(folder).iterdir() if p.is_file()}
@@ -46,25 +65,41 @@ class Vocabulary:
 
 
 def load_tokenizer(folder: Path) -> Any:
+    """Load a fast tokenizer that has a pad token, and pads and cuts as training does."""
     config, options = _config(folder), dict[str, Any]()
     if (folder / "vocab.txt").is_file() and not (folder / "tokenizer.json").exists():
         options["do_lower_case"] = lower_cases(folder)
     if config.model_type == "xlnet":  # Pretrained with segments, which its tokenizer leaves out.
         options["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-    with _loading(folder):
+    with loading(folder):
         tokenizer = AutoTokenizer.from_pretrained(
-            folder, config=config, trust_remote_code=False, local_files_only=True, **options
+            folder,
+            config=config,
+            trust_remote_code=False,
+            local_files_only=True,
+            # XLNet's stock classifier reads the last cell, and its positions are relative.
+            padding_side="left" if config.model_type == "xlnet" else "right",
+            truncation_side="right",
+            **options,
         )
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise InputError(f"Encoder {folder} has no fast tokenizer. Add its tokenizer.json.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"Encoder {folder}: its vocabulary holds no words. Copy it again.")
+    # A stock decoder classifies at the last token that is not padding, so the token that ends
+    # every input is the last choice for padding with.
+    closing = tokenizer("a")["input_ids"][-1]
+    if tokenizer.pad_token_id in (None, closing):
+        choices = [*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder, 0]
+        pad = next((each for each in choices if each != closing), closing)
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(pad)
     return tokenizer
 
 
 def load_transformer(folder: Path) -> Any:
+    """Load the transformer without any head."""
     # A checkpoint may lack the pooler, which is then drawn at random: draw the same one each time.
-    with _loading(folder), torch.random.fork_rng(devices=[]):
+    with loading(folder), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model, report = AutoModel.from_pretrained(
             folder,
@@ -81,7 +116,32 @@ def load_transformer(folder: Path) -> Any:
             f"Encoder {folder}: its checkpoint lacks {len(missing)} weights, such as {missing[0]}. "
             "Check that the weights and config.json belong to the same model."
         )
+    make_contiguous(model)
     return model
+
+
+def make_contiguous(model: nn.Module) -> None:
+    """Lay every weight out row by row, as fused optimisers assume.
+
+    Pickles that were converted from TensorFlow hold their matrices transposed in memory.
+    """
+    for parameter in model.parameters():
+        parameter.data = parameter.data.contiguous()
+
+
+def read_weights(folder: Path, layers: Collection[str]) -> dict[str, Tensor]:
+    """Read the tensors of the named layers from the checkpoint, in float32. Some may be absent."""
+    prefixes, found = tuple(f"{layer}." for layer in layers), {}
+    with loading(folder):
+        for path in weight_files(folder):
+            if path.suffix == ".bin":
+                stored = torch.load(path, "cpu", weights_only=True)
+                found |= {name: stored[name] for name in stored if name.startswith(prefixes)}
+            else:
+                with safe_open(path, "pt") as file:
+                    names = [name for name in file.keys() if name.startswith(prefixes)]  # noqa: SIM118
+                    found |= {name: file.get_tensor(name) for name in names}
+    return {name: tensor.float().contiguous().clone() for name, tensor in found.items()}
 
 
 def _config(folder: Path) -> Any:
@@ -93,17 +153,22 @@ def _config(folder: Path) -> Any:
         )
     # These keys can name code to fetch, or a path on the machine that saved the model.
     unsafe = ("auto_map", "implementation", "implementation_internal", "name_or_path")
-    with _loading(folder):
+    with loading(folder):
         return AutoConfig.for_model(**{k: v for k, v in settings.items() if not k.endswith(unsafe)})
 
 
 @contextmanager
-def _loading(folder: Path) -> Iterator[None]:
+def loading(folder: Path) -> Iterator[None]:
+    """Silence transformers, and turn whatever a reader raises into an error about `folder`."""
     try:
         with _quiet():
             yield
     except (InputError, MemoryError):
         raise
+    except ImportError as error:
+        raise InputError(
+            f"Encoder {folder} needs a package that is not installed: {' '.join(str(error).split())}"
+        ) from error
     except Exception as error:  # Each file format's reader has errors of its own.
         raise InputError(
             f"Encoder {folder} could not be loaded ({type(error).__name__}). Its files are "

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from taskpick.spaces.encoders.listing import listed, listed_prompt, prompt_of
 from taskpick.spaces.recipe import Fusion, Mode, Recipe
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.files import fingerprint, locate
 from taskpick.trainers.encoders.fusion import fuse
+from taskpick.trainers.encoders.pooling import Simple
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class Pretrained:
     """The fingerprint of each folder's files, which differs between revisions."""
     mode: Mode
     fusion: Fusion
-    prompt: str | None
+    prompts: tuple[str | None, ...]
+    """`None` leaves a folder its own default prompt."""
+    poolings: tuple[Simple | None, ...]
     lora: int | None
 
     @classmethod
@@ -29,14 +33,24 @@ class Pretrained:
         """`locations` maps those of `recipe.encoder_names` that were shipped to their folders."""
         folders = tuple(locate(locations.get(name, name)) for name in recipe.encoder_names)
         stamps = tuple(map(fingerprint, folders))
-        return cls(folders, stamps, recipe.mode, recipe.fusion, recipe.prompt, recipe.lora)
+        prompts = (prompt_of(recipe), *(listed_prompt(name, recipe.mode) for name in recipe.fuse))
+        poolings = tuple(
+            each.pooling if each else None for each in map(listed, recipe.encoder_names)
+        )
+        return cls(folders, stamps, recipe.mode, recipe.fusion, prompts, poolings, recipe.lora)
 
     @property
     def fingerprint(self) -> str:
         """A hash that changes whenever the body, or the tokens that it reads, would."""
-        inputs = (self.stamps, self.mode, self.fusion, self.prompt, self.lora)
+        inputs = (self.stamps, self.mode, self.fusion, self.prompts, self.poolings, self.lora)
         return hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
 
     def load(self) -> Body:
         """Load a new body onto the CPU."""
-        return fuse([Body(folder, self.mode) for folder in self.folders], self.fusion)
+        parts = [
+            Body(folder, self.mode, prompt=prompt, pooling=pooling, lora=self.lora)
+            for folder, prompt, pooling in zip(
+                self.folders, self.prompts, self.poolings, strict=True
+            )
+        ]
+        return fuse(parts, self.fusion)

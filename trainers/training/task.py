@@ -1,4 +1,4 @@
-"""A data set ready to train on."""
+"""Joins a data set's tokens and targets with the head that learns them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,7 @@ from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.devices import computing_in
 from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.encoders.tokens import Row
-from taskpick.trainers.kinds.head import Head, Targets
-from taskpick.trainers.kinds.heads import new_head
+from taskpick.trainers.heads import Head, Targets, head_for
 
 CALIBRATION_ROWS = 96
 
@@ -26,6 +25,8 @@ class Task:
 
     @torch.no_grad()
     def calibrate(self, body: Body, precision: torch.dtype | None = None) -> None:
+        """Set the head's level and spread, running `body` on a few rows if the head asks."""
+
         def sample() -> tuple[Tensor, Targets]:
             # Evenly spaced through the sorted labels: typical of the whole, and free of any seed.
             ranked = np.argsort([target[0] for target in self.targets], kind="stable")
@@ -39,5 +40,5 @@ class Task:
 
 
 def new_task(body: Body, examples: Examples, rows: Sequence[Row]) -> Task:
-    head = new_head(examples.kind, body.mode, body.width, len(examples.classes)).to(body.device)
+    head = head_for(body, examples).to(body.device)
     return Task(head, rows, head.targets(examples))

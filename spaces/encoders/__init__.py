@@ -1,0 +1,1 @@
+"""Holds the list of known encoders, as data."""
