@@ -166,9 +166,8 @@ def loading(folder: Path) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except ImportError as error:
-        raise InputError(
-            f"Encoder {folder} needs a package that is not installed: {' '.join(str(error).split())}"
-        ) from error
+        advice = " ".join(str(error).split())
+        raise InputError(f"Encoder {folder} needs a package that is missing: {advice}") from error
     except Exception as error:  # Each file format's reader has errors of its own.
         raise InputError(
             f"Encoder {folder} could not be loaded ({type(error).__name__}). Its files are "

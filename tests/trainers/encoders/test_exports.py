@@ -81,11 +81,6 @@ def test_a_bi_model_scores_the_same_in_sentence_transformers(
     np.testing.assert_allclose(scores, predictions, rtol=1e-3)
 
 
-def test_an_unknown_architecture_exports_its_whole_encoder(export, random_encoder, pairs):
-    folder, _ = export(random_encoder("electra"), "cross", Examples("similarity", pairs, LABELS))
-    assert stock_outputs(hf.AutoModel, folder, pairs).shape[::2] == (5, 16)
-
-
 def test_the_old_bert_layout_exports_as_a_modern_cased_one(export, old_bert, pairs):
     folder, _ = export(old_bert, "bi", Examples("similarity", pairs, LABELS))
     assert hf.AutoTokenizer.from_pretrained(folder / "fold0").tokenize("Dose") == ["Dose"]

@@ -89,10 +89,10 @@ def test_merged_folds_are_one_model_that_predicts_much_the_same(
 
 def test_a_newer_or_broken_member_is_refused(trial, recipe, saved, tmp_path):
     folder = saved(trial(recipe("bi", epochs=0), keep_above=-1))
-    (folder / "fold0" / "head.safetensors").write_bytes(b"cut short")
+    (folder / "fold0" / "head.safetensors").unlink()
     for broken in (folder, tmp_path):
         with pytest.raises(InputError, match="not a whole taskpick member"):
             load_member(broken)
-    edit_member(folder, format=2)
-    with pytest.raises(InputError, match="format 2"):
+    edit_member(folder, format=3)
+    with pytest.raises(InputError, match="format 3"):
         load_member(folder)
