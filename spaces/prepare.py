@@ -31,6 +31,7 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName, preprocess
 from taskpick.spaces.reading.read import read_examples
+from taskpick.spaces.reading.tags import tag_classes
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.sources import SourceHandle
 from taskpick.spaces.spec.data import HeldOut, Target
@@ -74,18 +75,21 @@ def prepare(
     sources: Iterable[str] | None = None,
     rules: Rules = 2,
     earlier: Splits | None = None,
+    first_rows: int | None = None,
 ) -> Prepared:
     """Read and split the target, and read the named sources, or by default all of them.
 
     A run of format 1 needs `rules=1`, which gives the rows that it began with. With `earlier`, that
     run's test rows stay in the test set, and the rows that it learnt from stay out of it.
+    `first_rows` takes the target's file as it was before more rows were appended to that many.
     """
     if earlier is not None and rules == 1:
         raise ValueError("rules 1 cannot keep an earlier run's splits")
     findings = Findings()
     target = None
     with findings.about("target", spec.target):
-        target = _prepare_target(Splitter(spec.target, spec.search.seed, rules, earlier), findings)
+        splitter = Splitter(spec.target, spec.search.seed, rules, earlier)
+        target = _prepare_target(splitter, first_rows, findings)
     shelf = {name: SourceHandle(name, source) for name, source in spec.sources.items()}
     # The sources are read even after a bad target, so that one error lists every problem.
     read = _ReadSources(spec, rules, shelf).extended(
@@ -203,10 +207,12 @@ def _skip_warnings(skipped: Mapping[str, str]) -> list[str]:
     return warnings
 
 
-def _prepare_target(splitter: Splitter, findings: Findings) -> _SplitTarget:
+def _prepare_target(splitter: Splitter, first_rows: int | None, findings: Findings) -> _SplitTarget:
     target = splitter.target
     extra = [*target.slices, *(() if target.group is None else (target.group,))]
     reading = read_examples(target, extra=extra)
+    if first_rows is not None:
+        reading = replace(reading, examples=_first(reading.examples, first_rows))
     check_learnable(reading.where, reading.examples)
     warnings = remarks("target", reading)
     metric = _metric(target, reading.examples.kind)
@@ -270,6 +276,16 @@ def _prepare_target(splitter: Splitter, findings: Findings) -> _SplitTarget:
         folds = (Fold(tuple(range(len(train))), tuple(range(len(splits["validation"])))),)
     splits = {name: _rewritten(each, target.preprocess) for name, each in splits.items()}
     return _SplitTarget(splits, folds, record, metric, index, audit, warnings)
+
+
+def _first(examples: Examples, count: int) -> Examples:
+    """Keep the first rows, and only the classes that reading those alone would give."""
+    first = examples.take(range(min(count, len(examples))))
+    if first.labels is None or first.form.label == "score":
+        return first
+    if first.form.label == "tags":
+        return replace(first, classes=tag_classes(first.labels))
+    return replace(first, classes=tuple(sorted(set(first.labels))))
 
 
 def _metric(target: Target, kind: Kind) -> MetricName:

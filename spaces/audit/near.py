@@ -31,7 +31,7 @@ _SHORTEST_TYPO = 4
 """In a shorter word, a changed letter makes another word."""
 _TEMPLATE_TIES = 3
 """A row that is equally close to this many is one more filling of their template."""
-_USAGE_ROWS = 20_000
+_USAGE_ROWS = 10_000
 """At most this many rows of a data set show what changes are usual."""
 
 _WORD = re.compile(r"[^\W_]+")
