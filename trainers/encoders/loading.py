@@ -131,7 +131,7 @@ def make_contiguous(model: nn.Module) -> None:
 
 def read_weights(folder: Path, layers: Collection[str]) -> dict[str, Tensor]:
     """Read the tensors of the named layers from the checkpoint, in float32. Some may be absent."""
-    prefixes, found = tuple(f"{layer}." for layer in layers), {}
+    prefixes, found = tuple(f"{layer}." for layer in layers), dict[str, Tensor]()
     with loading(folder):
         for path in weight_files(folder):
             if path.suffix == ".bin":

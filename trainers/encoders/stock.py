@@ -129,7 +129,7 @@ def _sentence_files(body: Body, model_type: str, max_length: int) -> dict[str, b
         steps.append(("Pooling", {"config.json": json_file(pooling)}))
     if body.prompt:
         model |= {"prompts": {"default": body.prompt}, "default_prompt_name": "default"}
-    modules, files = [], {}
+    modules, files = [], dict[str, bytes]()
     for number, (name, own) in enumerate(steps):
         path, type_ = f"{number}_{name}" if number else "", f"sentence_transformers.models.{name}"
         modules.append({"idx": number, "name": str(number), "path": path, "type": type_})

@@ -187,7 +187,7 @@ def _encode(
 def _first_pieces(words: Texts, encoding: Encoding, joined: bool) -> NDArray[np.intp]:
     """Find each word's first token. A word that yields none is read at the token after it."""
     if not joined:
-        return np.searchsorted(encoding.word_ids, np.arange(len(words)))
+        return np.searchsorted(np.array(encoding.word_ids), np.arange(len(words)))
     starts = np.cumsum([0, *(len(word) + 1 for word in words)])[:-1]
     return np.searchsorted([end for _, end in encoding.offsets], starts, side="right")
 
