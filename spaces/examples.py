@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from taskpick.spaces.errors import InputError
 from taskpick.spaces.kinds import KINDS, Form, Kind
 
 Texts = tuple[str, ...]
@@ -90,3 +91,20 @@ class Examples:
             for start in range(0, len(part), 10_000):
                 digest.update(json.dumps(list(part[start : start + 10_000])).encode())
         return digest.hexdigest()[:32]
+
+
+def check_learnable(where: str, examples: Examples) -> None:
+    """Refuse data that has no labels, or only one."""
+    if examples.labels is None:
+        raise InputError(
+            f"{where}: no labels were found. Name their column with `label`, "
+            "or their file with `label_file`."
+        )
+    if examples.form.label == "tags":
+        if all(tag == "O" for tags in examples.labels for tag in tags):
+            raise InputError(f"{where}: every tag is O. Check the file, and `tags` if it is given.")
+    elif len(set(examples.labels)) == 1:
+        raise InputError(
+            f"{where}: every label is {examples.labels[0]!r}, and nothing can be learnt from "
+            "constant labels. Check that `label` names the right column."
+        )

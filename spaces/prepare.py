@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from taskpick.spaces.audit import distributions
 from taskpick.spaces.audit.findings import (
     Findings,
-    check_learnable,
     data_facts,
     remarks,
+    seen_warnings,
     shared_sentence_warning,
     small_test_warning,
     split_audit,
@@ -27,7 +27,7 @@ from taskpick.spaces.audit.splits import Rules, Splits
 from taskpick.spaces.audit.target import Splitter
 from taskpick.spaces.catalog.fetch import NotAvailable
 from taskpick.spaces.errors import InputError, suggest_name
-from taskpick.spaces.examples import Examples
+from taskpick.spaces.examples import Examples, check_learnable
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName, preprocess
 from taskpick.spaces.reading.read import read_examples
@@ -97,7 +97,7 @@ def prepare(
     )
     findings.raise_any()
     assert target is not None
-    return _assemble(target, read)
+    return _assemble(replace(target, warnings=[*target.warnings, *seen_warnings(spec)]), read)
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
-from taskpick.spaces.audit.findings import check_learnable
 from taskpick.spaces.audit.keys import key_numbers, row_key
 from taskpick.spaces.audit.splits import lowest_lots
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.catalog.fetch import is_present
-from taskpick.spaces.examples import Examples
+from taskpick.spaces.examples import Examples, check_learnable
 from taskpick.spaces.files import cache_folder, write_atomically
 from taskpick.spaces.kinds import Kind
 from taskpick.spaces.reading.places import with_catalog_columns

@@ -78,7 +78,7 @@ def init(
     out: Annotated[Path, typer.Option(help="Where to write the spec.")] = Path("taskpick.yaml"),
 ) -> None:
     """Write a commented spec with FILE as its target."""
-    from taskpick.spaces.audit.findings import check_learnable
+    from taskpick.spaces.examples import check_learnable
     from taskpick.spaces.files import write_atomically
     from taskpick.spaces.spec.template import spec_template
 

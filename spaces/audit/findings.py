@@ -9,11 +9,15 @@ from taskpick.spaces.audit import distributions
 from taskpick.spaces.audit.report import SplitAudit, TargetAudit
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.catalog.fetch import NotAvailable
+from taskpick.spaces.encoders.listing import seen_sets
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.reading.read import Reading
 from taskpick.spaces.spec.data import DataReference, Target
+from taskpick.spaces.spec.defaults import default_encoders
+from taskpick.spaces.spec.model import Spec
+from taskpick.spaces.spec.source_lists import own_sets
 
 _QUOTABLE_MARGIN = 0.1
 _TYPICAL_SCORE = 0.7
@@ -47,23 +51,6 @@ class Findings:
             )
         if self._errors:
             raise InputError("\n".join(self._errors))
-
-
-def check_learnable(where: str, examples: Examples) -> None:
-    """Refuse data that has no labels, or only one."""
-    if examples.labels is None:
-        raise InputError(
-            f"{where}: no labels were found. Name their column with `label`, "
-            "or their file with `label_file`."
-        )
-    if examples.form.label == "tags":
-        if all(tag == "O" for tags in examples.labels for tag in tags):
-            raise InputError(f"{where}: every tag is O. Check the file, and `tags` if it is given.")
-    elif len(set(examples.labels)) == 1:
-        raise InputError(
-            f"{where}: every label is {examples.labels[0]!r}, and nothing can be learnt from "
-            "constant labels. Check that `label` names the right column."
-        )
 
 
 def data_facts(reference: DataReference, reading: Reading) -> dict[str, Any]:
@@ -141,3 +128,16 @@ def small_test_warning(
         f"could be off by {spread} either way. About {needed:,} test rows{total} would bring "
         f"that to {_QUOTABLE_MARGIN}."
     )
+
+
+def seen_warnings(spec: Spec) -> Iterator[str]:
+    """Warn of each encoder that is known to have been trained on the target's data set."""
+    own = own_sets(spec.target)
+    defaults = () if spec.encoders else (*default_encoders(gpu=False), *default_encoders(gpu=True))
+    for name in dict.fromkeys([*spec.encoder_names, *(each.checkpoint for each in defaults)]):
+        if seen := own & seen_sets(name):
+            which = "encoder" if name in spec.encoder_names else "default encoder"
+            yield (
+                f"The {which} {name} was trained on {', '.join(sorted(seen))}, which the target is "
+                "taken from, so its scores are flattered. List other `encoders` for a fair score."
+            )

@@ -15,7 +15,6 @@ _TILE_BYTES = 4
 _MOST_TILES = 16
 _LEAST_SHARE = 0.3
 _MOST_CANDIDATES = 8
-_CODE_BITS = 20
 _CHUNK_ROWS = 2000
 
 
@@ -23,10 +22,14 @@ class TileIndex:
     """Indexes rows that are given as bytes, each at least one tile long."""
 
     def __init__(self, rows: Sequence[bytes]) -> None:
-        counts = np.zeros(1 << _CODE_BITS, np.int64)
+        # Tables of a fixed size would cost a small index more than all its other work.
+        self._bits = bits = min(22, sum(map(len, rows)).bit_length() + 3)
+        counts = np.zeros(1 << bits, np.int64)
         for _, chunk in _chunks(rows):
-            np.add.at(counts, _codes(chunk)[0], 1)
-        tiles = sparse.vstack([_rarest_tiles(chunk, counts) for _, chunk in _chunks(rows)], "csr")
+            np.add.at(counts, _codes(chunk, bits)[0], 1)
+        tiles = sparse.vstack(
+            [_rarest_tiles(chunk, counts, bits) for _, chunk in _chunks(rows)], "csr"
+        )
         # A tile that very many rows have tells them apart no better, and would cost the most.
         holders = np.bincount(tiles.indices, minlength=len(counts))
         self._is_tile = (holders > 0) & (holders <= max(200, len(rows) // 25))
@@ -38,10 +41,11 @@ class TileIndex:
     def candidates(self, rows: Sequence[bytes]) -> Iterator[tuple[int, list[int]]]:
         """Yield each position in `rows` that has candidates, with those, likeliest first."""
         for start, chunk in _chunks(rows):
-            codes, lengths = _codes(chunk)
+            codes, lengths = _codes(chunk, self._bits)
             owners = np.repeat(np.arange(len(chunk)), lengths)
             known = self._is_tile[codes]
-            hits = (_marks(owners[known], codes[known], len(chunk)) @ self._holders).tocoo()
+            marks = _marks(owners[known], codes[known], (len(chunk), 1 << self._bits))
+            hits = (marks @ self._holders).tocoo()
             share = hits.data / self._tile_counts[hits.col]
             enough = share >= _LEAST_SHARE
             row, candidate, share = hits.row[enough], hits.col[enough], share[enough]
@@ -58,27 +62,29 @@ def _chunks(rows: Sequence[bytes]) -> Iterator[tuple[int, Sequence[bytes]]]:
         yield start, rows[start : start + _CHUNK_ROWS]
 
 
-def _codes(rows: Sequence[bytes]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _codes(rows: Sequence[bytes], bits: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Hash every run of four bytes. Return the codes, row after row, and how many each row has."""
     joined = b"".join(rows)
     runs = np.ndarray(len(joined) - _TILE_BYTES + 1, "<u4", joined, strides=(1,))
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     straddling = np.cumsum(lengths)[:-1, None] - np.arange(1, _TILE_BYTES)
-    codes = np.delete(runs, straddling.ravel()) * np.uint32(0x9E3779B1) >> (32 - _CODE_BITS)
+    codes = np.delete(runs, straddling.ravel()) * np.uint32(0x9E3779B1) >> (32 - bits)
     return codes.astype(np.int64), lengths - _TILE_BYTES + 1
 
 
-def _rarest_tiles(rows: Sequence[bytes], counts: NDArray[np.int64]) -> sparse.csr_array:
-    codes, lengths = _codes(rows)
+def _rarest_tiles(rows: Sequence[bytes], counts: NDArray[np.int64], bits: int) -> sparse.csr_array:
+    codes, lengths = _codes(rows, bits)
     zones = np.clip(lengths // 2, 1, _MOST_TILES)
     owners = np.repeat(np.arange(len(rows)), zones)
     zone = np.arange(len(owners)) - (np.cumsum(zones) - zones)[owners]
     starts = (np.cumsum(lengths) - lengths)[owners] + zone * lengths[owners] // zones[owners]
-    rarest = np.minimum.reduceat(counts[codes] << _CODE_BITS | codes, starts)
-    return _marks(owners, rarest % (1 << _CODE_BITS), len(rows))
+    rarest = np.minimum.reduceat(counts[codes] << bits | codes, starts)
+    return _marks(owners, rarest % (1 << bits), (len(rows), 1 << bits))
 
 
-def _marks(owners: NDArray[np.int64], codes: NDArray[np.int64], rows: int) -> sparse.csr_array:
+def _marks(
+    owners: NDArray[np.int64], codes: NDArray[np.int64], shape: tuple[int, int]
+) -> sparse.csr_array:
     """Return a (rows, codes) matrix with 1 where a row has a code."""
     ones = np.ones(len(codes), np.bool_)
-    return sparse.csr_array((ones, (owners, codes)), (rows, 1 << _CODE_BITS)).astype(np.int8)
+    return sparse.csr_array((ones, (owners, codes)), shape).astype(np.int8)

@@ -6,7 +6,7 @@ It works on the spec as written, so everything after it sees a mapping from name
 import glob
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def with_named_sources(content: dict[str, Any], base: Path) -> dict[str, Any]:
         target = Target.model_validate(content.get("target"))
     except ValidationError:
         target = None  # Its problems are listed with all the others, later.
-    own_files = {_absolute(path, base).resolve() for path in _target_paths(target)}
+    own_files = _own_files(target, base)
 
     named: dict[str, Any] = {}
     files: dict[Path, bool] = {}
@@ -53,7 +53,7 @@ def with_named_sources(content: dict[str, Any], base: Path) -> dict[str, Any]:
     for path, name in _names(list(files), taken=set(named)).items():
         named[name] = {"path": path, **({"optional": True} if files[path] else {})}
     if AUTO in items and target is not None:
-        for name in _suitable(target, base, own_files):
+        for name in _suitable(target, base):
             named.setdefault(name, {"use": name, "optional": True})
     return {**content, "sources": named}
 
@@ -139,23 +139,29 @@ def _references(target: Target | None) -> list[DataReference]:
     return [part for part in parts if part is not None]
 
 
-def _target_paths(target: Target | None) -> Iterator[Path]:
-    for part in _references(target):
-        yield from (*as_tuple(part.path), *as_tuple(part.label_file))
+def _own_files(target: Target | None, base: Path) -> set[Path]:
+    return {
+        Path(os.path.realpath(_absolute(path, base)))
+        for part in _references(target)
+        for path in (*as_tuple(part.path), *as_tuple(part.label_file))
+    }
 
 
-def _suitable(target: Target, base: Path, own_files: set[Path]) -> list[str]:
-    """List the catalog's sets of the target's shape, apart from its own set and that one's kin."""
-    shape = KINDS[_kind(target, base)].shape
-    own = {name for name, entry in catalog().items() if _is_own(name, entry, target, own_files)}
+def own_sets(target: Target, base: Path = Path()) -> set[str]:
+    """Name the catalog's sets that the target is taken from, and those of their families."""
+    files = _own_files(target, base)
+    own = {name for name, entry in catalog().items() if _is_own(name, entry, target, files)}
     families = {catalog()[name].family for name in own} - {None}
+    return own | {name for name, entry in catalog().items() if entry.family in families}
+
+
+def _suitable(target: Target, base: Path) -> list[str]:
+    """List the catalog's sets of the target's shape, apart from its own."""
+    shape, own = KINDS[_kind(target, base)].shape, own_sets(target, base)
     return [
         name
         for name, entry in catalog().items()
-        if KINDS[entry.kind].shape == shape
-        and entry.rows <= _MOST_AUTO_ROWS
-        and name not in own
-        and entry.family not in families
+        if KINDS[entry.kind].shape == shape and entry.rows <= _MOST_AUTO_ROWS and name not in own
     ]
 
 

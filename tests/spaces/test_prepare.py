@@ -228,3 +228,14 @@ def test_headlines_leak_into_the_sts_benchmark(data_dir):
 def test_a_split_of_a_catalog_target_takes_the_label_that_the_target_names(data_dir):
     result = prepared({"use": "sick", "label": "entailment_judgment", "test": {"split": "dev"}})
     assert (result.test.kind, len(result.test), len(result.test.classes)) == ("pair_class", 500, 3)
+
+
+def test_an_encoder_that_was_trained_on_the_target_is_named(data_dir):
+    def warnings(target, encoders):
+        audit = prepared({"use": target, "max_rows": 30}, encoders=encoders).audit
+        return [warning for warning in audit.warnings if "was trained on" in warning]
+
+    encoder = "cross-encoder/stsb-roberta-base"
+    assert warnings("headlines", [encoder])[0].startswith(f"The encoder {encoder} was trained on")
+    assert "default encoder sentence-transformers/all-MiniLM" in warnings("snli", [])[0]
+    assert not warnings("biosses", [encoder])
