@@ -8,6 +8,12 @@ from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.spec.data import DataReference
 
 FILES = [(name, split) for name, entry in catalog().items() for split in entry.files]
+# These read the same from a bare path, with no columns named.
+INFERRED = {
+    *("stsb", "biosses", "ehr_rel", "sick", "answers_students", "question_question", "headlines"),
+    *("sick_entailment", "rqe", "mqp", "healthver", "mrpc", "qqp_sample", "snli"),
+    *("nicta_piboso", "sst2", "phee", "bc5cdr_chem", "ncbi_disease"),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -15,13 +21,28 @@ def no_downloads(monkeypatch):
     monkeypatch.setenv("TASKPICK_OFFLINE", "1")
 
 
-@pytest.mark.parametrize(("name", "split"), FILES)
+def on_this_machine(data_dir, name, split):
+    path = data_dir / catalog()[name].files[split].path
+    if not path.exists():
+        pytest.skip(f"{path.relative_to(data_dir)} is not in TASKPICK_DATA_DIR")
+    return path
+
+
+def cases(files):
+    """Large files take a second or two each."""
+    large = {each for each in files if catalog()[each[0]].files[each[1]].size > 500_000}
+    return [pytest.param(*each, marks=[pytest.mark.slow] * (each in large)) for each in files]
+
+
+@pytest.mark.parametrize(("name", "split"), cases(FILES))
 def test_every_file_has_its_hash_kind_and_rows(data_dir, name, split):
-    entry = catalog()[name]
-    if not (data_dir / entry.files[split].path).exists():
-        pytest.skip(f"{entry.files[split].path} is not in TASKPICK_DATA_DIR")
+    entry, path = catalog()[name], on_this_machine(data_dir, name, split)
     named = read_examples(DataReference(use=name, split=split)).examples
     assert (named.kind, len(named)) == (entry.kind, entry.files[split].rows)
+    if name in INFERRED:
+        # SICK has two label columns, so it needs its kind.
+        kind = entry.kind if name.startswith("sick") else None
+        assert read_examples(DataReference(path=path, kind=kind, tags=entry.tags)).examples == named
 
 
 @pytest.mark.parametrize(("split", "rows"), [("dev", 1500), ("test", 1379)])

@@ -1,0 +1,193 @@
+"""Defines `data list`, `data fetch` and `fetch`, which show and download public data."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast, get_args
+
+import typer
+
+from taskpick.search.cli.options import JsonFlag, Overrides
+from taskpick.search.console import print_json, printable, results, say
+from taskpick.spaces.errors import InputError, suggest_name
+
+if TYPE_CHECKING:
+    from taskpick.search.pipeline.fetching import Hardware
+    from taskpick.spaces.catalog.entries import Entry
+
+commands = typer.Typer()
+data_commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+commands.add_typer(data_commands, name="data", help="List and download public data sets.")
+
+Kinds = Annotated[
+    list[str] | None, typer.Option("--kind", help="Only sets of this kind. May be repeated.")
+]
+Domains = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--domain",
+        help="Only sets that are clinical, health, biomedical, scientific or general; medical "
+        "stands for the first three. May be repeated.",
+    ),
+]
+
+_LISTED = {"kind", "about", "domain", "family", "overlaps", "licence", "credit"}
+
+
+@data_commands.command("list")
+def list_sets(
+    names: Annotated[list[str] | None, typer.Argument(help="Show these sets in full.")] = None,
+    kinds: Kinds = None,
+    domains: Domains = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the catalog: names for `use`, with their licences."""
+    from taskpick.spaces.catalog.fetch import is_present
+
+    chosen = _choose(names, kinds, domains)
+    facts = [
+        {
+            "name": name,
+            **entry.model_dump(mode="json", include=_LISTED),
+            "rows": entry.rows,
+            "splits": entry.split_names,
+            "present": is_present(entry),
+            "bibtex": [*entry.bibtex.values()],
+        }
+        for name, entry in chosen.items()
+    ]
+    if as_json:
+        print_json(facts)
+    elif names:
+        results.print("\n\n".join(_details(each, chosen[each["name"]]) for each in facts))
+    else:
+        results.print("\n".join(_overview(facts)))
+
+
+@data_commands.command("fetch")
+def fetch_data(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Catalog names. By default, the default sources.")
+    ] = None,
+    to: Annotated[
+        Path | None, typer.Option(help="A folder for TASKPICK_DATA_DIR, instead of the cache.")
+    ] = None,
+    kinds: Kinds = None,
+    domains: Domains = None,
+    everything: Annotated[bool, typer.Option("--all", help="The whole catalog.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Download catalog data sets and check their hashes."""
+    from taskpick.search.pipeline.fetching import fetch_sets
+    from taskpick.spaces.catalog.fetch import data_folders
+    from taskpick.spaces.spec.model import DEFAULT_SOURCES
+
+    default = None if everything or kinds or domains else DEFAULT_SOURCES
+    fetched = fetch_sets([*_choose(names or default, kinds, domains)], to or data_folders()[-1])
+    if as_json:
+        print_json(fetched)
+        return
+    for path in (Path(path) for each in fetched["sets"] for path in each["paths"]):
+        results.print(printable(str(to / path.relative_to(fetched["folder"]) if to else path)))
+
+
+@commands.command()
+def fetch(
+    spec: Annotated[
+        str, typer.Argument(metavar="SPEC", help="A spec's file, or a paper, table or row.")
+    ],
+    to: Annotated[Path, typer.Option(help="The folder to fill, for TASKPICK_DATA_DIR.")],
+    overrides: Overrides = None,
+    hardware: Annotated[
+        str | None,
+        typer.Option(help="cpu or gpu: whose default encoders to take. By default, both."),
+    ] = None,
+    open_only: Annotated[
+        bool, typer.Option("--open", help="For a paper, only what `reproduce --open` needs.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Gather a search's public data and encoders, for a machine with no network."""
+    from taskpick.search.pipeline import fetching
+
+    fetched = fetching.fetch(
+        spec,
+        to,
+        overrides=overrides or (),
+        hardware=cast("Hardware | None", hardware),
+        open_only=open_only,
+    )
+    for each in fetched["skipped"]:
+        say(f"Skipped {each['name']}, so the search will go without it. {each['reason']}")
+    if as_json:
+        print_json(fetched)
+        return
+    lines = [
+        f"Folder    {fetched['folder']} ({fetched['bytes'] / 1e6:,.1f} MB)",
+        f"Sets      {', '.join(each['name'] for each in fetched['sets']) or 'none'}",
+        f"Encoders  {', '.join(each['name'] for each in fetched['encoders']) or 'none'}",
+        *(f"Your own  {path} (not copied)" for path in fetched["own"]),
+        "Carry the folder over, and there set TASKPICK_DATA_DIR to it and TASKPICK_OFFLINE to 1.",
+    ]
+    results.print(printable("\n".join(lines)))
+
+
+def _choose(
+    names: Sequence[str] | None, kinds: Sequence[str] | None, domains: Sequence[str] | None
+) -> dict[str, "Entry"]:
+    """Select the entries that pass every filter that is given."""
+    from taskpick.spaces.catalog.entries import MEDICAL, Domain, catalog
+    from taskpick.spaces.kinds import KINDS
+
+    for given, known, what in (
+        (names, [*catalog()], "in the catalog"),
+        (kinds, [*KINDS], "a kind"),
+        (domains, [*get_args(Domain), "medical"], "a domain"),
+    ):
+        for word in given or ():
+            if word not in known:
+                raise InputError(f"{word!r} is not {what}. {suggest_name(word, known)}")
+    wanted = {*(domains or ()), *(MEDICAL if "medical" in (domains or ()) else ())}
+    return {
+        name: entry
+        for name in names or catalog()
+        if (entry := catalog()[name]).kind in (kinds or KINDS)
+        and (not wanted or entry.domain in wanted)
+    }
+
+
+def _overview(facts: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Lay out one line a set, under a heading for each kind."""
+    if not facts:
+        return ["No set in the catalog is of that kind and domain."]
+    name, about = (max(len(each[key]) for each in facts) + 2 for key in ("name", "about"))
+    name = max(name, *(len(each["kind"]) for each in facts))
+    lines = []
+    for kind, group in groupby(facts, lambda each: each["kind"]):
+        lines.append(f"{kind:{name}}  {'domain':10} {'rows':>7}  here  {'about':{about}}licence")
+        lines += (
+            f"  {each['name']:{name}}{each['domain']:10} {each['rows']:7,}  "
+            f"{'yes' if each['present'] else 'no':6}{each['about']:{about}}{each['licence']}"
+            for each in group
+        )
+        lines.append("")
+    return [*lines, "`taskpick data list NAME` shows a set's splits, credit and reference."]
+
+
+def _details(facts: Mapping[str, Any], entry: "Entry") -> str:
+    from taskpick.spaces.catalog.entries import catalog
+
+    kin = [name for name, other in catalog().items() if other.family == entry.family]
+    related = [name for name in kin if entry.family and name != facts["name"]]
+    rows = [
+        ("kind", f"{entry.kind}, {entry.domain}"),
+        ("credit", entry.credit),
+        ("licence", entry.licence),
+        ("here", "yes" if facts["present"] else "no"),
+        ("family", ", ".join(related)),
+        ("overlaps", ", ".join(entry.overlaps)),
+        ("hub", entry.hub and f"{entry.hub.id}, {entry.hub.config}, at {entry.hub.revision}"),
+        *(("split", f"{split}: {f.rows:,} rows, {f.url}") for split, f in entry.files.items()),
+    ]
+    lines = [f"  {title:9} {text}" for title, text in rows if text]
+    return "\n".join([f"{facts['name']}: {entry.about}", *lines, *facts["bibtex"]])
