@@ -160,10 +160,11 @@ def _overview(facts: Sequence[Mapping[str, Any]]) -> list[str]:
     """Lay out one line a set, under a heading for each kind."""
     if not facts:
         return ["No set in the catalog is of that kind and domain."]
-    name, about = (max(len(each[key]) for each in facts) + 2 for key in ("name", "about"))
-    name = max(name, *(len(each["kind"]) for each in facts))
+    name = max(len(each[key]) for each in facts for key in ("name", "kind")) + 2
     lines = []
-    for kind, group in groupby(facts, lambda each: each["kind"]):
+    for kind, grouped in groupby(facts, lambda each: each["kind"]):
+        group = list(grouped)
+        about = max(len(each["about"]) for each in group) + 2
         lines.append(f"{kind:{name}}  {'domain':10} {'rows':>7}  here  {'about':{about}}licence")
         lines += (
             f"  {each['name']:{name}}{each['domain']:10} {each['rows']:7,}  "

@@ -33,6 +33,11 @@ def _is_set(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 
+def is_offline() -> bool:
+    """Say whether the user has forbidden downloads."""
+    return _is_set("TASKPICK_OFFLINE") or _is_set("HF_HUB_OFFLINE")
+
+
 def data_folders() -> list[Path]:
     """List the folders that are searched for data, in order. The last is the cache."""
     mirror = os.environ.get("TASKPICK_DATA_DIR")
@@ -128,7 +133,7 @@ def _load(place: Path, name: str, config: str | None, revision: str | None) -> A
 
     if saved := _saved(place):
         return datasets.load_from_disk(str(saved))
-    offline = _is_set("TASKPICK_OFFLINE") and not Path(name).is_dir()
+    offline = is_offline() and not Path(name).is_dir()
     try:
         with _hub_switches(offline):
             return datasets.load_dataset(name, config, revision=revision)
@@ -166,7 +171,7 @@ def _intact(path: Path, file: PinnedFile) -> bool:
 
 def _download(file: PinnedFile, progress: Progress | None) -> bytes:
     """Download a file whole, trying again after each of `RETRY_WAITS` (in seconds)."""
-    if _is_set("TASKPICK_OFFLINE") or _is_set("HF_HUB_OFFLINE"):
+    if is_offline():
         raise NotAvailable(f"{file.path}: {_SWITCHED_OFF}")
     import requests
 

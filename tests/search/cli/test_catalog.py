@@ -9,7 +9,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from taskpick.search.cli.app import app
+from taskpick.search.cli.catalog import commands
 from taskpick.search.pipeline import fetching
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.errors import InputError, RunError
@@ -30,7 +30,7 @@ def taskpick(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TASKPICK_OFFLINE", "1")
     monkeypatch.setenv("TASKPICK_CACHE_DIR", str(tmp_path / "cache"))
-    return lambda *arguments: CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    return lambda *arguments: CliRunner().invoke(commands, arguments, catch_exceptions=False).stdout
 
 
 @pytest.fixture

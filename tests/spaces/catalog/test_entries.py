@@ -92,3 +92,8 @@ def test_every_set_has_a_whole_reference_and_every_reference_a_set():
     for record in bibliography().values():
         assert {"author", "title", "year"} <= set(re.findall(r"(?m)^  (\w+) = ", record))
         assert record.count("{") == record.count("}")
+
+
+def test_the_manual_names_every_set(project):
+    page = (project / "docs" / "catalog.md").read_text()
+    assert [name for name in catalog() if f"`{name}`" not in page] == []
