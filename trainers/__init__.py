@@ -1,4 +1,4 @@
-"""How one recipe becomes a model."""
+"""Turns a recipe into a model."""
 
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ __all__ = ["load_model"]
 
 
 def load_model(folder: "str | PathLike[str]") -> "Model":
-    """The shipped model of a run folder, or of its `model/` folder wherever that now lies."""
+    """Load the shipped model of a run folder, or of its `model/` folder wherever that now lies."""
     from taskpick.trainers.export.model import Model  # Keeps importing this package light.
 
     return Model(folder)

@@ -1,9 +1,9 @@
-"""Reading gold labels and predictions, and lining them up."""
+"""Reads gold labels and predictions from files, and lines them up."""
 
 import csv
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,21 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS, Kind, LabelType
 from taskpick.spaces.reading.cells import number
-from taskpick.spaces.reading.inputs import read_labels, stream_texts
+from taskpick.spaces.reading.formats import open_table
+from taskpick.spaces.reading.header import take_header
+from taskpick.spaces.reading.inputs import Inputs, read_labels
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.labels import class_key, parse_classes
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.reading.table import shown
 from taskpick.spaces.spec.data import Column, DataReference
+from taskpick.trainers.statistics.ranking import positive_class
+
+PREDICTION, PROBABILITY = "prediction", "p_"
+"""These name the columns that `predict --out` adds. A class's name follows `PROBABILITY`."""
 
 _TAG = re.compile(r"O|[BI]-\S+")
+_TABLES = (".csv", ".xlsx")
 
 
 @dataclass(frozen=True)
@@ -29,10 +36,14 @@ class PredictionFile:
     """Each prediction's line number and text."""
     rows: Sequence[int] | None = None
     """Which rows they are for, where the file says so."""
+    probabilities: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+    """By line number, each class's probability, where the file has them."""
 
 
 def read_predictions(path: Path) -> PredictionFile:
-    """One a line, as `taskpick predict` prints them; or a run's `test_predictions.csv`."""
+    """Read what `predict` prints or writes, or a run's `test_predictions.csv`."""
+    if path.suffix.lower() in _TABLES and (table := _read_table(path)):
+        return table
     lines = [(line, str(cells[0])) for line, cells in without_empty_end(label_rows(path)[1])]
     if not lines:
         raise InputError(f"{path}: there are no predictions. Give one a line.")
@@ -48,10 +59,27 @@ def read_predictions(path: Path) -> PredictionFile:
     return PredictionFile(path, cells, rows)
 
 
+def _read_table(path: Path) -> PredictionFile | None:
+    """Read a table as `predict --out` writes it, or return `None` if this is another file."""
+    table = open_table(path, labelled=False)
+    take_header(table, [PREDICTION])
+    names = table.names or ()
+    if PREDICTION not in names or len(names) == 1 or names == PREDICTIONS_HEADER:
+        return None
+    classes = [name for name in names[names.index(PREDICTION) :] if name.startswith(PROBABILITY)]
+    cells, probabilities = [], {}
+    for line, values in table.rows:
+        row = dict(zip(names, map(str, values), strict=False))
+        cells.append((line, read_cell(row.get(PREDICTION, ""))))
+        if classes:
+            probabilities[line] = {n.removeprefix(PROBABILITY): row.get(n, "") for n in classes}
+    return PredictionFile(path, cells, probabilities=probabilities)
+
+
 def read_gold(
     path: Path, given: PredictionFile, kind: Kind | None, label: Column | None, by: Sequence[Column]
 ) -> Examples:
-    """The labelled rows that `given` predicts."""
+    """Read the labelled rows that `given` predicts."""
     try:
         gold = read_labels(path, label)
     except InputError:
@@ -80,7 +108,7 @@ def _read_data_set(
 
 
 def _likely_kind(gold: Examples, given: PredictionFile) -> Kind:
-    """Zeros and ones are classes, unless the predictions lie between them."""
+    """Take zeros and ones for classes, unless the predictions lie between them."""
     if set(gold.classes) == {"0", "1"} and any(number(c) not in (0, 1) for _, c in given.cells):
         return "similarity"
     tags = {tag for name in gold.classes for tag in name.split()}
@@ -95,25 +123,73 @@ def _bare_labels_as(kind: Kind, gold: Examples, path: Path) -> Examples:
 
 
 def line_up(given: PredictionFile, gold: Examples, gold_path: Path) -> list[Any]:
-    """A label for each of `gold`'s rows."""
+    """Give each of `gold`'s rows its label, or its class probabilities where the file has them."""
     if len(given.cells) != len(gold):
-        total = _count_rows(gold, gold_path)
-        by_row = dict(zip(given.rows or range(len(given.cells)), given.cells, strict=True))
-        if len(by_row) != total or not by_row.keys() >= set(gold.row_numbers):
-            raise InputError(
-                f"{given.path} has {len(given.cells):,} predictions, and {gold_path} has "
-                f"{total:,} rows. Give one prediction a line for each row, in order."
-            )
-        given = PredictionFile(given.path, [by_row[row] for row in gold.row_numbers])
+        given = replace(given, cells=_cells_of_rows(given, gold, gold_path))
+    if gold.form.label == "class" and (probabilities := _probabilities(given, gold)):
+        return probabilities
     labels = _parse(gold.kind, given)
-    return _CHECKS[KINDS[gold.kind].label](labels, gold, given)
+    return _CHECKS[gold.form.label](labels, gold, given)
 
 
-def _count_rows(gold: Examples, path: Path) -> int:
-    """Those without a label too, since `taskpick predict` prints a line for each."""
-    if any(gold.texts):
-        return sum(1 for _ in stream_texts(path, gold.kind))
-    return max(gold.row_numbers, default=-1) + 1
+def _cells_of_rows(given: PredictionFile, gold: Examples, path: Path) -> list[tuple[int, str]]:
+    """Pick out the labelled rows' predictions, since `predict` gives one for the others too."""
+    layouts = [*_line_layouts(gold, path)]
+    for positions in [given.rows] if given.rows else layouts:
+        if len(positions) == len(given.cells) and set(positions) >= set(gold.row_numbers):
+            by_row = dict(zip(positions, given.cells, strict=True))
+            return [by_row[row] for row in gold.row_numbers]
+    raise InputError(
+        f"{given.path} has {len(given.cells):,} predictions, and {path} has "
+        f"{len(layouts[0]):,} rows. Give one prediction a line for each row, in order."
+    )
+
+
+def _line_layouts(gold: Examples, path: Path) -> Iterator[Sequence[int | None]]:
+    """Yield the ways in which lines may stand for the file's rows, as each line's row."""
+    if not any(gold.texts):
+        yield range(max(gold.row_numbers, default=-1) + 1)
+        return
+    rows = [(row.position, row.texts is not None) for row in Inputs(path, gold.kind)]
+    # Rows with no text get empty lines, and those at the end of a file cannot be counted.
+    end = max(place for place, (_, has_text) in enumerate(rows) if has_text) + 1
+    yield [position for position, _ in rows[:end]]
+    yield [position for position, _ in rows if position is not None]
+
+
+def _probabilities(given: PredictionFile, gold: Examples) -> list[dict[str, float]] | None:
+    """Take each class's column, or one fraction a line as the positive one of two classes'."""
+    known = {class_key(name): name for name in {*gold.classes, *gold.gold}}
+    if given.probabilities:
+        names = [*given.probabilities[given.cells[0][0]]]
+        spelt = dict(zip(names, _spelt_as_gold(names, gold, given), strict=True))
+        return [
+            {spelt[n]: _probability(given, line, c) for n, c in given.probabilities[line].items()}
+            for line, _ in given.cells
+        ]
+    unknown = (number(cell) for _, cell in given.cells if class_key(cell) not in known)
+    if len(known) != 2 or not any(value is not None and 0 < value < 1 for value in unknown):
+        return None
+    positive = positive_class(known.values())
+    if positive is None:
+        raise InputError(
+            f"{given.path} holds probabilities, and nothing says whether they are of "
+            f"{' or '.join(map(shown, sorted(known.values())))}. Give a table with the columns "
+            f"{PREDICTION} and {PROBABILITY}CLASS, as `predict --out` writes it."
+        )
+    [negative] = set(known.values()) - {positive}
+    chances = (_probability(given, line, cell) for line, cell in given.cells)
+    return [{negative: 1 - chance, positive: chance} for chance in chances]
+
+
+def _probability(given: PredictionFile, line: int, cell: str) -> float:
+    value = number(cell)
+    if value is None or not 0 <= value <= 1:
+        raise InputError(
+            f"{given.path}, line {line}: found {shown(cell)}, and a probability is a number "
+            "from 0 to 1. Correct the line."
+        )
+    return value
 
 
 def _tags(cell: str) -> tuple[str, ...] | None:

@@ -1,1 +1,1 @@
-"""Combining members' predictions into one."""
+"""Combines members' predictions into one."""

@@ -1,4 +1,4 @@
-"""A fitted combiner, and the inputs that it takes."""
+"""Defines a fitted combiner, and the inputs that it takes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,8 +34,10 @@ class Inputs:
         return type(self)(self.members[points], self.features[points])
 
     def for_output(self, output: int) -> Floats:
-        """A class is predicted from the members' probabilities of that class alone, which keeps
-        the number of weights down whatever the number of classes."""
+        """Give the (points, members + features) columns from which one output is predicted.
+
+        A class gets the members' probabilities of that class alone, which keeps the weights few.
+        """
         return np.hstack([self.members[:, output], self.features])
 
 
@@ -43,7 +45,7 @@ class Blend(BaseModel):
     regressors: list[Annotated[Regressor, Field(discriminator="form")]]
     """One for each output."""
     label_range: tuple[float, float] | None
-    """For `similarity`. The other kinds' outputs are probabilities."""
+    """Scores are clipped to this. It is `None` where the outputs are probabilities."""
 
     def predict(self, inputs: Inputs) -> Predictions:
         outputs = np.column_stack(

@@ -1,4 +1,4 @@
-"""The ways to fit a combiner. Each maps inputs and (points, outputs) labels to regressors."""
+"""Fits combiners. Each way of fitting maps inputs and (points, outputs) labels to regressors."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +26,7 @@ def _mean(inputs: Inputs, labels: Floats) -> list[Regressor]:
 
 
 def _greedy(inputs: Inputs, labels: Floats) -> list[Regressor]:
-    """Forward selection with replacement (Caruana et al. 2004), starting from the plain mean."""
+    """Select members one by one, with replacement (Caruana et al. 2004), from the plain mean."""
     members = inputs.members
     columns = ((members - members.mean(axis=0)) * _scales(members)).reshape(labels.size, -1)
     gram, agreement = columns.T @ columns, columns.T @ labels.ravel()
@@ -40,7 +40,7 @@ def _greedy(inputs: Inputs, labels: Floats) -> list[Regressor]:
 
 
 def _scales(members: Floats) -> Floats:
-    """Factors that give every member's scores the same spread. Probabilities need none."""
+    """Find factors that give every member's scores the same spread. Probabilities need none."""
     if members.shape[1] > 1:
         return np.ones(members.shape[-1])
     spreads = _spreads(members[:, 0])
@@ -53,7 +53,7 @@ def _spreads(columns: Floats) -> Floats:
 
 
 def _average(members: Floats, counts: Floats) -> list[Regressor]:
-    """A weighted mean of normalised outputs, put back in the members' own units."""
+    """Average the normalised outputs by weight, and put that back in the members' own units."""
     shares = counts / counts.sum()
     weights = shares * _scales(members)
     return [

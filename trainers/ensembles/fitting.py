@@ -1,4 +1,4 @@
-"""Fitting a combiner to a run's scored rows, and judging it on rows that it did not see."""
+"""Fits a combiner to a run's scored rows, and judges it on rows that it did not see."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,7 @@ class Fitter:
         return self._fit(combiner, inputs, self._order)
 
     def cross_validate(self, combiner: CombinerName, inputs: Inputs) -> Predictions:
-        """Each point's prediction by a combiner that did not see its label."""
+        """Predict each point by a combiner that did not see its label."""
         if combiner == "mean":
             return self.fit(combiner, inputs).predict(inputs)
         parts = [
@@ -52,7 +52,7 @@ class Fitter:
 
 
 def _label_columns(examples: Examples) -> Floats:
-    """(points, outputs): the score, or 1 under the right class and 0 under the others."""
+    """Give (points, outputs) labels: the score, or 1 under the right class and 0 elsewhere."""
     if not examples.classes:
         return np.array(examples.gold, dtype=np.float64)[:, None]
     return np.asarray(np.hstack(list(examples.gold))[:, None] == examples.classes, np.float64)

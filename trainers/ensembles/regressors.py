@@ -1,4 +1,4 @@
-"""Fitted regressors as plain numbers, so that a shipped model needs no pickle."""
+"""Stores fitted regressors as plain numbers, so that a shipped model needs no pickle."""
 
 from collections.abc import Iterable
 from typing import Any, Literal, Self
@@ -17,7 +17,7 @@ class Linear(BaseModel):
     bias: float
 
     def predict(self, inputs: Floats) -> Floats:
-        """(points, inputs) -> (points,)."""
+        """Map (points, inputs) to (points,)."""
         return np.asarray(inputs @ np.array(self.weights) + self.bias)
 
 

@@ -1,1 +1,1 @@
-"""The shipped model: writing its folder, and predicting from it."""
+"""Writes a shipped model's folder, and predicts from it."""

@@ -1,4 +1,4 @@
-"""The model card. It holds no test figure, so that nothing in the model depends on test labels."""
+"""Writes the model card. It has no test figure, so no part of a model depends on test labels."""
 
 import re
 from collections.abc import Iterable
@@ -30,6 +30,10 @@ def _summary(manifest: Manifest) -> str:
         ("Preprocessing", manifest.preprocess or "none"),
         (f"Validation {METRICS[manifest.metric].title}", _figure(manifest.validation)),
     ]
+    if manifest.text_columns:
+        facts.insert(0, ("Text columns", ", ".join(manifest.text_columns)))
+    if manifest.error_bound is not None:
+        facts.append(("90% prediction interval", f"± {manifest.error_bound:.4g}"))
     return "\n\n".join(
         [
             f"# A {manifest.kind} model made by taskpick",
@@ -49,11 +53,13 @@ def _members(manifest: Manifest) -> str:
 
 def _member_row(member: MemberEntry) -> tuple[object, ...]:
     recipe = member.recipe
-    settings = ", ".join(f"{key}={value}" for key, value in recipe["training"].items())
+    revisions = recipe.get("revisions") or dict.fromkeys([recipe["encoder"]])
+    encoders = (f"{name} (revision {at})" if at else name for name, at in revisions.items())
+    settings = recipe["training"] | {key: recipe.get(key) for key in ("prompt", "lora", "seed")}
     return (
-        *(member.name, member.folder, recipe["encoder"], recipe["mode"]),
+        *(member.name, member.folder, " + ".join(encoders), recipe["mode"]),
         ", ".join(recipe["sources"]) or "none",
-        settings or "defaults",
+        ", ".join(f"{key}={value}" for key, value in settings.items() if value is not None),
         _figure(member.validation),
     )
 
@@ -77,5 +83,5 @@ def _table(heading: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> str:
 
 
 def _plain(value: object) -> str:
-    """Names come from users' files, and must not become Markdown or HTML."""
+    """Escape a name from a user's file, so that it cannot become Markdown or HTML."""
     return re.sub(r"[\\`*\[\]<>|]", r"\\\g<0>", " ".join(str(value).split()))

@@ -1,5 +1,6 @@
-"""`model.json`: everything about a shipped model but its weights and word lists."""
+"""Defines `model.json`, which holds all of a shipped model but its weights and word lists."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +21,8 @@ class MemberEntry(BaseModel):
     name: str
     folder: str = Field(pattern=r"^members/\w+$")
     recipe: dict[str, Any]
-    """For the reader alone, so that a change to recipes leaves old models loadable."""
+    """The recipe, its `seed` and its encoders' `revisions`. It is untyped, so that a change to
+    recipes leaves old models loadable."""
     validation: float | None = None
 
 
@@ -45,6 +47,8 @@ class Manifest(BaseModel):
     blend: Blend
     error_bound: float | None = None
     """Nine in ten out-of-fold predictions of a score lie within this distance of their label."""
+    sha256: dict[str, str] = {}
+    """The sum of each file by its path in the folder. Members hold the sums of their weights."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -66,6 +70,37 @@ class Manifest(BaseModel):
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
             raise damaged(path, f"its {key} is missing or unknown to this release") from error
+
+    def check_files(self, folder: Path) -> None:
+        """Raise if a file other than the weights is missing or has changed.
+
+        Several would otherwise load without an error: a lost pooling file only changes the
+        predictions. Where no sums were stored, the JSON files must at least parse.
+        """
+        for name, expected in self.sha256.items():
+            if not (folder / name).is_file():
+                raise damaged(folder / name, "it is missing")
+            if _sum(folder / name) != expected:
+                raise damaged(folder / name, f"its SHA-256 is not the one in {MANIFEST}")
+        for path in () if self.sha256 else sorted(folder.glob("members/**/[!.]*.json")):
+            try:
+                json.loads(path.read_bytes())
+            except ValueError as error:
+                raise damaged(path, "it is not JSON") from error
+
+
+def file_sums(folder: Path) -> dict[str, str]:
+    """Compute `Manifest.sha256` for a folder that holds only members and features."""
+    files = (path for path in sorted(folder.rglob("[!.]*")) if path.is_file())
+    return {
+        path.relative_to(folder).as_posix(): _sum(path)
+        for path in files
+        if path.suffix != ".safetensors"
+    }
+
+
+def _sum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def features_file(folder: Path, group: GroupName) -> Path:

@@ -1,4 +1,4 @@
-"""Predicting from a shipped model."""
+"""Loads a shipped model and predicts with it."""
 
 import os
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Predictions, Texts
+from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.preprocess import preprocess
 from taskpick.spaces.spec.ensemble import GroupName
 from taskpick.trainers.ensembles.blend import Inputs
@@ -24,6 +25,7 @@ class Model:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = model_folder(Path(folder))
         self.manifest = Manifest.read(self.folder)
+        self.manifest.check_files(self.folder)
         self._groups = [self._load_group(name) for name in self.manifest.features]
         paths = [self.folder / member.folder for member in self.manifest.members]
         for path in paths:
@@ -31,23 +33,42 @@ class Model:
                 raise damaged(path, "it is missing")
         self._members = [load_member(path) for path in paths]
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class or tag names, in the order of `predict_proba`'s columns."""
+        return self.manifest.classes
+
     def predict(self, pairs: Any) -> list[Any]:
-        """A label for each row, in order: a score, a class name, or a tuple with each word's tag.
+        """Give each row's label, in order: a score, a class name, or a tuple with each word's tag.
 
         `pairs` is a DataFrame or an iterable of rows. A row is two texts, one text for
-        `text_class`, or a list of words for `tagging`.
+        `text_class` and `text_score`, or a list of words for `tagging`.
         """
         manifest = self.manifest
         texts = as_texts(pairs, manifest.kind, manifest.text_columns)
         rows = Examples(manifest.kind, texts, None, manifest.classes)
         return rows.decode(self.predict_raw(texts))
 
+    def predict_proba(self, pairs: Any) -> Any:
+        """Give the probabilities of `classes` as a (rows, classes) array, for `predict`'s rows.
+
+        A tagger gives a list with a (words, tags) array for each row.
+        """
+        kind = self.manifest.kind
+        if KINDS[kind].label == "score":
+            raise InputError(f"a {kind} model predicts scores, not classes. Use predict.")
+        texts = as_texts(pairs, kind, self.manifest.text_columns)
+        probabilities = self.predict_raw(texts)
+        if KINDS[kind].shape == "words":
+            return np.split(probabilities, np.cumsum([*map(len, texts)], dtype=np.intp))[:-1]
+        return probabilities
+
     def predict_raw(self, texts: Sequence[Texts]) -> Predictions:
-        """Scores, or the probabilities of `manifest.classes` for each row or word."""
+        """Give scores, or the probabilities of `manifest.classes` for each row or word."""
         return self.predict_with_members(texts)[0]
 
     def predict_with_members(self, texts: Sequence[Texts]) -> tuple[Predictions, list[Predictions]]:
-        """As `predict_raw`, and each member's own predictions."""
+        """Give what `predict_raw` does, and each member's own predictions."""
         texts = [preprocess(self.manifest.preprocess, row) for row in texts]
         classes = self.manifest.classes
         if not any(texts):
@@ -66,7 +87,7 @@ class Model:
 
 
 def model_folder(given: Path) -> Path:
-    """`given` is a model folder, or a run folder that holds one."""
+    """Find the model in `given`, which is its own folder or its run's."""
     for folder in (given, given / "model"):
         if (folder / MANIFEST).is_file():
             return folder.absolute()

@@ -1,4 +1,4 @@
-"""Turning what a caller passes to `predict` into texts."""
+"""Turns what a caller passes to `predict` into texts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ _ROW_FORMS: dict[Shape, tuple[int | None, str, str]] = {
 
 
 def as_texts(rows: Any, kind: Kind, columns: Sequence[str]) -> list[Texts]:
-    """`rows` is a DataFrame, or any iterable of tuples, lists, mappings or strings."""
+    """Take the texts from a DataFrame, or an iterable of tuples, lists, mappings or strings."""
     width, wanted, example = _ROW_FORMS[KINDS[kind].shape]
     advice = f"A {kind} model takes {wanted} a row, as in predict({example})."
     if hasattr(rows, "itertuples"):

@@ -1,4 +1,4 @@
-"""Training one encoder to imitate a shipped ensemble."""
+"""Trains one encoder to imitate a shipped ensemble."""
 
 import tempfile
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _CHECKED_ROWS = 200
 
 
 def new_pairs(pairs: Sequence[Texts], seed: int) -> list[Texts]:
-    """Each text with the partners of its likest neighbours, and with a random text.
+    """Pair each text with the partners of its nearest neighbours, and with a random text.
 
     Random pairs alone are nearly all unrelated, and would teach only the bottom of the scale.
     """
@@ -64,6 +64,8 @@ def train_student(
         encoder=encoder or member.recipe["encoder"],
         mode=mode or member.recipe["mode"],
         training={"max_length": member.recipe["training"]["max_length"]},
+        # Not `revision` or `lora`: the student starts from the member's folder, and trains whole.
+        prompt=None if encoder else member.recipe.get("prompt"),
     )
     unlabelled = Examples(manifest.kind, texts, None, manifest.classes)
     labels = unlabelled.decode(teacher.predict_raw(texts))
@@ -103,9 +105,9 @@ def train_student(
 
 
 def _smallest_member(teacher: Model) -> tuple[Path, MemberEntry]:
-    """The folder of its first fold model, and its entry. Of equals, the best."""
+    """Find the smallest member, the best of equals, and the folder of its first fold model."""
     files = [
-        (min((teacher.folder / member.folder).rglob("model.safetensors")), member)
+        (min((teacher.folder / member.folder).glob("*/model.safetensors")), member)
         for member in teacher.manifest.members
     ]
     weights, member = min(files, key=lambda each: each[0].stat().st_size)

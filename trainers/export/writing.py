@@ -1,5 +1,6 @@
-"""Writing a model folder."""
+"""Writes a model folder."""
 
+import json
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -8,13 +9,14 @@ from pathlib import Path
 from taskpick.spaces.files import replacing
 from taskpick.spaces.spec.ensemble import GroupName
 from taskpick.trainers.export.card import model_card
-from taskpick.trainers.export.manifest import MANIFEST, Manifest, features_file
+from taskpick.trainers.export.manifest import MANIFEST, Manifest, features_file, file_sums
 from taskpick.trainers.features.group import FeatureGroup
 
 
 def count_transformers(member: Path) -> int:
-    """Without loading them, which for large encoders would take longer than the ensemble search."""
-    return len(list(member.rglob("model.safetensors")))
+    """Count a member's transformers without loading them, which is slow for large encoders."""
+    stored = json.loads((member / "member.json").read_bytes())
+    return len(stored["folds"]) * int(stored["encoders"])
 
 
 def write_model(
@@ -25,7 +27,7 @@ def write_model(
     *,
     merged: bool = False,
 ) -> None:
-    """`weights` holds each member's folder. An older model stays until this one is whole."""
+    """Write a model from its members' `weights` folders. An older one stays until it is whole."""
     with replacing(folder) as aside:
         (aside / "members").mkdir(parents=True)
         for member, source in zip(manifest.members, weights, strict=True):
@@ -34,6 +36,7 @@ def write_model(
             path = features_file(aside, name)
             path.parent.mkdir(exist_ok=True)
             path.write_text(group.model_dump_json(), encoding="utf-8")
+        manifest = manifest.model_copy(update={"sha256": file_sums(aside)})
         (aside / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
         (aside / "README.md").write_text(model_card(manifest), encoding="utf-8")
 

@@ -1,1 +1,1 @@
-"""Making sources from unlabelled notes. Their labels are automatic."""
+"""Makes sources from unlabelled notes. Their labels are automatic."""

@@ -1,4 +1,4 @@
-"""A `tagging` source from the medication extractor, like MedNER in Mahajan et al. 2020."""
+"""Makes a `tagging` source with the medication extractor, like MedNER in Mahajan et al. 2020."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Unlabelled notes, from text files or tables, and their sentences."""
+"""Reads unlabelled notes from text files or tables, and splits them into sentences."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""A `text_class` source spread from a few labelled sentences, like Topic in Mahajan et al. 2020.
+"""Makes a `text_class` source from a few labelled sentences, like Topic in Mahajan et al. 2020.
 
 The paper does not say how its few labels became 1.3 million, so the method is ours.
 """

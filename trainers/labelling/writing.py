@@ -1,4 +1,4 @@
-"""Writing a made source in a form that a spec can name."""
+"""Writes a made source in a form that a spec can name."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""Scores, their intervals and comparisons."""
+"""Computes scores, their intervals and comparisons."""

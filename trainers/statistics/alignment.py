@@ -1,4 +1,4 @@
-"""How an encoder links the tokens of a pair's two texts."""
+"""Shows how an encoder links the tokens of a pair's two texts."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from taskpick.spaces.recipe import Mode
 
 _TOKENS = 32
-"""Of each text. More would not fit a page."""
+"""The most tokens shown of each text. More would not fit a page."""
 
 
 class Alignment(BaseModel):
-    """Users' text."""
+    """Holds the strength of each link between two texts' tokens, which are users' text."""
 
     mode: Mode
     first: list[str]
@@ -23,7 +23,7 @@ class Alignment(BaseModel):
 
 
 def align(folder: Path, mode: Mode, pair: Sequence[str]) -> Alignment | None:
-    """`None` unless the folder holds one stock transformer that gives what is needed."""
+    """Link a pair's tokens, or return `None` if the folder has no stock transformer that can."""
     import torch  # Only here, since reports read an `Alignment` without it.
 
     from taskpick.trainers.encoders.loading import load_tokenizer, load_transformer
@@ -36,7 +36,7 @@ def align(folder: Path, mode: Mode, pair: Sequence[str]) -> Alignment | None:
 
 
 def _attention(tokenizer: Any, model: Any, pair: Sequence[str]) -> Alignment | None:
-    """The mean over layers, heads and both directions."""
+    """Average the attention over layers, heads and both directions."""
     model.set_attn_implementation("eager")  # The fused kernels keep no weights.
     encoded = _encode(tokenizer, pair)
     layers = getattr(model(**encoded, output_attentions=True), "attentions", None)
@@ -48,7 +48,7 @@ def _attention(tokenizer: Any, model: Any, pair: Sequence[str]) -> Alignment | N
 
 
 def _cosines(tokenizer: Any, model: Any, pair: Sequence[str]) -> Alignment | None:
-    """A bi-encoder has no attention between texts, so the tokens' vectors are compared."""
+    """Compare the tokens' vectors, since a bi-encoder has no attention between texts."""
     vectors, names = [], []
     for text in pair:
         encoded = _encode(tokenizer, [text])
@@ -64,7 +64,7 @@ def _encode(tokenizer: Any, texts: Sequence[str]) -> Any:
 
 
 def _tokens(encoded: Any, sequence: int, text: str) -> tuple[list[int], list[str]]:
-    """Positions, and the text at each as the user wrote it."""
+    """Give one text's token positions, and the text at each as the user wrote it."""
     owners, offsets = encoded.sequence_ids(), encoded.encodings[0].offsets
     positions = [at for at, owner in enumerate(owners) if owner == sequence][:_TOKENS]
     return positions, [text[slice(*offsets[at])] for at in positions]

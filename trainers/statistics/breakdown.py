@@ -1,4 +1,4 @@
-"""The papers' ways of breaking a score down: by category, and by the parts of the scale."""
+"""Breaks a score down as the papers do: by category, and by the parts of the scale."""
 
 from collections import Counter
 

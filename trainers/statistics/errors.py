@@ -1,4 +1,4 @@
-"""What counts as an error, for each type of label."""
+"""Defines what counts as an error for each type of label."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ def _classes(gold: Labels, predicted: Labels) -> Outcomes:
 
 
 def _span_types(gold: Labels, predicted: Labels) -> Outcomes:
-    """Spans meet only where both ends agree."""
+    """Pair gold and predicted spans, which meet only where both ends agree."""
     met = []
     for tags in zip(gold, predicted, strict=True):
         wanted, found = ({(start, end): name for start, end, name in spans(t)} for t in tags)

@@ -38,8 +38,12 @@ class Metric:
 def answers(metric: MetricName, examples: Examples, predictions: Predictions) -> list[Any]:
     """Return what `metric` reads for each row: a label, or a dict from class to probability."""
     if METRICS[metric].reads_probabilities:
-        return [dict(zip(examples.classes, row, strict=True)) for row in predictions.tolist()]
+        return by_class(examples.classes, predictions)
     return examples.decode(predictions)
+
+
+def by_class(classes: Sequence[str], probabilities: Predictions) -> list[dict[str, float]]:
+    return [dict(zip(classes, row, strict=True)) for row in probabilities.tolist()]
 
 
 def as_labels(predicted: Labels) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Which sources change the error in which slices, from the trials' errors on each row."""
+"""Finds which sources change the error in which slices, from the trials' errors on each row."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class TrialErrors:
 def source_moves(
     trials: Sequence[TrialErrors], slices: Sequence[NDArray[np.intp]]
 ) -> list[list[Move]] | None:
-    """For each slice the moves beyond noise, or `None` if the trials cannot tell sources apart.
+    """List each slice's moves beyond noise, or return `None` if trials cannot tell sources apart.
 
     Least squares over trials gives each effect. Its variance is that between seeds plus that
     between rows, and the bar allows for every pair of slice and source (Bonferroni).
@@ -73,7 +73,7 @@ def source_moves(
 
 
 def _switches(trials: Sequence[TrialErrors]) -> dict[str, tuple[bool, ...]]:
-    """Sources that were only ever used together count as one."""
+    """Say which trials used each source. Sources only ever used together count as one."""
     together: dict[tuple[bool, ...], list[str]] = {}
     for name in dict.fromkeys(name for trial in trials for name in trial.sources):
         together.setdefault(tuple(name in trial.sources for trial in trials), []).append(name)

@@ -1,4 +1,4 @@
-"""Predictions that need no encoder, which any model should beat."""
+"""Provides baselines that need no encoder, which any model should beat."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence

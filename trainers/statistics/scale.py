@@ -1,4 +1,4 @@
-"""The scale of similarity scores, cut in five as both papers cut their 0 to 5."""
+"""Cuts the scale of scores in five, as both papers cut their 0 to 5."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Scale:
 
     @classmethod
     def of(cls, gold: Labels) -> Self:
-        """Widened to round numbers, so that scores from 0.2 to 4.9 are on a scale of 0 to 5."""
+        """Widen the labels' range to round numbers, so that 0.2 to 4.9 becomes 0 to 5."""
         low, high = min(gold), max(gold)
         if low == high:
             return cls(low - 0.5, high + 0.5)
@@ -41,5 +41,5 @@ class Scale:
         return [*(f"{name})" for name in inner), f"{last}]"]
 
     def parts(self, scores: Labels) -> NDArray[np.intp]:
-        """Each score's fifth, from 0. One beyond the scale goes to the nearest end."""
+        """Number each score's fifth, from 0. One beyond the scale goes to the nearest end."""
         return np.searchsorted(self.edges[1:-1], scores, side="right")

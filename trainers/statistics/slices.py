@@ -1,4 +1,4 @@
-"""Cutting a set of rows into slices: by label, length, a user's column and similar text."""
+"""Cuts a set of rows into slices: by label, length, a user's column and similar text."""
 
 import warnings
 from collections import Counter
@@ -29,7 +29,7 @@ class Cut(NamedTuple):
 
 
 def cut(examples: Examples, columns: Sequence[str]) -> list[Cut]:
-    """The slices depend on the rows and their gold labels, never on predictions."""
+    """Slice the rows by their texts, columns and gold labels, and never by predictions."""
     cuts = [*_by_label(examples)]
     for column in columns:
         cuts += _by_column(column, examples.columns[column])
@@ -75,7 +75,7 @@ def _quantiles(values: Floats) -> Iterator[tuple[str, NDArray[np.intp]]]:
 
 
 def _by_cluster(texts: Sequence[str]) -> Iterator[Cut]:
-    """K-means on TF-IDF. A cluster is known by the words that set it apart."""
+    """Cluster by k-means on TF-IDF, and name each cluster by the words that set it apart."""
     count = min(len(set(texts)) // _CLUSTER_ROWS, _MOST_CLUSTERS)
     if count < 2:
         return

@@ -1,0 +1,82 @@
+"""Stores a run's learning curve as `curve.json`. It holds no text, and its intervals are 90%."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from taskpick.search.store.findings import Difference
+from taskpick.search.store.folder import RunFolder
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.files import write_atomically
+from taskpick.spaces.kinds import MetricName
+from taskpick.spaces.recipe import Recipe
+
+FORMAT = 1
+
+
+class Point(BaseModel):
+    """The validation score to expect of a run with this many training rows."""
+
+    rows: int
+    score: float
+    low: float
+    high: float
+
+
+class Forecast(Point):
+    gain: Difference
+    """The change from the run's own number of rows."""
+
+
+class Line(BaseModel):
+    points: list[Point]
+    """Measured, fewest rows first. A size at which every training failed is absent."""
+    forecast: list[Forecast]
+    """At twice and four times the run's rows. Empty if too few points were measured."""
+
+
+class Worth(Difference):
+    """The further rows that a model with no sources would need to match the one with them."""
+
+    limit: int
+    """Figures are cut off here, so one that equals this means "at least"."""
+
+
+class Curve(BaseModel):
+    format: int = FORMAT
+    metric: MetricName
+    recipe: Recipe
+    """The recipe that the run recommended when the curve was measured."""
+    rows: int
+    """The run's training rows."""
+    sizes: list[int]
+    repeats: int
+    with_sources: Line | None
+    """`None` if the recipe has no sources."""
+    without_sources: Line
+    worth: Worth | None
+    answer: str
+    """Says in plain sentences whether to label more, and what the sources are worth."""
+
+    def save(self, folder: RunFolder) -> None:
+        write_atomically(_path(folder), self.model_dump_json(indent=2) + "\n")
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> Self | None:
+        """Read the run's curve, or return `None` if `taskpick curve` has not measured one."""
+        try:
+            curve = cls.model_validate_json(_path(folder).read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValidationError as error:
+            raise InputError(
+                f"{_path(folder)} is damaged. Delete it, and run `taskpick curve` again."
+            ) from error
+        if curve.format > FORMAT:
+            raise InputError(f"{_path(folder)} has format {curve.format}. Upgrade taskpick.")
+        return curve
+
+
+def _path(folder: RunFolder) -> Path:
+    return folder.root / "curve.json"
