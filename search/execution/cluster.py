@@ -6,22 +6,28 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import resources
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import ray
-from ray.exceptions import AuthenticationError
+from ray.exceptions import AuthenticationError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from taskpick.search.console import without_secrets
-from taskpick.search.execution.placement import Node
+from taskpick.search.execution.nodes import Cards, try_cards
+from taskpick.search.execution.placement import CARD_BYTES, Node, has_gpu
 from taskpick.search.execution.private import private_ray
+from taskpick.search.execution.signals import sigterm_interrupts
 from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.spec.running import Resources
 
 _PACKAGES = ("spaces", "trainers", "search")
 _CONNECT_SECONDS = 10
+_PROBE_SECONDS = 120
 
 
 class Cluster:
@@ -31,16 +37,79 @@ class Cluster:
         self._address = address or os.environ.get("RAY_ADDRESS") or "local"
         self._connection = ExitStack()
         self.is_private = self._address == "local" and not ray.is_initialized()
+        self.unusable_gpus: dict[str, str] = {}
+        """A warning for each node, by id, whose GPUs Ray counts and torch cannot use."""
+        self._connected = False
+        self._asked: dict[str, Any] = {}
+        self._cards: dict[str, Cards] = {}
 
-    def nodes(self) -> list[Node]:
+    def connect(self) -> None:
+        if self._connected:
+            return
+        self._connection.enter_context(sigterm_interrupts())
         if not ray.is_initialized():
             self._connection.enter_context(
                 private_ray() if self.is_private else joined_ray(self._address)
             )
-        return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            self._connection.enter_context(sigterm_interrupts())
+        self._connected = True
 
     def close(self) -> None:
+        self._connected = False
         self._connection.close()
+
+    def has_gpu(self, resources: Resources) -> bool:
+        """Tell whether trials will have a GPU that torch can use."""
+        if resources.gpus == 0:
+            return False
+        return bool(resources.autoscale and resources.gpus) or has_gpu(self.nodes())
+
+    def nodes(self, *, try_gpus: bool = True) -> list[Node]:
+        """List the living nodes' resources. With `try_gpus`, torch tries each node's cards once."""
+        living = self.living()
+        if try_gpus:
+            self._try_gpus([node for node in living if node["Resources"].get("GPU")])
+        sizes = {key: cards.smallest_bytes for key, cards in self._cards.items()}
+        return [
+            node["Resources"] | ({} if size is None else {CARD_BYTES: size})
+            for node in living
+            for size in [sizes.get(node["NodeID"])]
+        ]
+
+    def living(self) -> list[dict[str, Any]]:
+        """List the living nodes as Ray describes them."""
+        self.connect()
+        return [node for node in ray.nodes() if node["Alive"]]
+
+    def _try_gpus(self, nodes: Sequence[Mapping[str, Any]]) -> None:
+        # Nodes that join later are not waited for, because trials are running by then.
+        patience = 0 if self._asked else _PROBE_SECONDS
+        unknown = {node["NodeID"]: node for node in nodes if node["NodeID"] not in self._cards}
+        for key in unknown.keys() - self._asked.keys():
+            self._asked[key] = start_on(key, try_cards)
+        if not (asked := {self._asked[key]: key for key in unknown}):
+            return
+        for answered in ray.wait([*asked], num_returns=len(asked), timeout=patience)[0]:
+            key = asked[answered]
+            try:
+                self._cards[key] = ray.get(answered)
+            except RayError:
+                self._cards[key] = Cards()
+            if problem := self._cards[key].problem:
+                self.unusable_gpus[key] = (
+                    f"Ray counts a GPU on {unknown[key]['NodeManagerHostname']} that torch cannot "
+                    f"use ({problem}). `taskpick doctor` says more."
+                )
+
+
+def start_on(node_id: str, function: Callable[[], Any], gpus: float = 0) -> Any:
+    """Start `function` in a process of its own on a node, and return Ray's reference to its result.
+
+    It asks for no core, so that it can start on a node that is full or has none to offer.
+    """
+    here = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    task = ray.remote(num_cpus=0, num_gpus=gpus, max_calls=1, max_retries=0)(function)
+    return task.options(scheduling_strategy=here).remote()
 
 
 @contextmanager
@@ -100,7 +169,7 @@ def _join(address: str) -> None:
 
 
 def _copy_code(scratch: Path) -> str:
-    """Ray takes one plain folder, which an editable install does not have."""
+    """Copy the package into one plain folder, which Ray needs and an editable install lacks."""
     for name in _PACKAGES:
         source = str(resources.files(f"taskpick.{name}"))
         ignore = shutil.ignore_patterns("__pycache__")

@@ -1,27 +1,39 @@
-"""What each trial asks of the cluster, and how many fit at once."""
+"""Works out what each trial asks of the cluster, and how many fit at once."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.running import Resources
+from taskpick.trainers.encoders.files import read_config
+from taskpick.trainers.training.cards import trial_bytes
 
 Node = Mapping[str, float]
-"""A machine's resources, by Ray's names for them."""
+"""A machine's resources, by Ray's names for them, and `CARD_BYTES` where that is known."""
+
+CARD_BYTES = "card bytes"
+"""The memory of a node's smallest card, or 0 if torch cannot use the GPUs that Ray counts."""
 
 _ROUNDING = 1e-9
+_RAY_STEPS = 10_000
+"""Ray counts a resource in ten-thousandths."""
 
 
 @dataclass(frozen=True)
 class Demand:
     cpus: float
     gpus: float
+    avoid: tuple[str, ...] = ()
+    """The ids of nodes that must not be used."""
 
     def fits(self, node: Node) -> int:
-        """How many such trials the node can run at once."""
+        """Count how many such trials the node can run at once."""
         by_cpus, cards = int(node.get("CPU", 0) / self.cpus + _ROUNDING), node.get("GPU", 0)
         if not self.gpus:
             return by_cpus
@@ -35,15 +47,28 @@ class Demand:
 
 @dataclass(frozen=True)
 class Placement:
-    """Demands stay as they were at the start, while nodes come and go."""
+    """Holds each encoder's demand, and the nodes that are there to meet it."""
 
     demands: Mapping[str, Demand]
-    """By encoder label."""
+    """By encoder label, in the spec's order."""
     nodes: Sequence[Node]
     settings: Resources
 
-    def demand(self, recipe: Recipe) -> Demand:
-        return self.demands[recipe.encoder_label]
+    def demand(self, encoder: Recipe | str) -> Demand:
+        """Return the demand of a recipe or encoder label. An unknown one gets the first's."""
+        label = encoder if isinstance(encoder, str) else encoder.encoder_label
+        return self.demands.get(label) or next(iter(self.demands.values()))
+
+    def with_more_than(self, share: float, label: str) -> Self:
+        """Give an encoder at least twice the share of a card that proved too small for it."""
+        demand = self.demand(label)
+        larger = _share(max(1, int(1 / share + _ROUNDING) // 2))
+        grown = replace(demand, gpus=max(demand.gpus, larger))
+        return replace(self, demands={**self.demands, label: grown})
+
+    @property
+    def has_usable_gpu(self) -> bool:
+        return has_gpu(self.nodes)
 
     @property
     def unmet(self) -> dict[str, Demand]:
@@ -55,13 +80,19 @@ class Placement:
         return min(most, self.settings.parallel or most)
 
     def has_room(self, under_way: Iterable[Demand]) -> bool:
-        """Large trials count for more, or trials would be decided on long before they can run."""
-        shares = [1 / self._wanted(demand) for demand in under_way]
+        """Tell whether another trial can start.
+
+        Large trials count for more, or trials would be decided on long before they can run.
+        """
+        sizes = list(under_way)
+        taken = sum(sizes.count(demand) / self._wanted(demand) for demand in set(sizes))
         smallest = 1 / max(map(self._wanted, self.demands.values()))
-        return len(shares) < self.slots and sum(shares) + smallest <= 1 + _ROUNDING
+        return len(sizes) < self.slots and taken + smallest <= 1 + _ROUNDING
 
     def _capacity(self, demand: Demand) -> int:
-        return sum(map(demand.fits, self.nodes))
+        # Where torch can use no GPU at all, a spec that insists on them still runs, on the CPU.
+        usable = _with_cards(self.nodes) if demand.gpus else []
+        return sum(map(demand.fits, usable or self.nodes))
 
     def _wanted(self, demand: Demand) -> int:
         if self.settings.autoscale:
@@ -76,13 +107,20 @@ class Placement:
 
 
 def has_gpu(nodes: Sequence[Node]) -> bool:
-    return any(node.get("GPU", 0) > 0 for node in nodes)
+    return bool(_with_cards(nodes))
 
 
-def place(spec: Spec, nodes: Sequence[Node]) -> Placement:
-    """Ray would wait for ever on a request that no node can meet, so that is refused here."""
-    encoders = (*(pin.encoder for pin in spec.pins if pin.encoder), *spec.encoders)
-    demands = {encoder.label: _demand(spec, encoder, nodes) for encoder in encoders}
+def may_use_gpus(spec: Spec) -> bool:
+    return any(_given_gpus(spec, encoder) != 0 for encoder in _encoders(spec))
+
+
+def place(spec: Spec, nodes: Sequence[Node], folders: Mapping[str, Path] = {}) -> Placement:
+    """Settle each encoder's demand. `folders` holds the checkpoints, whose sizes decide shares.
+
+    Ray would wait for ever on a request that no node can meet, so that is refused here.
+    """
+    share = _default_share(spec, _with_cards(nodes), folders)
+    demands = {encoder.label: _demand(spec, encoder, share) for encoder in _encoders(spec)}
     placement = Placement(demands, nodes, spec.resources)
     if placement.unmet and not spec.resources.autoscale:
         label, demand = next(iter(placement.unmet.items()))
@@ -96,13 +134,63 @@ def place(spec: Spec, nodes: Sequence[Node]) -> Placement:
     return placement
 
 
-def _demand(spec: Spec, encoder: Encoder, nodes: Sequence[Node]) -> Demand:
-    choices = (encoder.gpus, spec.resources.gpus, float(has_gpu(nodes)))
-    gpus = next(choice for choice in choices if choice is not None)
-    if gpus > 1 and gpus % 1:
+def _with_cards(nodes: Sequence[Node]) -> list[Node]:
+    return [node for node in nodes if node.get("GPU", 0) > 0 and node.get(CARD_BYTES) != 0]
+
+
+def _encoders(spec: Spec) -> list[Encoder]:
+    """List the spec's encoders, then those that only pins use."""
+    pinned = (pin.encoder for pin in spec.pins if pin.encoder)
+    labels = {encoder.label for encoder in spec.encoders}
+    return [*spec.encoders, *(encoder for encoder in pinned if encoder.label not in labels)]
+
+
+def _given_gpus(spec: Spec, encoder: Encoder) -> float | None:
+    return spec.resources.gpus if encoder.gpus is None else encoder.gpus
+
+
+def _cpus(spec: Spec, encoder: Encoder) -> float:
+    # One thread a trial gives the most trials an hour, and the same sums on any number of cores.
+    return encoder.cpus or spec.resources.cpus or 1.0
+
+
+def _demand(spec: Spec, encoder: Encoder, default_share: float) -> Demand:
+    gpus = _given_gpus(spec, encoder)
+    if gpus is not None and gpus > 1 and gpus % 1:
         raise InputError(
             f"a trial of {encoder.label} asks for {gpus:g} GPUs. Give a fraction of one card, or "
             "whole cards."
         )
-    # One thread a trial gives the most trials an hour, and the same sums on any number of cores.
-    return Demand(encoder.cpus or spec.resources.cpus or 1.0, gpus)
+    return Demand(_cpus(spec, encoder), default_share if gpus is None else gpus)
+
+
+def _default_share(spec: Spec, nodes: Sequence[Node], folders: Mapping[str, Path]) -> float:
+    """Return the share of a card that packs as many trials as fit and as there are cores for.
+
+    All encoders get the share of the largest. A worker keeps its share for life, so with several
+    sizes most trials would have to wait for a new process.
+    """
+    encoders = [each for each in _encoders(spec) if _given_gpus(spec, each) is None]
+    if not nodes or not encoders:
+        return 0.0
+    if not folders or not all(CARD_BYTES in node for node in nodes):
+        return 1.0
+    labels = {encoder.label for encoder in encoders}
+    recipes = [*(spec.recipe(each, ()) for each in encoders), *map(spec.pinned_recipe, spec.pins)]
+    needed = max(
+        trial_bytes(recipe, [read_config(folders[name]) for name in recipe.encoder_names])
+        for recipe in recipes
+        if recipe.encoder_label in labels
+    )
+    cpus = max(_cpus(spec, encoder) for encoder in encoders)
+    limits = [
+        min(node[CARD_BYTES] for node in nodes) / needed,
+        max(node.get("CPU", 0) / cpus / node["GPU"] for node in nodes),
+    ]
+    if spec.resources.parallel:
+        limits.append(math.ceil(spec.resources.parallel / sum(node["GPU"] for node in nodes)))
+    return _share(max(1, int(min(limits))))
+
+
+def _share(trials_on_a_card: int) -> float:
+    return _RAY_STEPS // trials_on_a_card / _RAY_STEPS

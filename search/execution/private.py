@@ -1,10 +1,14 @@
-"""A Ray on this machine that listens on loopback, contacts nothing and leaves nothing running."""
+"""Starts a Ray on this machine that listens on loopback, contacts nothing and leaves nothing.
+
+Every use of Ray's private names is in this module, because Ray has no public options for these.
+"""
 
 import logging
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -13,7 +17,7 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from taskpick.search.console import NO_TELEMETRY
 
-# Ray has no options for these. If it renames one, `patch` raises, so none comes back unnoticed.
+# If Ray renames one of these, `patch` raises, so none comes back unnoticed.
 _SWITCHED_OFF = (
     # Even with the dashboard off, its process asks the cloud metadata addresses where it is.
     "ray._private.node.Node.start_api_server",
@@ -26,6 +30,11 @@ _SET_FALSE = (
     # Under `uv run`, Ray would copy the current folder and install packages for its workers.
     "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV",
 )
+
+
+def actor_of(trial: Any) -> Any:
+    """Return the actor that runs a trial of Tune's, or `None`."""
+    return trial.temporary_state.ray_actor
 
 
 @contextmanager

@@ -1,16 +1,22 @@
-"""Why a trial failed, in one line: `cause: details`. It is printed, so it holds no user's text."""
+"""Says why a trial or job failed, in one line that holds none of the user's text."""
 
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
+from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import SearchData
+from taskpick.trainers.training.cards import is_out_of_memory, poisons_process
 
 OUT_OF_MEMORY = "out of memory"
 NODE_DIED = "node died"
 WORKER_DIED = "worker died"
 
 _LONGEST = 400
+_LONGEST_MESSAGE = 2000
 _QUOTED = re.compile(r"(?<!\w)(['\"])(.{3,}?)\1")
 _WORD = re.compile(r"[^\s'\"]+")
 _PHRASE_WORDS = 3
@@ -20,16 +26,41 @@ _NO_NODE = re.compile(r"node (has |was )?(died|terminated)|preempt|is unavailabl
 _LESS_MEMORY = "Lower training.max_length or resources.parallel."
 
 
-def raised(error: Exception, data: SearchData) -> str:
-    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
-        return f"{OUT_OF_MEMORY}: an allocation failed. {_LESS_MEMORY}"
+@dataclass(frozen=True)
+class Failure:
+    kind: Literal["input", "error", "gpu memory", "device", "lost", "time"]
+    """After `device` the worker is ended. `lost` means that it gave no answer."""
+    reason: str
+    """`cause: details`, as the study records it."""
+    message: str | None = None
+    """The whole message, if the error was one of taskpick's own."""
+
+    def as_error(self) -> Exception:
+        message = self.message or f"a job on a worker failed. {self.reason}"
+        return InputError(message) if self.kind == "input" else RunError(message)
+
+
+def describe(error: Exception, arguments: Any) -> Failure:
+    """Describe an error that was raised on a worker, hiding the texts found in `arguments`."""
+    poisons = poisons_process(error)
+    if not poisons and (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+        reason = f"{OUT_OF_MEMORY}: an allocation failed. {_LESS_MEMORY}"
+        return Failure("gpu memory" if is_out_of_memory(error) else "error", reason)
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    message = without_text(" ".join(str(error).split())[:_LONGEST], data)
-    return f"{type(error).__name__}: {message} (in {frame.name}, line {frame.lineno})"
+    message = without_text(" ".join(str(error).split())[:_LONGEST_MESSAGE], arguments)
+    reason = f"{type(error).__name__}: {message[:_LONGEST]} (in {frame.name}, line {frame.lineno})"
+    if poisons:
+        return Failure("device", reason)
+    own = message if isinstance(error, InputError | RunError) else None
+    return Failure("input" if isinstance(error, InputError) else "error", reason, own)
 
 
-def lost(report: str) -> str:
-    """From Ray's report on a worker that gave no answer."""
+def lost(report: str) -> Failure:
+    """Describe a worker that gave no answer, from Ray's report on it."""
+    return Failure("lost", _why_lost(report))
+
+
+def _why_lost(report: str) -> str:
     if _NO_MEMORY.search(report):
         return f"{OUT_OF_MEMORY}: Ray ended the worker to save its node. {_LESS_MEMORY}"
     if _NO_NODE.search(report):
@@ -40,21 +71,32 @@ def lost(report: str) -> str:
     return f"{WORKER_DIED}: {last_line[:_LONGEST] or 'Ray gave no reason'}"
 
 
-def too_slow(minutes: float) -> str:
-    return f"time limit: stopped after {minutes:g} minutes (resources.trial_minutes)"
+def too_slow(minutes: float) -> Failure:
+    reason = f"time limit: stopped after {minutes:g} minutes (resources.trial_minutes)"
+    return Failure("time", reason)
 
 
-def without_text(message: str, data: SearchData) -> str:
-    """`message` without the quotations, and runs of a few words, that occur in the data."""
-    sets = (data.train, data.scored, *data.sources.values())
-    corpus = "\n".join(" ".join(" ".join(row).split()) for each in sets for row in each.texts)
-    corpus = corpus.casefold()
+def without_text(message: str, arguments: Any) -> str:
+    """Remove from `message` the quotations, and runs of a few words, that occur in the data."""
+    corpus = "\n".join(" ".join(text.split()) for text in _texts(arguments)).casefold()
     hidden = [False] * len(message)
     for start, end in _excerpts(message):
         if message[start:end].strip(".,;:()[]").casefold() in corpus:
             hidden[start:end] = [True] * (end - start)
     marked = "".join("\0" if hide else char for char, hide in zip(message, hidden, strict=True))
     return re.sub(r"\0(\s*\0)*", "[text]", marked)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Examples):
+        yield from map(" ".join, value.texts)
+    elif isinstance(value, SearchData):
+        yield from _texts([value.train, value.validation, value.sources])
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(part)
 
 
 def _excerpts(message: str) -> Iterator[tuple[int, int]]:

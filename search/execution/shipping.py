@@ -1,60 +1,167 @@
-"""Getting an encoder's files to nodes that share no disk with the driver and may be offline."""
+"""Sends data and folders to nodes that share no disk with the driver and may be offline.
+
+What is large goes through Ray's object store, from which a node fetches each object once.
+"""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import io
+import pickle
+import tempfile
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import filelock
 import ray
+from ray.cloudpickle import CloudPickler
 
+from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import cache_folder, replacing
-from taskpick.trainers.encoders.files import POOLING_FILE, fingerprint
+from taskpick.trainers.encoders.files import needed_files
 
 _CHUNK_BYTES = 2**26
-_SETTINGS = ("*.json", "vocab.txt", "merges.txt", "*.model", POOLING_FILE)
+_KEPT_SETS = 64
+"""How many data sets a worker keeps unpickled."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Marks a job's argument as a folder. The job gets the path of its files on the node."""
+
+    path: Path
 
 
 @dataclass(frozen=True)
 class _File:
     digest: str
+    stamp: tuple[int, int] | None
     chunks: Sequence[Any]
-    """References into Ray's object store, from which a node fetches each chunk once."""
+    """References into Ray's object store."""
 
 
 @dataclass(frozen=True)
 class Shipment:
+    """A folder of the driver's, with its files if a node may not see them."""
+
     folder: Path
-    """Where the driver has the encoder."""
-    stamp: str
     files: Mapping[str, _File]
 
-    @classmethod
-    def of(cls, folder: Path, *, travels: bool) -> Self:
-        paths = _needed(folder) if travels else []
-        files = {path.relative_to(folder).as_posix(): _store(path) for path in paths}
-        return cls(folder, fingerprint(folder), files)
-
-    def unpack(self) -> Path:
-        """The encoder's folder on this machine."""
-        if not self.files or (self.folder.is_dir() and fingerprint(self.folder) == self.stamp):
+    def cached_copy(self) -> Path:
+        """Return the folder on this machine, copying it into the cache if need be."""
+        if self._is_here():
             return self.folder
         digests = sorted((name, file.digest) for name, file in self.files.items())
         copy = cache_folder("encoders") / hashlib.sha256(repr(digests).encode()).hexdigest()[:32]
         copy.mkdir(mode=0o700, parents=True, exist_ok=True)
         with filelock.FileLock(copy.with_suffix(".lock")):
-            for name, file in self.files.items():
-                if not _is_intact(copy / name, file):
-                    _fetch(file, copy / name)
+            return self._write(copy)
+
+    def passing_copy(self, until: ExitStack) -> Path:
+        """Do the same, but leave nothing behind: these may be weights learned from users' text."""
+        if self._is_here():
+            return self.folder
+        scratch = until.enter_context(tempfile.TemporaryDirectory(prefix="taskpick-"))
+        return self._write(Path(scratch))
+
+    def _is_here(self) -> bool:
+        return all(_stamp(self.folder / name) == file.stamp for name, file in self.files.items())
+
+    def _write(self, copy: Path) -> Path:
+        for name, file in self.files.items():
+            if not _is_intact(copy / name, file):
+                _fetch(file, copy / name)
         return copy
 
 
-def _needed(folder: Path) -> list[Path]:
-    """A training folder often holds optimiser states and other copies of the weights too."""
-    weights = [*folder.glob("model*.safetensors")] or [*folder.glob("pytorch_model*.bin")]
-    return [*weights, *(path for pattern in _SETTINGS for path in folder.glob(pattern))]
+@dataclass(frozen=True)
+class Package:
+    """A pickled value whose data sets and folders travel apart from it."""
+
+    pickled: bytes
+    attachments: Sequence[Any]
+
+    def unpack(self, until: ExitStack) -> Any:
+        """Rebuild the value on a worker. Its folders last until `until` is closed."""
+        opened = [
+            each.passing_copy(until) if isinstance(each, Shipment) else _examples(each)
+            for each in self.attachments
+        ]
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, position: int) -> Any:
+                return opened[position]
+
+        return Unpickler(io.BytesIO(self.pickled)).load()
+
+
+class Shipper:
+    """Packs values on the driver, and remembers what the object store already holds."""
+
+    def __init__(self, encoders: Mapping[str, Path], *, shares_disk: bool) -> None:
+        self._folders = encoders
+        self._shares_disk = shares_disk
+        self._encoders: dict[str, Shipment] = {}
+        self._sets: dict[Hashable, Any] = {}
+
+    def encoder(self, checkpoint: str) -> Shipment:
+        if checkpoint not in self._encoders:
+            folder = self._folders[checkpoint]
+            paths = [] if self._shares_disk else needed_files(folder)
+            self._encoders[checkpoint] = _ship(folder, paths)
+        return self._encoders[checkpoint]
+
+    def pack(self, value: Any, folders: dict[Path, Shipment]) -> Package:
+        """Pickle `value`. Packages that are given the same `folders` share their folders' files."""
+        attachments: list[Any] = []
+
+        class Pickler(CloudPickler):
+            def persistent_id(_, part: Any) -> int | None:
+                if isinstance(part, Examples):
+                    attached = self._share(part)
+                elif isinstance(part, Folder):
+                    attached = self._folder(Path(part.path).absolute(), folders)
+                else:
+                    return None
+                if attached not in attachments:
+                    attachments.append(attached)
+                return attachments.index(attached)
+
+        Pickler(pickled := io.BytesIO()).dump(value)
+        return Package(pickled.getvalue(), attachments)
+
+    def _share(self, examples: Examples) -> Any:
+        columns = tuple((name, tuple(cells)) for name, cells in examples.columns.items())
+        key = examples.fingerprint, hash((tuple(examples.row_numbers), columns))
+        if key not in self._sets:
+            self._sets[key] = ray.put(examples)
+        return self._sets[key]
+
+    def _folder(self, folder: Path, known: dict[Path, Shipment]) -> Shipment:
+        if folder not in known:
+            paths = [] if self._shares_disk else [*filter(Path.is_file, folder.rglob("*"))]
+            known[folder] = _ship(folder, paths)
+        return known[folder]
+
+
+@lru_cache(_KEPT_SETS)
+def _examples(reference: Any) -> Any:
+    return ray.get(reference)
+
+
+def _ship(folder: Path, paths: Sequence[Path]) -> Shipment:
+    return Shipment(folder, {path.relative_to(folder).as_posix(): _store(path) for path in paths})
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """Return what tells the driver's file from another of the same name."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_ctime_ns
 
 
 def _store(path: Path) -> _File:
@@ -63,7 +170,7 @@ def _store(path: Path) -> _File:
         for chunk in iter(partial(source.read, _CHUNK_BYTES), b""):
             digest.update(chunk)
             chunks.append(ray.put(chunk))
-    return _File(digest.hexdigest(), chunks)
+    return _File(digest.hexdigest(), _stamp(path), chunks)
 
 
 def _is_intact(path: Path, file: _File) -> bool:

@@ -1,17 +1,24 @@
-"""Handing the dispatcher's trials to Ray Tune, and their outcomes back.
+"""Runs orders as the trials of one Ray Tune experiment, which lasts for the whole run.
 
-Tune keeps nothing that matters: every start is a new experiment in a temporary folder, and the
-study says what is left to do. `OptunaSearch` is not used because it cannot resume after a kill.
+Tune runs in a thread of its own, and talks to the driver through two queues. It keeps nothing that
+matters: every start is a new experiment in a temporary folder, and the study says what is left to
+do. `OptunaSearch` is not used because it cannot resume after a kill.
+
+Tune ends an actor as soon as no trial waits for it, and a new one needs seconds for its imports.
+So a trial that has answered is parked, still running as far as Tune knows, and is stopped only
+when the next order is there to take over its actor.
 """
 
 import os
+import queue
 import tempfile
+import threading
+import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
 from ray import tune
@@ -19,150 +26,272 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from taskpick.search.execution.dispatch import Dispatcher
-from taskpick.search.execution.trainer import Trainer
+from taskpick.search.execution import reasons
+from taskpick.search.execution.nodes import Installation
+from taskpick.search.execution.orders import Order
+from taskpick.search.execution.private import actor_of
 from taskpick.search.execution.worker import Worker
+from taskpick.spaces.errors import RunError
 
 _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
-    # The dispatcher sets the limit, because Tune's own cannot follow the cluster's size.
+    # The driver sets the limit, because Tune's own cannot follow the cluster's size.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
+    "TUNE_RESULT_BUFFER_LENGTH": "1",
 }
+_REPLY_SECONDS = 0.25
+"""How long Tune waits, after an answer, for the order that follows it."""
+_YIELD_SECONDS = 1.0
+"""How long a parked worker waits for a new order before it makes way for an older one."""
+_IDLE_SECONDS = 120.0
+"""After this long a parked worker is ended, so that its node can serve others or be scaled away."""
+_CLOSE_SECONDS = 5.0
 
 
-def run_trials(dispatcher: Dispatcher, trainer: Trainer) -> None:
-    outcomes = _Outcomes(dispatcher)
-    trainable = tune.with_resources(
-        tune.with_parameters(Worker, trainer=trainer),
-        lambda config: tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}]),
-    )
-    with (
-        tempfile.TemporaryDirectory(prefix="taskpick-") as scratch,
-        mock.patch.dict(os.environ, _TUNE_SETTINGS),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        tuner = tune.Tuner(
-            trainable,
-            tune_config=tune.TuneConfig(
-                search_alg=_Proposals(dispatcher),
-                scheduler=_NewestFirst(),
-                num_samples=-1,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: str(trial.trial_id),
-            ),
-            run_config=tune.RunConfig(
-                name="trials",
-                storage_path=scratch,
-                verbose=0,
-                callbacks=[outcomes],
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        )
+@dataclass(frozen=True)
+class Event:
+    """Tells that a worker is ready for an order, or gives its answer, which may be a `Failure`."""
+
+    ticket: int
+    ready: Installation | None = None
+    answer: Any = None
+
+
+class Pool:
+    """The driver's side of the experiment."""
+
+    def __init__(self) -> None:
+        self._desk = _Desk()
+        self._thread = threading.Thread(target=self._run, name="tune", daemon=True)
+        self._environment = {name: os.environ.get(name) for name in _TUNE_SETTINGS}
+        os.environ.update(_TUNE_SETTINGS)
+        self._thread.start()
+
+    def submit(self, ticket: int, order: Order) -> None:
+        self._desk.orders[ticket] = order
+        self._desk.tickets.put(ticket)
+
+    def next_event(self, seconds: float) -> Event | None:
         try:
-            tuner.fit()
-        except _Abort as abort:
-            raise abort.error from abort.error.__cause__
-        finally:
-            outcomes.end_workers()
+            event = self._desk.events.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        if isinstance(event, BaseException):
+            self._desk.events.put(event)
+            raise RunError(f"Ray Tune stopped: {event.__cause__ or event}") from event
+        return event
+
+    def cancel(self, ticket: int) -> None:
+        """End an order's worker from outside, because one that hangs may run no Python at all."""
+        self._desk.orders.pop(ticket, None)
+        if actor := self._desk.busy.pop(ticket, None):
+            ray.kill(actor)
+
+    def close(self) -> None:
+        self._desk.closed = True
+        self._desk.tickets.put(None)
+        self._thread.join(_CLOSE_SECONDS)
+        for name, value in self._environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    def _run(self) -> None:
+        desk = self._desk
+        warnings.filterwarnings("ignore", module=r"ray\.")
+        with tempfile.TemporaryDirectory(prefix="taskpick-") as scratch:
+            try:
+                tune.Tuner(
+                    tune.with_resources(Worker, _resources),
+                    tune_config=tune.TuneConfig(
+                        search_alg=_Orders(desk),
+                        scheduler=_Parking(desk),
+                        num_samples=-1,
+                        reuse_actors=True,
+                        trial_dirname_creator=lambda trial: str(trial.trial_id),
+                    ),
+                    run_config=tune.RunConfig(
+                        name="trials",
+                        storage_path=scratch,
+                        verbose=0,
+                        callbacks=[_Answers(desk)],
+                        checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                    ),
+                ).fit()
+            except BaseException as error:
+                desk.events.put(error)
+            # They would live on where the connection to Ray is the caller's.
+            for trial in desk.live:
+                if actor := actor_of(trial):
+                    with suppress(Exception):
+                        ray.kill(actor)
 
 
-class _Abort(BaseException):
-    """Gets an error past Tune, which would turn it into text and wait for the running trials."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-@contextmanager
-def _past_tune() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise _Abort(error) from None
+def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    bundle = {"CPU": config["cpus"], "GPU": config["gpus"]}
+    if not config["avoid"]:
+        return tune.PlacementGroupFactory([bundle])
+    elsewhere = {"ray.io/node-id": f"!in({config['avoid']})"}
+    return tune.PlacementGroupFactory([bundle], bundle_label_selector=[elsewhere])
 
 
-class _DriverOnly:
-    """Tune pickles searchers and callbacks, which a database connection does not allow."""
+class _Closed(BaseException):
+    """Gets out of Tune, which would catch an `Exception` and wait for the running trials."""
+
+
+class _Desk:
+    """Holds what the driver, the searcher, the scheduler and the callback share."""
+
+    def __init__(self) -> None:
+        self.tickets: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self.events: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
+        self.orders: dict[int, Order] = {}
+        """Those that have no answer yet, by ticket."""
+        self.busy: dict[int, Any] = {}
+        """The actors that are carrying them out."""
+        self.closed = False
+        # Only Tune's thread uses the rest.
+        self.live: set[Trial] = set()
+        self.heirs: set[Trial] = set()
+        """Trials that are taking over a parked worker."""
+        self.just_answered = self.just_handed_over = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its searcher and callbacks, and writes them to disk.
+        return {}
+
+
+class _Orders(Searcher):
+    def __init__(self, desk: _Desk) -> None:
+        super().__init__(metric="done", mode="max")
+        self._desk = desk
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        desk = self._desk
+        # Tune keeps only one free actor, so the next must stay parked until that one is taken.
+        while not desk.closed and not desk.just_handed_over:
+            patience, desk.just_answered = _REPLY_SECONDS * desk.just_answered, False
+            try:
+                # With no trial alive, Tune would look for one only once a second.
+                ticket = desk.tickets.get(timeout=patience if desk.live else None)
+            except queue.Empty:
+                break
+            if ticket is not None and (order := desk.orders.get(ticket)):
+                cpus, gpus, avoid = order.demand.cpus, order.demand.gpus, order.demand.avoid
+                return {"ticket": ticket, "cpus": cpus, "gpus": gpus, "avoid": ",".join(avoid)}
+        if desk.closed:
+            raise _Closed
+        return None
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """Leave this to `_Answers`, because only a callback is told why a trial failed."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """Save nothing, because the study already holds everything."""
+
+
+class _Parking(FIFOScheduler):
+    """Parks the workers that fall free, and hands them to new orders.
+
+    The newest order comes first. An older one has a worker on the way, which Tune would end, and
+    in a busy search no new worker would ever finish starting.
+    """
+
+    def __init__(self, desk: _Desk) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._desk = desk
+        self._pending: list[Trial] = []
+        self._parked: dict[Trial, float] = {}
+        """Since when, oldest first."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
-
-class _Proposals(_DriverOnly, Searcher):
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        super().__init__(metric="done", mode="max")
-        self._dispatcher = dispatcher
-
-    def suggest(self, trial_id: str) -> Any:
-        with _past_tune():
-            config = self._dispatcher.next_config()
-        if isinstance(config, str):
-            return Searcher.FINISHED if config == "done" else None
-        return config
-
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """`_Outcomes` does this, because only a callback is told why a trial failed."""
-
-    def save(self, checkpoint_path: str) -> None:
-        """The study already holds everything."""
-
-
-class _NewestFirst(_DriverOnly, FIFOScheduler):
-    """A worker that falls free goes to the newest trial, which has none on the way yet.
-
-    Given to an older one, it would make Tune end the worker that is starting for that trial, and
-    in a busy search no new worker would ever finish starting.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._pending: list[Trial] = []
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: Any) -> str:
+        if "parcel" not in result or result["parcel"].ends_worker:
+            return self.CONTINUE
+        self._parked[trial] = time.monotonic()
+        return self.NOOP
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._desk.live.add(trial)
         self._pending.append(trial)
+        # The worker that was parked last is the likeliest to hold the right encoder.
+        alike = (each for each in reversed(self._parked) if _same_size(each, trial))
+        if parked := next(alike, None):
+            self._release(tune_controller, parked)
+            self._desk.heirs.add(trial)
+            self._desk.just_handed_over = True
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        desk = self._desk
         self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
-        return self._pending[-1] if self._pending else None
+        if desk.just_handed_over:
+            desk.just_handed_over = False
+            return self._pending[-1]
+        waiting = [trial for trial in self._pending if trial not in desk.heirs]
+        for parked, since in list(self._parked.items())[:1]:
+            if time.monotonic() - since > (_YIELD_SECONDS if waiting else _IDLE_SECONDS):
+                self._release(tune_controller, parked)
+                waiting = [trial for trial in waiting if _same_size(parked, trial)]
+        return waiting[-1] if waiting else None
+
+    def _release(self, tune_controller: Any, parked: Trial) -> None:
+        del self._parked[parked]
+        self._desk.live.discard(parked)
+        tune_controller.stop_trial(parked)
 
 
-class _Outcomes(_DriverOnly, tune.Callback):
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
-        self._workers: dict[int, Any] = {}
+def _same_size(one: Trial, other: Trial) -> bool:
+    return all(one.config[key] == other.config[key] for key in ("cpus", "gpus", "avoid"))
+
+
+class _Answers(tune.Callback):
+    def __init__(self, desk: _Desk) -> None:
+        self._desk = desk
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        desk, ticket, actor = self._desk, trial.config["ticket"], actor_of(trial)
+        desk.heirs.discard(trial)
+        desk.busy[ticket] = actor
+        if order := desk.orders.get(ticket):
+            # An actor takes a caller's calls in order, so this comes before Tune's first step.
+            actor.assign.remote(order)
+        else:
+            ray.kill(actor)  # The order was cancelled.
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: Any, **info: Any
     ) -> None:
-        number = trial.config["number"]
-        with _past_tune():
-            if "installation" in result:
-                self._workers[number] = trial.temporary_state.ray_actor
-                self._dispatcher.training(number, result["installation"])
-            if "parcel" in result:
-                self._workers.pop(number, None)
-                self._dispatcher.ended(number, result["parcel"].take())
+        ticket = trial.config["ticket"]
+        if "installation" in result:
+            self._desk.events.put(Event(ticket, ready=result["installation"]))
+        if "parcel" in result:
+            self._answer(ticket, result["parcel"].take())
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        number, report = trial.config["number"], ""
-        self._workers.pop(number, None)
+        desk, ticket, report = self._desk, trial.config["ticket"], ""
+        desk.live.discard(trial)
+        if trial in desk.heirs:
+            # The worker died while it was parked, which is no fault of this order.
+            desk.heirs.discard(trial)
+            desk.tickets.put(ticket)
+            return
         with suppress(OSError):
             report = Path(trial.error_file).read_text(errors="replace")
-        with _past_tune():
-            self._dispatcher.lost(number, report)
+        self._answer(ticket, reasons.lost(report))
 
-    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        with _past_tune():
-            for number in self._dispatcher.fail_overdue():
-                # From outside, because a worker that hangs may run no Python at all.
-                ray.kill(self._workers.pop(number))
-
-    def end_workers(self) -> None:
-        """After an interrupt they would train on, where the connection to Ray is the caller's."""
-        for worker in self._workers.values():
-            ray.kill(worker)
+    def _answer(self, ticket: int, answer: Any) -> None:
+        desk = self._desk
+        desk.busy.pop(ticket, None)
+        if desk.orders.pop(ticket, None):
+            desk.just_answered = True
+            desk.events.put(Event(ticket, answer=answer))

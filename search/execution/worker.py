@@ -1,20 +1,25 @@
-"""The Ray actor that runs trials, one after another. It touches no database and no run folder."""
+"""Defines the Ray actor that runs trials and jobs, one after another, on one engine.
+
+It touches no database and no run folder.
+"""
 
 import ctypes
 import gc
+import os
 import platform
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import ray
 from ray import tune
 
-from taskpick.search.execution import reasons
-from taskpick.search.execution.trainer import Trainer
-from taskpick.search.execution.versions import installation
+from taskpick.search.console import quiet_libraries
+from taskpick.search.execution.nodes import installation
+from taskpick.search.execution.orders import Call, Order
+from taskpick.search.execution.reasons import Failure, describe
 from taskpick.trainers.outcome import TrialOutcome
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -22,47 +27,77 @@ _KEPT_BYTES = 2**31 - 1
 
 
 class Parcel:
-    """Carries an outcome to the driver, which empties it before Tune can write it to disk."""
+    """Carries an answer to the driver, which empties it before Tune can write it to disk."""
 
-    def __init__(self, outcome: TrialOutcome) -> None:
-        # Ray would copy bytes three times, but hands arrays over in shared memory.
-        files = {k: np.frombuffer(v, np.uint8) for k, v in (outcome.member_files or {}).items()}
-        self._contents = [(replace(outcome, member_files=None), files)]
+    def __init__(self, answer: Any) -> None:
+        self.ends_worker = isinstance(answer, Failure) and answer.kind == "device"
+        files: Mapping[str, Any] = {}
+        if isinstance(answer, TrialOutcome) and answer.member_files:
+            # Ray would copy bytes three times, but hands arrays over in shared memory.
+            files = {k: np.frombuffer(v, np.uint8) for k, v in answer.member_files.items()}
+            answer = replace(answer, member_files=None)
+        self._contents = [(answer, files)]
 
-    def take(self) -> TrialOutcome:
-        outcome, files = self._contents.pop()
-        return replace(outcome, member_files={k: v.data for k, v in files.items()} or None)
+    def take(self) -> Any:
+        answer, files = self._contents.pop()
+        if files:
+            return replace(answer, member_files={k: v.data for k, v in files.items()})
+        return answer
 
 
 class Worker(tune.Trainable):
-    """A trial is two steps. The first gets ready, which starts the clock; the second trains."""
+    """Carries out an order in two steps. The first gets ready, and the second is timed."""
 
-    def setup(self, config: dict[str, Any], trainer: Trainer) -> None:  # type: ignore[override]
-        self._trainer = trainer
+    def setup(self, config: dict[str, Any]) -> None:
+        self._engine: Any = None
+        self._locations: dict[str, str] = {}
+        self._copies = ExitStack()
+        quiet_libraries()
         keep_freed_memory()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
+    def assign(self, order: Order) -> None:
+        """Take the next order. It bypasses Tune's config, which Tune writes to disk."""
+        self._order = order
+        self._call: Call | None = None
+
     def step(self) -> dict[str, Any]:
-        request, started = self.config["request"], time.monotonic()
-        report: dict[str, Any] = {"installation": installation()} if self.iteration == 0 else {}
+        if self.iteration > 1 or (self.iteration and self._call is None):
+            # The driver asks for a step after the answer only to be rid of this process.
+            os._exit(1)
+        report: dict[str, Any] = {} if self.iteration else {"installation": installation()}
         try:
-            if self.iteration == 0:
-                with _without_garbage_collection():
-                    self._trainer.prepare(request)
+            if self._call is None:
+                self._get_ready()
                 return report
-            outcome = self._trainer.train(request, self.config["cpus"])
+            answer = self._call.function(self._engine, *self._call.arguments)
         except Exception as error:
             # Raising would cost this actor, with its imports and loaded encoders.
-            reason = reasons.raised(error, self._trainer.data)
-            outcome = TrialOutcome("failed", reason=reason, seconds=time.monotonic() - started)
-        return report | {"done": True, "parcel": Parcel(outcome)}
+            answer = describe(error, self._call.arguments if self._call else ())
+        self._call = None
+        self._copies.close()
+        return report | {"parcel": Parcel(answer)}
+
+    def _get_ready(self) -> None:
+        order = self._order
+        with _without_garbage_collection():
+            if self._engine is None:
+                # A worker that was given no GPU can still see them all.
+                has_card = bool(ray.get_gpu_ids())
+                self._engine = order.make_engine(order.demand, has_card, self._locations)
+            for checkpoint, shipment in order.encoders.items():
+                if checkpoint not in self._locations:
+                    self._locations[checkpoint] = str(shipment.cached_copy())
+            self._call = call = order.call.unpack(self._copies)
+            if call.prepare:
+                call.prepare(self._engine, *call.arguments)
 
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """It takes a fifth of the time of importing torch and transformers, and finds nothing."""
+    """Pause the collector, which takes a fifth of the time of importing torch and transformers."""
     gc.disable()
     try:
         yield
@@ -71,7 +106,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and every fold would then fault them in again."""
+    """Stop glibc from handing large blocks back, which every fold would then fault in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)

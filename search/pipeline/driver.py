@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING, Any
 from taskpick.search.console import say
 from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.coordinator import Coordinator
-from taskpick.search.execution.dispatch import Dispatcher
-from taskpick.search.execution.placement import has_gpu, place
-from taskpick.search.execution.shipping import Shipment
-from taskpick.search.execution.trainer import EncoderTrainer
+from taskpick.search.execution.workers import Workers
 from taskpick.search.pipeline import preflight
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.report.leaderboard import leaderboard_csv
@@ -70,7 +67,9 @@ def _with_encoders(spec: Spec, folder: RunFolder, cluster: Cluster) -> Spec:
         return spec
     if folder.spec.exists():
         return spec.model_copy(update={"encoders": stored_spec(folder).encoders})
-    return spec.model_copy(update={"encoders": default_encoders(gpu=has_gpu(cluster.nodes()))})
+    return spec.model_copy(
+        update={"encoders": default_encoders(gpu=cluster.has_gpu(spec.resources))}
+    )
 
 
 @dataclass
@@ -112,34 +111,26 @@ class Driver:
         if not coordinator.has_work():
             self.tracker.mirror.start()
             return
-        # Imported before Ray starts, or its first workers would be ended for standing idle.
-        from taskpick.search.execution.tuning import run_trials
-
-        placement = place(self.spec, cluster.nodes())
-        say(f"Workers  {placement}")
-        travels = not cluster.is_private
-        shipments = {name: Shipment.of(path, travels=travels) for name, path in encoders.items()}
+        workers = Workers(self.spec, cluster, encoders)
         # MLflow starts with the first trial, so that its imports do not delay that.
         mirror = self.tracker.mirror
-        dispatcher = Dispatcher(coordinator, placement, cluster.nodes, say, mirror.start)
         with trial_progress(
             self.study.records,
-            lambda: coordinator.expected_trials(dispatcher.placement.slots),
-            placement.slots,
+            lambda: coordinator.expected_trials(workers.slots),
+            workers.slots,
             self.clock,
         ) as show:
 
             def use_idle_core(record: TrialRecord) -> None:
-                none_to_come = coordinator.expected_trials(placement.slots) <= len(
-                    self.study.records
-                )
+                none_to_come = coordinator.expected_trials(workers.slots) <= len(self.study.records)
                 if record.status != "running" and none_to_come:
                     self._import_ending()
 
             coordinator.listeners += [show, self.tracker.trial, use_idle_core]
             try:
-                run_trials(dispatcher, EncoderTrainer(self.prepared.search, shipments))
+                workers.run_trials(coordinator, self.prepared.search, mirror.start)
             finally:
+                workers.close()
                 cluster.close()
                 self._write_trials_table()
 

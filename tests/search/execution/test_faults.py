@@ -1,21 +1,22 @@
-"""Trials that go wrong in real Ray workers. They train nothing, so that no torch is loaded."""
+"""Trials and jobs in real Ray workers. Their engine is scripted, so that no torch is loaded."""
 
 import ctypes
 import os
 import signal
-from contextlib import closing
+import time
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 import numpy as np
+import psutil
 import pytest
 
 from taskpick.search.execution.cluster import Cluster
-from taskpick.search.execution.dispatch import Dispatcher
-from taskpick.search.execution.placement import place
-from taskpick.search.execution.tuning import run_trials
-from taskpick.spaces.errors import RunError
+from taskpick.search.execution.workers import Job, Workers
+from taskpick.spaces.errors import InputError, RunError
 from taskpick.trainers.outcome import TrialOutcome
 
-pytestmark = pytest.mark.slow
+ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 
 
 @pytest.fixture(scope="module")
@@ -25,62 +26,129 @@ def cluster():
 
 
 @pytest.fixture
-def run_pins(start_run, cluster, prepared):
-    """Runs one trial for each function, with its position as the seed."""
+def scripted(start_run, cluster, prepared, tmp_path):
+    """Opens workers with a pinned trial for each function, whose position is its seed."""
 
-    def run(behaviours, *overrides):
-        class Scripted:
-            data = prepared.search
+    @contextmanager
+    def start(behaviours, *overrides):
+        @dataclass
+        class Engine:
+            demand: object
+            has_card: bool
+            locations: dict
 
-            def prepare(self, request):
+            def setup(self, recipe, data):
                 pass
 
-            def train(self, request, cpus):
+            def run(self, request, data):
                 behaviours[request.seed]()
-                return TrialOutcome("complete", 0.5, predictions=np.zeros(3, np.float32))
+                zeros = np.zeros(3, np.float32)
+                return TrialOutcome("complete", 0.5, predictions=zeros, device=str(os.getpid()))
 
         pins = ", ".join(f"{{seed: {seed}}}" for seed in range(len(behaviours)))
         settings = [f"pins=[{pins}]", "search.trials=0", "resources.parallel=1", *overrides]
-        spec, run.study, coordinator = start_run(*settings)
-        placement, run.said = place(spec, cluster.nodes()), []
-        dispatcher = Dispatcher(coordinator, placement, cluster.nodes, run.said.append, list)
-        run_trials(dispatcher, Scripted())
+        spec, start.study, coordinator = start_run(*settings)
+        folders, start.said = dict.fromkeys(spec.encoder_names, tmp_path), []
+        with Workers(spec, cluster, folders, say=start.said.append, make_engine=Engine) as workers:
+            start.run_trials = lambda: workers.run_trials(coordinator, prepared.search)
+            yield workers
 
-    return run
+    return start
 
 
-def test_each_fault_is_recorded_with_its_reason_and_the_search_goes_on(
-    run_pins, prepared, tmp_path
-):
-    text, died = prepared.search.train.texts[0][0], tmp_path / "died"
+def once(marker, action):
+    def act(*arguments):
+        if not marker.exists():
+            marker.touch()
+            action()
 
-    def die_once():
-        if not died.exists():
-            died.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+    return act
 
-    run_pins(
-        [
-            lambda: int(text),
-            lambda: bytearray(2**60),
-            lambda: ctypes.PyDLL(None).sleep(3600),  # Keeps the GIL, so no thread could end it.
-            die_once,
-            lambda: os.kill(os.getpid(), signal.SIGKILL),
-            lambda: None,
-        ],
-        "resources.trial_minutes=0.1",
-    )
 
-    records = run_pins.study.records
-    causes = ["ValueError", "out of memory", "time limit", None, "worker died", None]
+def test_jobs_and_trials_share_a_worker_until_its_card_fails(scripted, prepared, tmp_path):
+    data = prepared.search
+
+    def break_card():
+        raise RuntimeError(ILLEGAL_ACCESS)
+
+    def whereabouts(engine, data):
+        return os.getpid(), id(data.train)
+
+    def refuse(engine, examples):
+        raise InputError(f"cannot read {examples.texts[0][0]!r}. Remove it.")
+
+    text = data.train.texts[0][0]
+    behaviours = [list, lambda: int(text), once(tmp_path / "broke", break_card)]
+    with scripted(behaviours) as workers:
+        before = [*workers.run_jobs(whereabouts, [Job(None, (data,))] * 2)]
+        scripted.run_trials()
+        with pytest.raises(InputError, match=r"^cannot read '\[text\]'\. Remove it\.$"):
+            next(workers.run_jobs(refuse, [Job(None, (data.train,))]))
+        [(after, _)] = workers.run_jobs(whereabouts, [Job(None, (data,))])
+
+    first, raised, resent = scripted.study.records
+    assert before[0] == before[1]  # The rows were unpickled once.
+    assert first.device == str(before[0][0]) != resent.device == str(after)
+    assert "invalid literal for int() with base 10: '[text]'" in raised.reason
+    assert resent.status == "complete"
+    assert f"trial 2 is tried again (RuntimeError: {ILLEGAL_ACCESS}" in scripted.said[-1]
+
+
+@pytest.mark.slow
+def test_each_fault_is_recorded_with_its_reason_and_the_search_goes_on(scripted, tmp_path):
+    def die():
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    behaviours = [
+        lambda: bytearray(2**60),
+        lambda: ctypes.PyDLL(None).sleep(3600),  # Keeps the GIL, so no thread could end it.
+        once(tmp_path / "died", die),
+        die,
+        list,
+    ]
+    with scripted(behaviours, "resources.trial_minutes=0.1"):
+        scripted.run_trials()
+
+    records = scripted.study.records
+    causes = ["out of memory", "time limit", None, "worker died", None]
     assert [record.cause for record in records] == causes
-    assert [record.number for record in records if record.status == "complete"] == [3, 5]
-    assert "invalid literal for int() with base 10: '[text]'" in records[0].reason
-    assert "crashed or was killed" in records[4].reason
-    assert [line.split()[2] for line in run_pins.said] == ["3", "4"]
+    assert [record.number for record in records if record.status == "complete"] == [2, 4]
+    assert "crashed or was killed" in records[3].reason
+    assert [line.split()[2] for line in scripted.said[1:]] == ["2", "3"]
 
 
-def test_a_fault_that_every_trial_meets_stops_the_search(run_pins):
-    with pytest.raises(RunError, match=r"^the first 3 trials all failed: ZeroDivisionError"):
-        run_pins([lambda: 1 / 0] * 6)
-    assert len(run_pins.study.records) == 3
+@pytest.mark.slow
+def test_a_fault_that_every_trial_meets_stops_the_search(scripted):
+    stops = pytest.raises(RunError, match=r"^the first 3 trials all failed: ZeroDivisionError")
+    with scripted([lambda: 1 / 0] * 6), stops:
+        scripted.run_trials()
+    assert len(scripted.study.records) == 3
+
+
+@pytest.mark.slow
+def test_idle_workers_stay_warm_and_one_that_dies_idle_costs_no_job(scripted, tmp_path):
+    def meet(engine, folder, position):
+        """Returns only once two workers are at it, and the later job first."""
+        folder.mkdir(exist_ok=True)
+        (folder / str(position)).touch()
+        while len([*folder.iterdir()]) < 2:
+            time.sleep(0.05)
+        time.sleep(0.3 * (1 - position))
+        return position, os.getpid()
+
+    def pair(name):
+        return dict(workers.run_jobs(meet, (Job(None, (tmp_path / name, n)) for n in range(2))))
+
+    with scripted([list], "resources.parallel=2", "resources.cpus=0.5") as workers:
+        first = pair("first")
+        time.sleep(2)
+        assert [*first] == [0, 1]
+        assert {*pair("second").values()} == {*first.values()}
+        os.kill(first[0], signal.SIGKILL)
+        assert {*pair("third").values()} & {*first.values()} == {first[1]}
+        with pytest.raises(RunError, match=r"a job on a worker failed\. worker died"):
+            next(workers.run_jobs(lambda engine: os._exit(1), [Job(None)]))
+        [last] = workers.run_jobs(lambda engine: os.getpid(), [Job(None)])
+        survivor = psutil.Process(last)
+    assert [line.split(" (")[0] for line in scripted.said[1:]] == ["Warning  a job is tried again"]
+    survivor.wait(60)
