@@ -15,7 +15,7 @@ class Search(Section):
     minutes: PositiveFloat | None = None
     """A time budget for the whole run."""
     seed: NonNegativeInt = 0
-    """Seeds the splits, row samples, proposals and trials."""
+    """Seeds the target's splits and row samples, the proposals and the trials."""
     strategy: Literal["model", "tpe", "gp", "random", "exhaustive", "iterative"] = "model"
     """What proposes recipes; `model` is the score model, which `SubsetSampler` also uses."""
     max_sources: NonNegativeInt | None = None

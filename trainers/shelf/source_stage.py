@@ -60,8 +60,9 @@ def source_stage(setup: Setup, name: str, log: Log) -> SourceStage:
     return SourceStage(entry.weights, head.to(setup.device), entry.losses[_TASK])
 
 
-def is_stored(setup: Setup, name: str) -> bool:
-    return stage_cache.holds(_plan(setup, name)[2])
+def stored_bytes(setup: Setup, name: str) -> int:
+    """Return the size of the source's stage in the cache, or 0 if it is not there."""
+    return stage_cache.size_of(_plan(setup, name)[2])
 
 
 def merge(setup: Setup, log: Log) -> tuple[Body, dict[str, Head]]:

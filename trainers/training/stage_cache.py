@@ -36,8 +36,11 @@ def key_of(inputs: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:40]
 
 
-def holds(key: str) -> bool:
-    return os.path.isfile(_path(key))  # noqa: PTH113 - Path.is_file raises on a closed folder.
+def size_of(key: str) -> int:
+    """Return the entry's size in bytes, or 0 if there is none."""
+    with suppress(OSError):
+        return _path(key).stat().st_size
+    return 0
 
 
 def read(key: str) -> Entry | None:
@@ -60,13 +63,13 @@ def read(key: str) -> Entry | None:
 def write(key: str, entry: Entry) -> None:
     """Store the entry if there is room, dropping those used longest ago to make it."""
     path, size = _path(key), sum(tensor.nbytes for tensor in entry.weights.values())
-    if size > _cap():
+    if size > capacity():
         return
     weights = {name: t.to("cpu", copy=True).contiguous() for name, t in entry.weights.items()}
     losses = json.dumps(entry.losses)
     with suppress(OSError, SafetensorError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _trim(path.parent, _cap() - size)
+        _trim(path.parent, capacity() - size)
         if shutil.disk_usage(path.parent).free > size + _LEFT_FREE:
             with replacing(path) as aside:
                 save_file(
@@ -78,7 +81,8 @@ def _path(key: str) -> Path:
     return cache_folder("stages") / f"{key}.safetensors"
 
 
-def _cap() -> float:
+def capacity() -> float:
+    """Return how many bytes the cache may hold."""
     text = os.environ.get(_CAP_VARIABLE) or _DEFAULT_GIGABYTES
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:

@@ -1,0 +1,1 @@
+"""The parts of `transfer.py`: its data, and its recorded fits."""

@@ -1,0 +1,235 @@
+"""Cuts a large shelf of sources down to a shortlist, in steps that each cost more a source.
+
+1. `kind`: sources whose inputs have another shape than the target's are set aside, unread.
+2. `promise`: a small sample of each is weighed against the target, and a dozen or two are kept.
+3. `probed`: each of those gets a stage for each encoder, and a probe scores its frozen features.
+4. `shortlist`: the best go to the sampler.
+
+Of the target, only the training rows are read.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from statistics import fmean
+from typing import Any
+
+from taskpick.search.store.screening import Ranked, Screening, Step
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import KINDS
+from taskpick.spaces.prepare import Prepared
+from taskpick.spaces.sources import SourceHandle
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.shelf.jobs import probe_stage
+from taskpick.trainers.shelf.rows import probe_rows, stage_rows
+
+RunJobs = Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], Iterable[Any]]
+"""Gives `function(engine, *arguments)` for each tuple of arguments, in their order. The first
+argument is always the recipe, which decides the job's resources."""
+
+FIRST_MERGED = 4
+
+_MOST_UNSCREENED = 16
+_FEWEST_PROBED, _MOST_PROBED = 12, 24
+_TRIALS_PER_PROBED = 2
+_SHARE_OF_TIME = 1 / 3
+_FIRST_WAVE = 2
+_LARGEST_WAVE = 32
+
+
+def is_screened(spec: Spec) -> bool:
+    """Say whether a run of this spec starts with a screen."""
+    if spec.search.screen == "auto":
+        return len(spec.sources) > _MOST_UNSCREENED
+    return spec.search.screen == "always" and bool(spec.sources)
+
+
+def screen(
+    spec: Spec,
+    prepared: Prepared,
+    run_jobs: RunJobs,
+    say: Callable[[str], None] | None = None,
+    *,
+    also_stored: bool = False,
+) -> Screening:
+    """Rank the spec's sources for each of its encoders, and draw up the shortlist.
+
+    `also_stored` ranks, beyond the budget, any source of a fitting kind whose stages are in the
+    cache. A run does without it, so that its result does not depend on what the cache holds.
+    """
+    funnel = _Funnel(spec, prepared, run_jobs, say or (lambda line: None))
+    count = _probed_count(spec)
+    fitting = funnel.by_kind(count)
+    waiting = iter(funnel.by_promise(fitting))
+    funnel.probe_within_budget(waiting, count)
+    for name in waiting:
+        funnel.cut[name] = "other sources promised more"
+    if also_stored:
+        funnel.probe_stored([name for name in fitting if name in funnel.sampled])
+
+    ranking = funnel.ranking()
+    orders = {
+        encoder.label: [
+            each.source for each in sorted(ranking, key=lambda r: -r.by_encoder[encoder.label])
+        ]
+        for encoder in spec.encoders
+    }
+    # The encoders take turns, since a source that suits one may be no use to another.
+    in_turn = [name for names in zip(*orders.values(), strict=True) for name in names]
+    shortlist = _choose(spec, in_turn, spec.search.shortlist, None)
+    first = {
+        label: _choose(
+            spec, [n for n in names if n in shortlist], FIRST_MERGED, spec.search.max_sources
+        )
+        for label, names in orders.items()
+    }
+    counts = {
+        "offered": len(spec.sources),
+        "kind": len(fitting),
+        "promise": max(min(count, len(funnel.sampled)), len(ranking)),
+        "probed": len(ranking),
+        "shortlist": len(shortlist),
+    }
+    return Screening(
+        funnel=tuple(Step(name=name, sources=left) for name, left in counts.items()),
+        ranking=ranking,
+        shortlist=shortlist,
+        first=first,
+        cut={name: funnel.cut[name] for name in spec.sources if name in funnel.cut},
+        probed_rows=len(funnel.target),
+        seconds=time.monotonic() - funnel.started,
+    )
+
+
+class _Funnel:
+    """Carries the steps' results from one to the next."""
+
+    def __init__(
+        self, spec: Spec, prepared: Prepared, run_jobs: RunJobs, say: Callable[[str], None]
+    ) -> None:
+        self.spec, self.prepared, self.run_jobs, self.say = spec, prepared, run_jobs, say
+        self.started = time.monotonic()
+        self.target = probe_rows(prepared.search.train)
+        self.cut: dict[str, str] = {}
+        self.sampled: set[str] = set()
+        self.scores: dict[str | None, dict[str, float]] = {}
+        """By source and encoder label. `None` stands for the pretrained encoders."""
+
+    def by_kind(self, wanted: int) -> list[str]:
+        """Keep the sources of the target's shape, or all of them if those are too few."""
+        kinds = self._ask(self.spec.sources, lambda handle: handle.kind)
+        others = [name for name in kinds if KINDS[kinds[name]].shape != self.target.form.shape]
+        if len(kinds) - len(others) >= wanted:
+            for name in (name for name in others if not self.spec.sources[name].required):
+                self.cut[name] = f"its kind is {kinds[name]}, and the target's {self.target.kind}"
+        return [name for name in kinds if name not in self.cut]
+
+    def by_promise(self, names: Sequence[str]) -> list[str]:
+        """Order the sources: the required ones, and then the most promising."""
+        # Imported late, so that a run with no screen does not wait for scikit-learn.
+        from taskpick.trainers.shelf import promise
+
+        samples = self._ask(names, lambda handle: handle.sample(promise.SAMPLE_ROWS))
+        if not samples:
+            return []
+        self.sampled, sources = set(samples), self.spec.sources
+        recorded = promise.priors_for(self.target.kind, promise.benchmark_record())
+        priors = {name: recorded.get(sources[name].use or "", 0.0) for name in samples}
+        found = promise.promises(self.target, samples, priors)
+        return sorted(found, key=lambda name: (not sources[name].required, -found[name].total))
+
+    def probe_within_budget(self, waiting: Iterator[str], count: int) -> None:
+        """Probe `count` sources. With a time budget, go in growing waves until it is spent."""
+        minutes = self.spec.search.minutes
+        wave, began, tried = count if minutes is None else _FIRST_WAVE, time.monotonic(), 0
+        while wave and (names := [*islice(waiting, min(wave, count - tried, _LARGEST_WAVE))]):
+            # A source that its leaks leave empty makes room for the next.
+            sources = self._read(names)
+            tried += len(sources)
+            self.say(f"Screen   probing {tried} of {count} sources, and training missing stages")
+            self._probe(sources, train=True)
+            if minutes is not None and tried:
+                now = time.monotonic()
+                left = self.started + 60 * minutes * _SHARE_OF_TIME - now
+                wave = max(0, min(2 * wave, int(left * tried / (now - began))))
+        for name in islice(waiting, count - tried):
+            self.cut[name] = "the screen's share of the time ran out"
+
+    def probe_stored(self, names: Iterable[str]) -> None:
+        waiting = (name for name in names if name not in self.scores)
+        while wave := [*islice(waiting, _LARGEST_WAVE)]:
+            self._probe(self._read(wave), train=False)
+
+    def ranking(self) -> tuple[Ranked, ...]:
+        ranked = []
+        for name in (name for name in self.spec.sources if name in self.scores):
+            gains = {key: own - self.scores[None][key] for key, own in self.scores[name].items()}
+            ranked.append(Ranked(source=name, score=fmean(gains.values()), by_encoder=gains))
+        return tuple(sorted(ranked, key=lambda each: -each.score))
+
+    def _ask(self, names: Iterable[str], question: Callable[[SourceHandle], Any]) -> dict[str, Any]:
+        """Put a question to each source. One that cannot be read is cut, if it is optional."""
+        answers, problems = {}, []
+        for name in names:
+            try:
+                answers[name] = question(self.prepared.shelf[name])
+            except InputError as error:
+                self.cut[name] = str(error)
+                if not self.spec.sources[name].optional:
+                    problems.append(f"sources.{name}: {error}")
+        if problems:
+            raise InputError("\n".join(problems))
+        return answers
+
+    def _read(self, names: Sequence[str]) -> dict[str, Examples]:
+        """Read whole sources and clear them of leaks. They are not kept beyond their wave."""
+        read = self.prepared.with_sources(names)
+        self.cut |= {name: why for name, why in read.audit.skipped.items() if name in names}
+        return {name: read.search.sources[name] for name in names if name in read.search.sources}
+
+    def _probe(self, sources: Mapping[str, Examples], *, train: bool) -> None:
+        wanted: dict[str | None, Examples | None] = {} if self.scores else {None: None}
+        wanted.update(sources.items())
+        jobs = []
+        for encoder in self.spec.encoders:
+            for name, rows in wanted.items():
+                recipe = self.spec.recipe(encoder, () if name is None else (name,))
+                cut = None if rows is None else stage_rows(rows, recipe.training)
+                jobs.append((recipe, self.target, cut, train))
+        answers = [*self.run_jobs(probe_stage, jobs)]
+        for position, name in enumerate(wanted):
+            own = answers[position :: len(wanted)]
+            if all(isinstance(answer, float) for answer in own):
+                labels = (encoder.label for encoder in self.spec.encoders)
+                self.scores[name] = dict(zip(labels, own, strict=True))
+                self.cut.pop(name or "", None)
+            elif failures := [answer for answer in own if isinstance(answer, str)]:
+                self.cut[name or ""] = f"its stage {failures[0]}"
+
+
+def _probed_count(spec: Spec) -> int:
+    """A stage costs about as much as a trial, so a larger search can afford a wider screen."""
+    trials = spec.search.trials
+    afforded = _MOST_PROBED if trials is None else trials // _TRIALS_PER_PROBED
+    default = max(min(afforded, _MOST_PROBED), _FEWEST_PROBED, spec.search.shortlist)
+    return min(spec.search.probed or default, len(spec.sources))
+
+
+def _choose(spec: Spec, order: Iterable[str], wanted: int, limit: int | None) -> tuple[str, ...]:
+    """Take the required sources and `wanted` more from `order`, with their `together` groups.
+
+    A group that would take the total over `limit` is passed over.
+    """
+
+    def with_groups(names: set[str]) -> set[str]:
+        joined = names.union(*(group for group in spec.search.together if names & set(group)))
+        return names if joined == names else with_groups(joined)
+
+    chosen = with_groups({name for name, source in spec.sources.items() if source.required})
+    enough = len(chosen) + wanted
+    for name in order:
+        larger = with_groups(chosen | {name})
+        if len(chosen) < enough and (limit is None or len(larger) <= limit):
+            chosen = larger
+    return tuple(name for name in spec.sources if name in chosen)

@@ -1,0 +1,135 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from pydantic import ValidationError
+
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.shelf import source_stage
+from taskpick.trainers.shelf.jobs import build_stage, probe_stage
+from taskpick.trainers.training.engine import Engine
+from taskpick.trainers.training.loop import Log
+from taskpick.trainers.training.stage import run_stage
+
+SOURCES = ("similarity", "tagging")
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Grows by one body for each source's stage that is really trained."""
+    bodies, train = [], source_stage.train
+
+    def counted(body, *arguments, **options):
+        train(body, *arguments, **options)
+        bodies.append(body)
+
+    monkeypatch.setattr(source_stage, "train", counted)
+    return bodies
+
+
+@pytest.fixture
+def change(search_data):
+    """How far a recipe's stage moved each of the pretrained weights."""
+
+    def of(recipe):
+        setup = Engine().setup(recipe, search_data())
+        return flat(run_stage(setup, (), 0, Log()).body) - flat(setup.pretrained)
+
+    return of
+
+
+def flat(body):
+    return torch.cat([weight.detach().flatten() for weight in body.parameters()])
+
+
+@pytest.mark.parametrize("mode", ["cross", "bi"])
+def test_a_stored_stage_gives_the_same_trial_as_a_fresh_one(trial, recipe, trained, mode):
+    fresh, stored = (trial(recipe(mode, SOURCES, mixing="merged")) for _ in range(2))
+    assert len(trained) == 2
+    np.testing.assert_array_equal(fresh.predictions, stored.predictions)
+    assert fresh.losses == stored.losses
+    assert {"source/similarity", "source/tagging"} <= set(stored.losses)
+
+
+def test_one_stage_serves_every_target_seed_subset_and_name(trial, recipe, search_data, trained):
+    def merged(*sources, **settings):
+        return recipe(sources=sources, mixing="merged", source_steps=None, **settings)
+
+    rows = search_data().sources["text_class"]
+    assert build_stage(Engine(), merged("text_class"), rows).status == "trained"
+    trial(merged("text_class"), seed=5)
+    trial(merged("text_class", learning_rate=1e-5), search_data("tagging", rows=20))
+    trial(merged("renamed"), replace(search_data("pair_class"), sources={"renamed": rows}))
+    assert len(trained) == 1
+    trial(merged("text_class", "tagging"))
+    assert len(trained) == 2
+    trial(
+        merged("text_class"), replace(search_data(), sources={"text_class": rows.take(range(40))})
+    )
+    trial(merged("text_class", source_learning_rate=1e-5))
+    assert len(trained) == 4
+
+
+def test_merging_averages_the_stages_by_their_weights(recipe, change):
+    first, second = (change(recipe(sources=(name,), mixing="merged")) for name in SOURCES)
+    both = recipe(sources=SOURCES, mixing="merged").model_copy(update={"weights": {"tagging": 3.0}})
+    assert (first - second).abs().max() > 1e-4
+    torch.testing.assert_close(change(both), (first + 3 * second) / 4, atol=1e-6, rtol=0)
+
+
+def test_a_stage_is_stored_small_and_nearly_whole(recipe, search_data, change, trained, stages):
+    chosen = recipe(sources=("similarity",), mixing="merged", weight_decay=0.1)
+    stored = change(chosen)
+    exact = flat(trained[0]) - flat(Engine().setup(chosen, search_data()).pretrained)
+    assert (stored - exact).norm() < 0.01 * exact.norm()
+    [path] = stages.iterdir()
+    assert path.stat().st_size < exact.nbytes / 20
+
+
+def test_sources_are_mixed_in_one_stage_unless_merging_is_asked_for(recipe, change, trained):
+    default, named = (change(recipe(sources=SOURCES, mixing=how)) for how in (None, "multitask"))
+    assert not trained
+    assert torch.equal(default, named)
+
+
+def test_the_target_cannot_be_put_in_a_merged_stage():
+    with pytest.raises(ValidationError, match="set mixing: multitask"):
+        Training(mixing="merged", target_in_stage=True)
+
+
+@pytest.mark.parametrize(
+    "kind", ["similarity", "pair_class", "text_class", "text_score", "tagging"]
+)
+def test_the_probe_prefers_true_labels_to_shuffled_ones(recipe, made_up, kind):
+    def rows(seed):
+        if kind != "text_score":
+            return made_up(kind, 64, seed)
+        classes = made_up("text_class", 64, seed)
+        labels = [float(label == "start") for label in classes.labels]
+        return replace(classes, kind=kind, labels=labels, classes=())
+
+    true = rows(1)
+    shuffle = np.random.default_rng(0).permutation
+    labels = (
+        [tuple(shuffle(tags).tolist()) for tags in true.labels]
+        if kind == "tagging"
+        else shuffle(true.labels).tolist()
+    )
+    chosen = recipe(sources=("one",), source_steps=16)
+    useful, useless = (
+        probe_stage(Engine(), chosen, rows(0).take(range(16)), source, True)
+        for source in (true, replace(true, labels=labels))
+    )
+    assert useful > useless
+
+
+def test_a_job_says_what_became_of_its_stage(recipe, made_up, monkeypatch):
+    engine, rows, chosen = Engine(), made_up("similarity"), recipe(sources=("one",))
+    assert probe_stage(engine, chosen, rows, rows, False) is None
+    assert [build_stage(engine, chosen, rows).status for _ in range(2)] == ["trained", "cached"]
+    assert probe_stage(engine, chosen, rows, rows, False) > 0
+    wild = recipe(sources=("one",), source_learning_rate=1e30)
+    assert probe_stage(engine, wild, rows, rows, True).startswith("diverged")
+    monkeypatch.setenv("TASKPICK_STAGE_CACHE_GB", "0")
+    assert build_stage(engine, chosen, rows.take(range(9))).status.startswith("not stored")
