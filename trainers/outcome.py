@@ -41,3 +41,5 @@ class TrialOutcome:
     device: str = ""
     training: Training | None = None
     """The settings that were used, with the open ones filled in. `None` if nothing was trained."""
+    warning: str | None = None
+    """Tells the user that this worker trains without CUDA graphs, and why."""

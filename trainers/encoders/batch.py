@@ -1,7 +1,7 @@
 """Collates rows on the host into the tensors that a forward pass takes.
 
 A batch is a grid of cells, (blocks, size). In the padded layout each sequence has a block of its
-own. In the packed one, which a CPU's fast path uses, sequences share blocks and few cells are spare.
+own. In the packed one, which the fast path uses on a CPU, sequences share blocks.
 """
 
 from collections.abc import Sequence

@@ -11,7 +11,7 @@ from taskpick.spaces.examples import Texts
 from taskpick.spaces.recipe import Fusion
 from taskpick.trainers.encoders.batch import Batch
 from taskpick.trainers.encoders.body import Body
-from taskpick.trainers.encoders.files import longest_input
+from taskpick.trainers.encoders.settings import longest_input
 from taskpick.trainers.encoders.tokens import Reading, Row
 
 

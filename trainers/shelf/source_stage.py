@@ -106,7 +106,16 @@ def _train(
     steps = stage_schedule({_TASK: len(rows)}, {}, training, _SEED)
     schedule = [step._replace(task=name) for step in steps]
     rate = training.source_learning_rate or 0
-    train(body, {name: task}, schedule, training, rate=rate, seed=_SEED, log=log)
+    train(
+        body,
+        {name: task},
+        schedule,
+        training,
+        rate=rate,
+        seed=_SEED,
+        log=log,
+        resident=setup.resident,
+    )
     head = {_HEAD + part: tensor.cpu() for part, tensor in task.head.state_dict().items()}
     weights = {**difference.subtract(body, setup.pretrained), **head}
     return stage_cache.Entry(weights, {_TASK: log.losses[name]})

@@ -1,4 +1,4 @@
-"""How long a trial will take, from timing a few of its own steps."""
+"""Estimates how long a trial will take, by timing a few of its own steps."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _FORWARD_SHARE = 1 / 3
 
 
 def estimate_seconds(recipe: Recipe, data: SearchData, device: str = "cpu") -> float:
-    """The time of one unpruned trial, in a worker that has the encoder but not the stage."""
+    """Estimate the seconds of an unpruned trial, where the encoder is loaded but no stage is."""
     setup = Setup.of(recipe, data, device, {})
     started = time.perf_counter()
     body = setup.copy_of(setup.pretrained)
@@ -45,7 +45,8 @@ def _time(setup: Setup, tasks: Mapping[str, Task], schedule: Sequence[Step]) -> 
     middles = (np.arange(_TIMED_STEPS) + 0.5) / _TIMED_STEPS
     chosen = np.argsort(tokens)[(middles * len(tokens)).astype(int)]
     body, log = setup.copy_of(setup.pretrained), Log()
-    for steps in (chosen[:1], chosen):  # The first pass warms the kernels up.
-        log.step_seconds = 0.0
-        train(body, tasks, [schedule[i] for i in steps], setup.training, rate=0, seed=0, log=log)
+    # Only the last pass counts. Those before it warm the kernels up, and on a GPU record graphs.
+    for places in (chosen[:1], chosen) if setup.device.type == "cpu" else [chosen] * 3:
+        log.step_seconds, steps = 0.0, [schedule[i] for i in places]
+        train(body, tasks, steps, setup.training, rate=0, seed=0, log=log, resident=setup.resident)
     return float(log.step_seconds * tokens.sum() / tokens[chosen].sum())

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.private_torch import adamw, add_to_all, norms
-from taskpick.trainers.kinds.head import Head
-from taskpick.trainers.training.updates import CLIP_GUARD, decay_of, head_rate, trained
+from taskpick.trainers.heads import Head
+from taskpick.trainers.training.updates import CLIP_GUARD, decay_of, trained
 
 
 class _State:
@@ -58,7 +58,7 @@ class CpuAdam:
     ) -> None:
         self.clip = training.clip
         self.states = [_State(p, rate, decay_of(p, training)) for p in trained(body)]
-        self.states += [_State(p, head_rate(h, rate), 0) for h in heads for p in trained(h)]
+        self.states += [_State(p, h.rate(rate), 0) for h in heads for p in trained(h)]
         layers = [each for each in body.modules() if type(each) is nn.Linear] if precision else []
         rounded = [parameter for layer in layers for parameter in trained(layer)]
         for parameter in rounded:
@@ -84,6 +84,7 @@ class CpuAdam:
             state.update(gradient, rate_factor, excess, self.scratch)
 
     def close(self) -> None:
+        """Leave the body an ordinary float32 model."""
         self.clear()
         for state in self.states:
             state.parameter.data = state.exact

@@ -2,38 +2,41 @@
 
 from collections.abc import Mapping
 
-import torch
-
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.trainers.outcome import TrialOutcome, TrialRequest
-from taskpick.trainers.training.cards import CONTEXT_BYTES
+from taskpick.trainers.training.resident import Residents
 from taskpick.trainers.training.setup import Setup
 from taskpick.trainers.training.trial import run_trial
 
 
 class Engine:
-    """Runs trials on one device, one at a time, and keeps what the next can use again.
+    """Runs trials on one device, one at a time, and keeps there what the next can use again.
 
     `locations` maps encoder names to folders on this machine. It is read at each use, so its owner
-    may add to it.
+    may add to it. `fixed_shapes` makes a CPU take the steps that a GPU does, in order to test them.
     """
 
-    def __init__(self, device: str = "cpu", locations: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, device: str = "cpu", locations: Mapping[str, str] = {}, *, fixed_shapes: bool = False
+    ) -> None:
         self.device, self.locations = device, locations
+        self._residents = Residents(device, fixed_shapes=fixed_shapes)
 
     def setup(self, recipe: Recipe, data: SearchData) -> Setup:
         """Load the recipe's encoder onto the device, unless it is there, and fill in settings."""
-        return Setup.of(recipe, data, self.device, self.locations)
+        return Setup.of(recipe, data, self.device, self.locations, self._residents)
 
     def run(self, request: TrialRequest, data: SearchData) -> TrialOutcome:
         """Train and score a recipe."""
-        return run_trial(request, data, device=self.device, locations=self.locations)
+        return run_trial(
+            request, data, device=self.device, locations=self.locations, residents=self._residents
+        )
 
     def hold_to(self, share: float) -> None:
-        """Limit this process to a share of its card's memory, from 0 to 1."""
-        device = torch.device(self.device)
-        if device.type == "cuda":
-            whole = torch.cuda.get_device_properties(device).total_memory
-            fraction = 1.0 if share >= 1 else max(share - CONTEXT_BYTES / whole, share / 4)
-            torch.cuda.set_per_process_memory_fraction(fraction, device.index)
+        """Limit this process to a share of its card's memory, above 0 and up to 1.
+
+        With less than a whole card, running out of memory raises `torch.OutOfMemoryError`. With a
+        whole one, training goes on in smaller parts of each batch.
+        """
+        self._residents.allowance.hold_to(share)

@@ -1,9 +1,8 @@
-"""The training loop, the same for the multi-task stage and for fine-tuning."""
+"""Runs the training loop, which is the same for the multi-task stage and for fine-tuning."""
 
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,8 +12,9 @@ from torch import Tensor, nn
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.devices import wait_for
+from taskpick.trainers.training.graphs import Graphs
+from taskpick.trainers.training.resident import Allowance, Resident
 from taskpick.trainers.training.schedule import Step, rate_factors
-from taskpick.trainers.training.stepper import Stepper
 from taskpick.trainers.training.task import Task
 
 Curve = tuple[tuple[int, float], ...]
@@ -29,7 +29,7 @@ class FailedTrainingError(Exception):
 
 @dataclass
 class Log:
-    """What a trial's loops leave behind, also when one of them fails."""
+    """Collects the curves and times of a trial's loops, also when one of them fails."""
 
     losses: dict[str, Curve] = field(default_factory=dict)
     step_seconds: float = 0.0
@@ -45,21 +45,24 @@ def train(
     rate: float,
     seed: int,
     log: Log,
+    resident: Resident | None = None,
 ) -> None:
-    """Update `body` and the tasks' heads in place. Each task's curve is logged under its name."""
+    """Update `body` and the tasks' heads in place. Each task's curve is logged under its name.
+
+    `resident` is that of the body's encoder. On a GPU it supplies the optimiser state and graphs
+    of earlier fits, and without it the steps run plainly.
+    """
+    if resident is None:
+        on_cpu = body.device.type == "cpu"
+        resident = Resident(body, Allowance(body.device), None if on_cpu else Graphs(None))
     factors = rate_factors(len(schedule), training.warmup)
-    decay = math.prod(1 - rate * factor * training.weight_decay for factor in factors)
     _set_dropout(body, training.dropout)
-    torch.manual_seed(seed)
     losses: list[Tensor] = []
-    heads = [task.head for task in tasks.values()]
-    with (
-        body.training_on((tasks[name].rows[i] for name, rows in schedule for i in rows), decay),
-        closing(Stepper(body.train(), heads, training, rate)) as stepper,
-    ):
+    with resident.steps(body.train(), tasks, schedule, training, rate) as step:
+        torch.manual_seed(seed)
         started = time.perf_counter()
         for (name, rows), factor in zip(schedule, factors, strict=True):
-            losses.append(stepper.step(tasks[name], rows, factor))
+            losses.append(step(tasks[name], rows, factor))
             if len(losses) % _STEPS_BETWEEN_CHECKS == 0 and not losses[-1].isfinite():
                 break
         wait_for(body.device)

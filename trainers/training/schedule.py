@@ -1,4 +1,4 @@
-"""Which rows each step learns from, and at what learning rate."""
+"""Decides which rows each step learns from, and at what learning rate."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ def target_schedule(task: str, rows: int, training: Training, seed: int) -> list
 def stage_schedule(
     sizes: Mapping[str, int], weights: Mapping[str, float], training: Training, seed: int
 ) -> list[Step]:
-    """Single-source batches, merged and shuffled (Mahajan et al. 2020, Textbox 1).
+    """Merge and shuffle batches that each hold one source (Mahajan et al. 2020, Textbox 1).
 
     Each source draws from its own stream, so adding one does not reorder another's rows.
     """
@@ -46,7 +46,7 @@ def stage_schedule(
 
 
 def rate_factors(steps: int, warmup: float) -> list[float]:
-    """A linear rise and fall, in which neither the first step nor the last is wasted at zero."""
+    """Return each step's share of the peak rate. It rises and falls linearly, and is never zero."""
     rise = math.ceil(warmup * steps)
     return [
         min((step + 1) / (rise + 1), (steps - step) / max(steps - rise, 1)) for step in range(steps)
@@ -54,7 +54,7 @@ def rate_factors(steps: int, warmup: float) -> list[float]:
 
 
 def _batches(task: str, rows: int, batch_size: int, seed: int) -> Iterator[Step]:
-    """Endless shuffled passes. Batches are even, since a last one of two rows is mostly noise."""
+    """Yield shuffled passes for ever. Batches are even, as a last one of two rows is mere noise."""
     generator = np.random.default_rng(derive_seed(seed, "order", task))
     while True:
         for chosen in np.array_split(generator.permutation(rows), math.ceil(rows / batch_size)):
@@ -62,7 +62,7 @@ def _batches(task: str, rows: int, batch_size: int, seed: int) -> Iterator[Step]
 
 
 def _apportion(total: int, shares: Mapping[str, float]) -> dict[str, int]:
-    """Whole numbers in proportion to `shares`, by largest remainder; at least one each."""
+    """Divide `total` in proportion to `shares`, by largest remainder, with at least one each."""
     exact = {task: total * share / sum(shares.values()) for task, share in shares.items()}
     counts = {task: max(1, math.floor(value)) for task, value in exact.items()}
     by_remainder = sorted(exact, key=lambda task: counts[task] - exact[task])

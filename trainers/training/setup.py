@@ -1,8 +1,10 @@
-"""Everything that a trial's stage and folds start from."""
+"""Gathers everything that a trial's stage and folds start from."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import torch
@@ -13,11 +15,20 @@ from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.pretrained import Pretrained
-from taskpick.trainers.encoders.tokens import Row
+from taskpick.trainers.encoders.settings import read_config
+from taskpick.trainers.encoders.tokens import Row, reading_of
+from taskpick.trainers.training.cards import trial_bytes
 from taskpick.trainers.training.defaults import resolve_training
+from taskpick.trainers.training.resident import Resident, Residents
 from taskpick.trainers.training.stepper import precision_of
 from taskpick.trainers.training.task import Task, new_task
-from taskpick.trainers.training.warm import pretrained_body, token_rows
+
+_MOST_ROWS = 500_000
+
+_tokenized: OrderedDict[tuple[object, ...], Sequence[Row]] = OrderedDict()
+"""The data sets that this process used last."""
+_shared_residents = cache(Residents)
+"""By device, for callers that have no engine."""
 
 
 @dataclass(frozen=True)
@@ -27,17 +38,29 @@ class Setup:
     training: Training
     """The recipe's settings, resolved."""
     device: torch.device
-    pretrained: Body
+    resident: Resident
     fingerprint: str
-    """Of the encoder's files."""
+    """Of the encoder's files, and of how the recipe uses them."""
 
     @classmethod
     def of(
-        cls, recipe: Recipe, data: SearchData, device: str, locations: Mapping[str, str]
+        cls,
+        recipe: Recipe,
+        data: SearchData,
+        device: str,
+        locations: Mapping[str, str],
+        residents: Residents | None = None,
     ) -> Self:
         files = Pretrained.of(recipe, locations)
-        body, training = pretrained_body(files), resolve_training(recipe, data, files.folders[0])
-        return cls(recipe, data, training, torch.device(device), body, files.fingerprint)
+        needed = trial_bytes(recipe, [*map(read_config, files.folders)], len(data.folds))
+        resident = (residents or _shared_residents(device)).get(files, needed)
+        training = resolve_training(recipe, data, files.folders[0])
+        return cls(recipe, data, training, torch.device(device), resident, files.fingerprint)
+
+    @property
+    def pretrained(self) -> Body:
+        """The untrained body, on the device. It is shared, so copy it before changing it."""
+        return self.resident.pretrained
 
     @property
     def precision(self) -> torch.dtype | None:
@@ -47,7 +70,15 @@ class Setup:
         return copy.deepcopy(body).to(self.device)
 
     def rows(self, examples: Examples) -> Sequence[Row]:
-        return token_rows(self.pretrained, self.fingerprint, examples, self.training.max_length)
+        """Tokenize a data set, unless this process has done so lately."""
+        reading, length = reading_of(examples.kind, self.pretrained.mode), self.training.max_length
+        key = (self.fingerprint, examples.fingerprint, reading, length)
+        if key not in _tokenized:
+            _tokenized[key] = self.pretrained.tokenize(examples.texts, reading, length)
+        _tokenized.move_to_end(key)
+        while len(_tokenized) > 1 and sum(map(len, _tokenized.values())) > _MOST_ROWS:
+            _tokenized.popitem(last=False)
+        return _tokenized[key]
 
     def source_task(self, body: Body, name: str) -> Task:
         return new_task(body, self.data.sources[name], self.rows(self.data.sources[name]))

@@ -50,7 +50,7 @@ def run_stage(setup: Setup, target_rows: Sequence[int], seed: int, log: Log) -> 
         return Stage(setup.pretrained, {})
     if setup.training.mixing == "merged" and not target_rows:
         body, merged_heads = merge(setup, log)
-        return Stage(body.cpu(), merged_heads)
+        return Stage(body, merged_heads)
     body = setup.copy_of(setup.pretrained)
     tasks = stage_tasks(setup, body, target_rows)
     heads = {name: task.head for name, task in tasks.items()}
@@ -64,10 +64,18 @@ def run_stage(setup: Setup, target_rows: Sequence[int], seed: int, log: Log) -> 
             task.calibrate(body, setup.precision)
         schedule = stage_steps(setup, tasks, seed)
         rate, dropout_seed = setup.training.source_learning_rate or 0, derive_seed(seed, "stage")
-        train(body, tasks, schedule, setup.training, rate=rate, seed=dropout_seed, log=log)
+        train(
+            body,
+            tasks,
+            schedule,
+            setup.training,
+            rate=rate,
+            seed=dropout_seed,
+            log=log,
+            resident=setup.resident,
+        )
         losses = {name: log.losses[name] for name in tasks}
         stage_cache.write(key, stage_cache.Entry(network.state_dict(), losses))
-    body.cpu()  # Leaves the card to the fold in training.
     return Stage(body, heads)
 
 

@@ -1,4 +1,4 @@
-"""One recipe and one seed, from pretrained weights to a score."""
+"""Runs a trial: one recipe and one seed, from pretrained weights to a score."""
 
 import math
 import time
@@ -7,18 +7,21 @@ from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
+from torch import Tensor
 
-from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.examples import Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.seeds import derive_seed
 from taskpick.trainers.encoders.inference import infer
+from taskpick.trainers.heads import Head
+from taskpick.trainers.member import FoldModel, MemberSettings, member_files
 from taskpick.trainers.outcome import TrialOutcome, TrialRequest
-from taskpick.trainers.statistics.metrics import score
+from taskpick.trainers.statistics.metrics import METRICS, score
 from taskpick.trainers.training.loop import FailedTrainingError, Log, train
-from taskpick.trainers.training.member_files import FoldModel, MemberSettings, member_files
+from taskpick.trainers.training.resident import Residents
 from taskpick.trainers.training.schedule import target_schedule
 from taskpick.trainers.training.setup import Setup
-from taskpick.trainers.training.stage import TARGET, Stage, run_stage
+from taskpick.trainers.training.stage import Stage, run_stage
 
 _FEWEST_TO_COLLAPSE = 5
 """Fewer predictions than this may be alike because their texts are."""
@@ -30,11 +33,12 @@ def run_trial(
     *,
     device: str = "cpu",
     locations: Mapping[str, str] = {},
+    residents: Residents | None = None,
 ) -> TrialOutcome:
     """Train and score a recipe. `locations` maps encoder names to folders on this machine."""
     started = time.perf_counter()
-    setup = Setup.of(request.recipe, data, device, locations)
-    log = Log()
+    setup = Setup.of(request.recipe, data, device, locations, residents)
+    log, graphs = Log(), setup.resident.graphs
     fold_scores: list[float] = []
     try:
         outcome = _run_folds(setup, request, log, fold_scores)
@@ -49,6 +53,7 @@ def run_trial(
         scoring_seconds=log.scoring_seconds,
         device=device,
         training=setup.training,
+        warning=graphs.warning if graphs else None,
     )
 
 
@@ -56,7 +61,8 @@ def _run_folds(
     setup: Setup, request: TrialRequest, log: Log, fold_scores: list[float]
 ) -> TrialOutcome:
     data = setup.data
-    models, parts = [], []
+    kept: dict[Head, list[Tensor]] = {}
+    parts = []
     trained = _fold_models(setup, request.seed, log)
     # With a validation set, the one fold has all the training rows already.
     refits = setup.recipe.refit and data.validation is None
@@ -65,8 +71,8 @@ def _run_folds(
         started = time.perf_counter()
         parts.append(_predict(setup, model, positions))
         log.scoring_seconds += time.perf_counter() - started
-        if not refits and model not in models:
-            models.append(model)
+        if not refits and model.head not in kept:
+            kept[model.head] = setup.resident.snapshot()
         fold_score = score(data.metric, data.scored.take(positions), parts[-1])
         # Undefined where the fold's labels are all alike, which is no fault of the recipe.
         fold_scores.append(fold_score if math.isfinite(fold_score) else 0.0)
@@ -77,16 +83,20 @@ def _run_folds(
     places = data.scored.prediction_positions(row for f in data.folds for row in f.scored_rows)
     predictions = np.concatenate(parts)[np.argsort(places)]
     total = score(data.metric, data.scored, predictions)
-    if not math.isfinite(total) or _one_answer(data.scored, predictions):
+    if not math.isfinite(total) or _one_answer(data, predictions):
         raise FailedTrainingError("collapsed: every row got the same answer. Try more epochs.")
     files = None
     if total > request.keep_above:
+        models = [FoldModel(setup.resident.body_with(kept[head]), head) for head in kept]
         files = member_files(_member_settings(setup), [next(trained)] if refits else models)
     return TrialOutcome("complete", total, predictions=predictions, member_files=files)
 
 
 def _fold_models(setup: Setup, seed: int, log: Log) -> Iterator[FoldModel]:
-    """A model for each fold, then one of all rows. Each is trained only once it is asked for."""
+    """Yield a model for each fold, then one of all rows.
+
+    Each is trained only once it is asked for, and overwrites the body of the one before.
+    """
     everything = range(len(setup.data.train))
     parts: dict[str, Sequence[int]] = {
         **{f"target/fold{n}": fold.train_rows for n, fold in enumerate(setup.data.folds)},
@@ -120,24 +130,19 @@ def _member_settings(setup: Setup) -> MemberSettings:
 def _fine_tune(
     setup: Setup, stage: Stage, positions: Sequence[int], name: str, seed: int, log: Log
 ) -> FoldModel:
-    body, training = setup.copy_of(stage.body), setup.training
-    task = setup.target_task(body, positions)
-    if TARGET in stage.heads:
-        task.head.load_state_dict(stage.heads[TARGET].state_dict())
-    else:
-        task.head.inherit(list(stage.heads.values()))
-        task.calibrate(body, setup.precision)
+    body, training, resident = setup.resident.start_from(stage.body), setup.training, setup.resident
+    task = setup.target_task(body.eval(), positions)
+    stage.start(task, body, setup.precision)
     schedule = target_schedule(name, len(positions), training, seed)
-    rate = training.learning_rate or 0
-    train(body, {name: task}, schedule, training, rate=rate, seed=derive_seed(seed, name), log=log)
+    rate, seed = training.learning_rate or 0, derive_seed(seed, name)
+    train(body, {name: task}, schedule, training, rate=rate, seed=seed, log=log, resident=resident)
     return FoldModel(body, task.head)
 
 
 def _predict(setup: Setup, model: FoldModel, positions: Sequence[int]) -> Predictions:
     rows = setup.rows(setup.data.scored)
-    body, head = model.body.to(setup.device), model.head.to(setup.device)
+    body, head = model
     predictions: Predictions = infer(body, [rows[i] for i in positions], head.predict).cpu().numpy()
-    body.cpu()  # Leaves the card to the next fold.
     if not np.isfinite(predictions).all():
         raise FailedTrainingError(
             "diverged: predictions are not finite. Try a lower learning rate."
@@ -149,6 +154,11 @@ def _predict(setup: Setup, model: FoldModel, positions: Sequence[int]) -> Predic
     return predictions
 
 
-def _one_answer(examples: Examples, predictions: Predictions) -> bool:
-    """Whether one class won everywhere. Such a model could top a skewed target's accuracy."""
-    return bool(examples.classes) and len(np.unique(predictions.argmax(axis=1))) == 1
+def _one_answer(data: SearchData, predictions: Predictions) -> bool:
+    """Tell whether one class won everywhere. Such a model could top a skewed target's accuracy.
+
+    It may still rank a rare outcome well, so it passes under a metric of probabilities.
+    """
+    if not data.scored.classes or METRICS[data.metric].reads_probabilities:
+        return False
+    return len(np.unique(predictions.argmax(axis=1))) == 1

@@ -1,4 +1,4 @@
-"""Turning gradients into new weights: clipping, decay and the optimiser."""
+"""Holds what the optimisers share, and Adamax for a CPU."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.kinds.head import Head
+from taskpick.trainers.heads import Head
 
-_HEAD_RATE = 1.0
 CLIP_GUARD = 1e-6
 
 
 class Update(Protocol):
+    """Turns gradients into new weights: it clips, decays and runs the optimiser."""
+
     def clear(self) -> None:
         """Forget all gradients. A head that then gets none rests for the step."""
 
@@ -21,39 +22,24 @@ class Update(Protocol):
 
     def apply(self, rate_factor: float) -> None: ...
 
-    def close(self) -> None:
-        """Leave the body an ordinary float32 model."""
-
-
-def head_rate(head: Head, rate: float) -> float:
-    """A head starts from zero, and at the encoder's rate a short run would hardly move it."""
-    return max(rate, _HEAD_RATE / head.weight.shape[1])
-
 
 def trained(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
 def decay_of(parameter: Tensor, training: Training) -> float:
-    """As is usual, biases and normalisation gains do not decay."""
+    """Return a parameter's weight decay. As is usual, biases and gains have none."""
     return training.weight_decay if parameter.ndim > 1 else 0.0
 
 
-class FlatUpdate:
-    """For any device and optimiser. It launches few kernels, and never waits for a GPU."""
+class CpuAdamax:
+    """Runs torch's Adamax over the body's weights as one flat tensor for each decay."""
 
     def __init__(
-        self,
-        body: nn.Module,
-        heads: Sequence[Head],
-        training: Training,
-        rate: float,
-        precision: torch.dtype | None,
+        self, body: nn.Module, heads: Sequence[Head], training: Training, rate: float
     ) -> None:
-        device = next(body.parameters()).device.type
         self.heads, self.clip = heads, training.clip
-        # Small gradients underflow in fp16, but not in bf16.
-        self.scaler = torch.GradScaler(device, enabled=precision == torch.float16)
+        self.homes = [(parameter, parameter.data) for parameter in trained(body)]
         by_decay: dict[float, list[nn.Parameter]] = {}
         for parameter in trained(body):
             by_decay.setdefault(decay_of(parameter, training), []).append(parameter)
@@ -63,14 +49,9 @@ class FlatUpdate:
             for flat, decay in zip(self.flats, by_decay, strict=True)
         ]
         groups += [
-            {"params": [*head.parameters()], "peak": head_rate(head, rate), "decay": 0}
-            for head in heads
+            {"params": [*head.parameters()], "peak": head.rate(rate), "decay": 0} for head in heads
         ]
-        self.optimizer: torch.optim.Optimizer
-        if training.optimizer == "adamw":
-            self.optimizer = torch.optim.Adam(groups, fused=device in ("cpu", "cuda"))
-        else:
-            self.optimizer = torch.optim.Adamax(groups, foreach=True)
+        self.optimizer = torch.optim.Adamax(groups, foreach=True)
 
     def clear(self) -> None:
         for gradient in _gradients(self.flats):
@@ -79,22 +60,22 @@ class FlatUpdate:
             head.zero_grad()
 
     def backward(self, loss: Tensor) -> None:
-        self.scaler.scale(loss).backward()
+        loss.backward()
 
     def apply(self, rate_factor: float) -> None:
         groups = self.optimizer.param_groups
         if self.clip is not None:
-            self.scaler.unscale_(self.optimizer)
             _clip(_gradients([p for group in groups for p in group["params"]]), self.clip)
         for group in groups:
             group["lr"] = group["peak"] * rate_factor
-            if group["decay"]:  # Decoupled for both optimisers; torch's Adamax has only L2.
+            if group["decay"]:  # torch's Adamax has only L2, which is not decoupled.
                 group["params"][0].mul_(1 - group["lr"] * group["decay"])
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        self.optimizer.step()
 
     def close(self) -> None:
-        """The parameters are views of the flat tensors, and so are up to date."""
+        """Give each parameter its own memory back."""
+        for parameter, home in self.homes:
+            parameter.data, parameter.grad = home.copy_(parameter.data), None
 
 
 def _gradients(parameters: Sequence[Tensor]) -> list[Tensor]:
@@ -109,7 +90,7 @@ def _clip(gradients: Sequence[Tensor], limit: float) -> None:
 
 
 def _flatten(parameters: Sequence[nn.Parameter]) -> Tensor:
-    """One tensor of which the parameters become views, and their gradients views of its own.
+    """Make one tensor of which the parameters become views, and their gradients views of its own.
 
     Zeroing, clipping and updating are then one call each, and allocate nothing.
     """

@@ -9,6 +9,7 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.outcome import TrialRequest
+from taskpick.trainers.specimen import SMALL, write_encoder
 from taskpick.trainers.training.trial import run_trial
 
 DRUGS = ["aspirin", "ibuprofen", "metformin", "warfarin", "insulin", "lisinopril"]
@@ -89,3 +90,14 @@ def saved(tmp_path_factory):
         return folder
 
     return write
+
+
+@pytest.fixture(scope="session")
+def small_encoder(tmp_path_factory):
+    """A BERT with random weights, far cheaper than BERT-tiny, that knows the made-up words."""
+    folder = write_encoder(tmp_path_factory.mktemp("small"), SMALL)
+    text = (folder / "tokenizer.json").read_text()
+    for number, word in enumerate(" ".join(DRUGS + TIMES[:2] + VERBS).split()):
+        text = text.replace(f'"w{number}"', f'"{word}"')
+    (folder / "tokenizer.json").write_text(text)
+    return str(folder)

@@ -5,15 +5,12 @@ import pytest
 import torch
 
 from taskpick.trainers.encoders import devices
-from taskpick.trainers.member import load_member
 from taskpick.trainers.training import stepper
+from taskpick.trainers.training.graphs import Graphs
 from taskpick.trainers.training.loop import Log, train
+from taskpick.trainers.training.resident import Allowance, Resident
 from taskpick.trainers.training.schedule import rate_factors, target_schedule
 from taskpick.trainers.training.setup import Setup
-from taskpick.trainers.training.updates import head_rate
-
-KINDS = ("similarity", "pair_class", "text_class", "tagging")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @pytest.fixture
@@ -27,29 +24,27 @@ def start(recipe, search_data):
     return make
 
 
-def fit(body, task, training):
+def fit(body, task, training, fixed=False):
     log, schedule = Log(), target_schedule("t", 48, training, 0)
-    train(body, {"t": task}, schedule, training, rate=1e-3, seed=0, log=log)
+    resident = Resident(body, Allowance(body.device), Graphs(None)) if fixed else None
+    train(body, {"t": task}, schedule, training, rate=1e-3, seed=0, log=log, resident=resident)
     return [loss for _, loss in log.losses["t"]]
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "decay", "update"),
-    [("adamw", 0.1, "CpuAdam"), ("adamw", 0.1, "FlatUpdate"), ("adamax", 0, "FlatUpdate")],
-)
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize(("optimizer", "decay"), [("adamw", 0.1), ("adamax", 0)])
 def test_the_loop_learns_what_a_textbook_loop_on_the_stock_model_does(
-    start, monkeypatch, optimizer, decay, update
+    start, optimizer, decay, fixed
 ):
-    monkeypatch.setattr(stepper, "CpuAdam", getattr(stepper, update))
     body, task, training = start(optimizer=optimizer, dropout=0, weight_decay=decay, clip=0.5)
     stock, head = copy.deepcopy((body, task.head))
     stock.fast_layers = []
-    fit(body, task, training)
+    fit(body, task, training, fixed)
 
     groups = [
         {"params": [p for p in stock.parameters() if p.ndim > 1], "weight_decay": decay},
         {"params": [p for p in stock.parameters() if p.ndim == 1]},
-        {"params": head.parameters(), "lr": head_rate(head, 1e-3)},
+        {"params": head.parameters(), "lr": head.rate(1e-3)},
     ]
     textbook = {"adamw": torch.optim.AdamW, "adamax": torch.optim.Adamax}[optimizer]
     updater, factors = textbook(groups, lr=1e-3, weight_decay=0), [*rate_factors(3, 0.1), 0]
@@ -68,8 +63,9 @@ def test_the_loop_learns_what_a_textbook_loop_on_the_stock_model_does(
     )
 
 
-def test_micro_batches_add_up_to_the_batch(start):
-    whole, parts = (fit(*start(dropout=0, micro_batch_size=size)) for size in (None, 5))
+@pytest.mark.parametrize("fixed", [False, True])
+def test_micro_batches_add_up_to_the_batch(start, fixed):
+    whole, parts = (fit(*start(dropout=0, micro_batch_size=size), fixed) for size in (None, 5))
     assert parts == pytest.approx(whole, rel=1e-4)
 
 
@@ -98,13 +94,15 @@ def test_a_row_that_can_never_fit_raises(start):
         fit(body, task, training)
 
 
-@pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("precision", "fixed"), [(torch.bfloat16, False), (torch.bfloat16, True), (torch.float16, True)]
+)
 @pytest.mark.parametrize("mode", ["cross", "bi"])
-def test_half_precision_follows_full_precision(start, monkeypatch, mode, precision):
+def test_half_precision_follows_full_precision(start, monkeypatch, mode, precision, fixed):
     full = fit(*start("pair_class", mode, dropout=0))
     monkeypatch.setattr(stepper, "half_precision", lambda _: precision)
     body, task, training = start("pair_class", mode, dropout=0, half_precision=True)
-    half = fit(body, task, training)
+    half = fit(body, task, training, fixed)
     assert half == pytest.approx(full, rel=0.05)
     assert half != full
     assert {parameter.dtype for parameter in body.parameters()} == {torch.float32}
@@ -134,42 +132,3 @@ def test_precision_follows_the_card(monkeypatch, capability, expected):
 def test_a_cpu_uses_half_precision_only_if_it_has_it(monkeypatch, native, expected):
     monkeypatch.setattr(devices, "_HAS_BFLOAT16", native)
     assert devices.half_precision(torch.device("cpu")) == expected
-
-
-@pytest.mark.parametrize("mode", ["cross", "bi"])
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_step_neither_assumes_the_cpu_nor_reads_from_the_device(start, kind, mode):
-    """Meta tensors hold no values, so reading one, or mixing one with a CPU tensor, raises."""
-    body, task, training = start(kind, mode, "meta")
-    with body.training_on(task.rows, 1.0):
-        loss = stepper.Stepper(body.train(), [task.head], training, 1e-3).step(
-            task, np.arange(4), 1
-        )
-    assert loss.is_meta
-
-
-@pytest.mark.gpu
-@needs_gpu
-@pytest.mark.parametrize("mode", ["cross", "bi"])
-def test_a_gpu_step_never_waits_for_the_device(start, mode):
-    body, task, training = start("similarity", mode, "cuda")
-    with body.training_on(task.rows, 1.0):
-        runner = stepper.Stepper(body.train(), [task.head], training, 1e-3)
-        runner.step(task, np.arange(16), 1)
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            loss = runner.step(task, np.arange(16), 1)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
-
-
-@pytest.mark.gpu
-@needs_gpu
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_gpu_trial_learns_and_predicts_alike_on_a_cpu(trial, recipe, search_data, saved, kind):
-    data, chosen = search_data(kind, rows=96), recipe(sources=KINDS, epochs=6, learning_rate=1e-3)
-    outcome = trial(chosen, data, keep_above=0, device="cuda")
-    assert outcome.score > 0.9
-    on_each = (load_member(saved(outcome), d).predict(data.train.texts) for d in ("cuda", "cpu"))
-    np.testing.assert_allclose(*on_each, rtol=1e-3, atol=1e-3)
