@@ -16,9 +16,9 @@ _LARGEST_LEVEL = 127
 
 
 def subtract(trained: nn.Module, pretrained: nn.Module) -> Difference:
-    before = dict(pretrained.named_parameters())
+    before = _trained(pretrained)
     difference = {}
-    for name, weight in trained.named_parameters():
+    for name, weight in _trained(trained).items():
         change = weight.detach().cpu() - before[name].detach().cpu()
         if change.ndim != 2:
             difference[f"{name}/whole"] = change
@@ -34,7 +34,7 @@ def subtract(trained: nn.Module, pretrained: nn.Module) -> Difference:
 @torch.no_grad()
 def add(body: nn.Module, difference: Difference, share: float) -> None:
     """Add `share` of the difference to the body's weights, in place."""
-    for name, weight in body.named_parameters():
+    for name, weight in _trained(body).items():
         if weight.ndim != 2:
             weight.add_(difference[f"{name}/whole"].to(weight.device), alpha=share)
             continue
@@ -42,3 +42,8 @@ def add(body: nn.Module, difference: Difference, share: float) -> None:
             difference[f"{name}/{part}"].to(weight.device) for part in ("rows", "scales", "levels")
         )
         weight.index_add_(0, rows, levels * scales, alpha=share)
+
+
+def _trained(body: nn.Module) -> dict[str, nn.Parameter]:
+    """Leave out frozen weights, which under LoRA are shared by all copies of a body."""
+    return {name: weight for name, weight in body.named_parameters() if weight.requires_grad}

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
-from taskpick.trainers.kinds.head import Head
-from taskpick.trainers.kinds.heads import new_head
+from taskpick.trainers.heads import Head, head_for
 from taskpick.trainers.shelf import difference
 from taskpick.trainers.shelf.rows import stage_rows
 from taskpick.trainers.training import stage_cache
@@ -21,7 +20,7 @@ from taskpick.trainers.training.schedule import stage_schedule
 from taskpick.trainers.training.setup import Setup
 from taskpick.trainers.training.task import new_task
 
-_VERSION = 1
+_VERSION = 2
 """Part of the cache key. Raise it with any change to what a source's stage learns."""
 _SETTINGS = {
     "source_learning_rate",
@@ -55,7 +54,7 @@ def source_stage(setup: Setup, name: str, log: Log) -> SourceStage:
     if entry is None:
         entry = _train(setup, f"source/{name}", rows, training, log)
         stage_cache.write(key, entry)
-    head = new_head(rows.kind, setup.pretrained.mode, setup.pretrained.width, len(rows.classes))
+    head = head_for(setup.pretrained, rows)
     head.load_state_dict({part: entry.weights[_HEAD + part] for part in head.state_dict()})
     return SourceStage(entry.weights, head.to(setup.device), entry.losses[_TASK])
 

@@ -13,7 +13,7 @@ from torch import nn
 
 from taskpick.spaces.seeds import derive_seed
 from taskpick.trainers.encoders.body import Body
-from taskpick.trainers.kinds.head import Head
+from taskpick.trainers.heads import Head
 from taskpick.trainers.shelf.source_stage import merge
 from taskpick.trainers.training import stage_cache
 from taskpick.trainers.training.loop import Log, train
@@ -24,7 +24,7 @@ from taskpick.trainers.training.task import Task
 TARGET = "target/stage"
 """The target's name among the stage's tasks."""
 
-_VERSION = 2
+_VERSION = 3
 """Part of the cache key. Raise it with any change to what a stage learns."""
 _FINE_TUNING_ONLY = {"learning_rate", "epochs", "batch_size", "mixing"}
 
