@@ -1,19 +1,46 @@
-"""What a cell's text means: a number, a missing value, a column's name."""
+"""Says what a cell's text means: a number, a missing value, words, or a list written out."""
 
+import ast
+import json
 import math
 import re
 import unicodedata
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from taskpick.spaces.reading import limits
+
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _NO_NUMBER = re.compile(r"|-+|\.|\?|n/?a|n\.a\.|<na>|nan|null|none|\\n|#[a-z/0]+[!?]?")
 _SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\ufeff": None, "\x00": None})
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_WORD = re.compile(r"\w+|[^\w\s]")
+# Thai, Lao, Burmese, Khmer, kana and Han, which are written without spaces.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+_WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d[\d.]*+""", re.DOTALL)
+_FLAT_LIST = re.compile(
+    rf"(?:array\()?\[\s*+(?:(?:np\.str_\()?(?:{_ITEM.pattern})\)?\s*+,?\s*+)*+\](?:,\s*dtype=.*\)|\))?",
+    re.DOTALL,
+)
+_LABEL_KEYS = ("label", "choices", "rating", "number")
+_SWITCHES = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
+
+
+class Nested(str):
+    """The text of a value with parts, which is never taken for a text or a label."""
+
+    value: Any
+
+
+class Listed(list[str]):
+    """A list that a cell spelled out."""
+
+    written: str
 
 
 def clean(text: str) -> str:
-    """Without stray spaces, and with one spelling for accents and no-break spaces."""
+    """Strip a text, and give its accents and no-break spaces one spelling."""
     if text.isascii() and "\x00" not in text:
         return text.strip()
     text = _SURROGATE.sub("\ufffd", text.translate(_SPACES))
@@ -21,12 +48,18 @@ def clean(text: str) -> str:
 
 
 def number(cell: Any) -> float | None:
+    """Read a number as a spreadsheet shows it. A lone comma marks decimals, and 85% is 0.85."""
     if not isinstance(cell, str) or len(cell) > 40:
         return None
     text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
-    if not _NUMBER.fullmatch(text):
-        return None
-    value = float(text.replace(",", "."))
+    digits = text.removesuffix("%").rstrip()
+    if not _NUMBER.fullmatch(digits):
+        if not (grouped := _GROUPED.fullmatch(digits)):
+            return None
+        digits = digits.replace(grouped[1], "")
+    value = float(digits.replace(",", "."))
+    if text.endswith("%"):
+        value = float(f"{value / 100:.15g}")
     return value if math.isfinite(value) else None
 
 
@@ -35,10 +68,91 @@ def means_no_number(cell: str) -> bool:
     return _NO_NUMBER.fullmatch(cell.strip().casefold()) is not None
 
 
-def name_key(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold())) or name.strip()
+def switch(cell: Any) -> bool | None:
+    """Read 0/1 or false/true; `None` for anything else."""
+    return _SWITCHES.get(str(cell).strip().casefold())
 
 
 def find_words(text: str) -> list[re.Match[str]]:
-    """The words of running text for `tagging`, each punctuation mark on its own."""
+    """Find the words to tag. A punctuation mark is a word, and so is a Chinese character."""
     return list(_WORD.finditer(text))
+
+
+def as_cell(value: Any) -> Any:
+    """Turn a typed value into a cell: a string, a list of strings, or `Nested`."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if hasattr(value, "tolist"):
+        return as_cell(value.tolist())
+    if not isinstance(value, list | tuple | dict):
+        return str(value)
+    items = [value] if isinstance(value, dict) else value
+    if not any(isinstance(item, list | tuple | dict) for item in items):
+        return [*map(as_cell, items)]
+    if all(map(is_wrapped_label, items)):
+        return list(dict.fromkeys(label for item in items for label in _unwrapped(item)))
+    nested = Nested(value)
+    nested.value = value
+    return nested
+
+
+def is_wrapped_label(value: Any) -> bool:
+    """Whether this is how a tool wraps a whole row's label, as in `{"rating": 4}`."""
+    return (
+        isinstance(value, dict)
+        and value.keys() <= {*_LABEL_KEYS, "id", "user", "created_at", "updated_at"}
+        and any(key in value for key in _LABEL_KEYS)
+    )
+
+
+def _unwrapped(wrapped: Mapping[str, Any]) -> Iterable[str]:
+    cell = as_cell(next(wrapped[key] for key in _LABEL_KEYS if key in wrapped))
+    return cell if isinstance(cell, list) else [cell]
+
+
+def parse_cell(cell: Any) -> Any:
+    """Read a list or a mapping as Python, NumPy or JSON writes it. Other cells stay as they are."""
+    if type(cell) is not str or not (text := cell.strip()).startswith(("[", "{", "array(")):
+        return cell
+    if len(text) > limits.CELL_CHARACTERS:
+        return cell
+    try:
+        if _FLAT_LIST.fullmatch(text):
+            parsed = [*map(_item, _ITEM.findall(text[: text.rindex("]")]))]
+        else:
+            parsed = as_cell(json.loads(text) if '"' in text[:5] else ast.literal_eval(text))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return cell
+    if isinstance(parsed, list):
+        listed = Listed(parsed)
+        listed.written = cell
+        return listed
+    nested = Nested(cell)
+    nested.value = getattr(parsed, "value", None)
+    return nested if nested.value else cell
+
+
+def _item(written: str) -> str:
+    if written[0] not in "'\"":
+        return written
+    if "\\" not in written:
+        return written[1:-1]
+    try:
+        return str(json.loads(written))
+    except ValueError:
+        return str(ast.literal_eval(written))
+
+
+def cell_text(cell: Any) -> str:
+    """Give a cell as a string again, as its file wrote it where it was one."""
+    if isinstance(cell, str):
+        return cell
+    return cell.written if isinstance(cell, Listed) else " ".join(cell)

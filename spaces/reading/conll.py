@@ -1,60 +1,81 @@
-"""CoNLL: a word and its tags on each line, and an empty line after each sentence."""
+"""Reads CoNLL: a word and its tags on each line, and an empty line after each sentence."""
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from taskpick.spaces.reading import names
 from taskpick.spaces.reading.decoding import File
-from taskpick.spaces.reading.table import Row, Table, shown
-from taskpick.spaces.reading.tags import PREFIXED
+from taskpick.spaces.reading.reshape import sentences_of
+from taskpick.spaces.reading.table import Row, Table, Wanted, shown
+from taskpick.spaces.reading.tags import PREFIXED, is_tag
+
+_SPACED_TYPE = re.compile(r"(.*\s)([BIESLU]-\S+(?: [^\s-]\S*){1,5})")
 
 
-def is_conll(head: Sequence[str], tagging: bool) -> bool:
-    """`tagging` says that the kind is known, so a list of words with no tags will do."""
-    lines = [line.split() for line in head if line.strip() and not _is_remark(line)]
-    if not lines:
-        return False
-    width = _usual_width(lines)
-    if sum(len(fields) == width for fields in lines) < 0.7 * len(lines):
-        return False
-    if width == 1:
-        return tagging and not any("," in fields[0][1:-1] for fields in lines[:1])
-    tags = [fields[-1] for fields in lines]
-    outside = tags.count("O")
-    prefixed = sum(len(tag) > 2 and PREFIXED.fullmatch(tag) is not None for tag in tags)
-    in_sentences = tagging or any(not line.strip() for line in head)
-    return outside + prefixed > (0.3 if in_sentences else 0.9) * len(tags)
-
-
-def read_conll(file: File, head: Sequence[str]) -> Table:
-    lines = [line for line in head if line.strip() and not _is_remark(line)]
-    separator = "\t" if all("\t" in line.strip() for line in lines[:20]) else None
-    width = _usual_width([line.strip().split(separator) for line in lines])
+def read_conll(file: File, wanted: Wanted) -> Table | None:
+    lines = [line for line in file.head if line.strip() and not _is_remark(line)]
+    if not wanted.allows("words") or not _is_conll(file, lines, wanted.needs("words")):
+        return None
+    tabs = all("\t" in line.strip() for line in lines[:20])
+    width = _usual_width([line.strip().split("\t") if tabs else _fields(line) for line in lines])
+    header = _is_header(lines[0]) and lines[0] == file.head[0]
     columns = ["tokens", *(f"column {i}" for i in range(1, width - 1)), "tags"][:width]
-    table = Table(str(file.path), f"CoNLL, {file.encoding_title}", iter(()), tuple(columns))
-
-    def fields_of(number: int, line: str) -> list[str]:
-        fields = line.strip().split(separator)
-        if len(fields) != width and len(fields := line.split()) != width:
-            raise table.error(
-                number,
-                f"{shown(line.strip())} has {len(fields)} fields where other lines have {width}. "
-                "Give each word its tag, on a line of its own.",
-            )
-        return [field.strip() for field in fields]
+    table = Table(str(file.path), f"CoNLL, {file.encoding}", iter(()), tuple(columns))
 
     def rows() -> Iterator[Row]:
-        numbered = enumerate(file.lines(), 1)
-        for is_break, group in groupby(numbered, lambda item: _is_break(item[1])):
-            sentence = [] if is_break else [item for item in group if not _is_remark(item[1])]
-            if sentence and sentence[0][0] == 1 and _is_header(sentence[0][1]):
-                del sentence[0]
-            if sentence:
-                words = [fields_of(*item) for item in sentence]
-                yield sentence[0][0], [list(column) for column in zip(*words, strict=True)]
+        for number, line in enumerate(file.lines(), 1):
+            if not line.strip() or line.startswith("-DOCSTART-"):
+                yield number, [""] * width
+            elif not _is_remark(line) and not (header and number == 1):
+                fields = line.strip().split("\t") if tabs else []
+                if len(fields) != width and len(fields := _fields(line)) != width:
+                    raise table.error(
+                        number,
+                        f"{shown(line.strip())} has {len(fields)} fields where other lines have "
+                        f"{width}. Give each word its tag, on a line of its own.",
+                    )
+                yield number, [field.strip() for field in fields]
 
     table.rows = rows()
-    return table
+    return sentences_of(table)
+
+
+def _is_conll(file: File, lines: Sequence[str], tagging: bool) -> bool:
+    """`tagging` says that the kind is known, so a list of words with no tags will do."""
+    split = [_fields(line) for line in lines]
+    if not split:
+        return False
+    width = _usual_width(split)
+    if sum(len(fields) == width for fields in split) < 0.7 * len(split):
+        return False
+    # A table with a header is read as one, unless the header is CoNLL's own.
+    if sum(map(names.is_known, re.split("[\t,;|]", lines[0]))) >= 2 and not _is_header(lines[0]):
+        return False
+    if width == 1:
+        return tagging and re.search(r".[,;].", split[0][0]) is None
+    if any(
+        sum(map(is_tag, line.rpartition("\t")[2].split())) > 1 for line in lines if "\t" in line
+    ):
+        return False
+    if sum(line.startswith("\t") for line in lines) > len(lines) / 2:
+        return False
+    tags = [fields[-1] for fields in split]
+    if any(" " in tag for tag in tags) and "O" not in tags:
+        return False
+    in_sentences = tagging or any(not line.strip() for line in file.head)
+    return sum(map(is_tag, tags)) > (0.3 if in_sentences else 0.9) * len(tags)
+
+
+def _fields(line: str) -> list[str]:
+    """Split a line at its spaces, but not at those in a type's name, as in `B-Side effect`."""
+    fields = line.split()
+    if (
+        len(fields) > 2
+        and not is_tag(fields[-1])
+        and (match := _SPACED_TYPE.fullmatch(line.strip()))
+    ):
+        return [*match[1].split(), match[2]]
+    return fields
 
 
 def _usual_width(lines: Sequence[Sequence[str]]) -> int:
@@ -62,15 +83,11 @@ def _usual_width(lines: Sequence[Sequence[str]]) -> int:
     return max(set(widths), key=widths.count)
 
 
-def _is_break(line: str) -> bool:
-    return not line.strip() or line.startswith("-DOCSTART-")
-
-
 def _is_remark(line: str) -> bool:
-    """A line that starts with # is a comment, unless it tags that sign."""
+    """Whether a line is a comment. One that starts with # is, unless it tags that sign."""
     if not line.startswith("#") or line.strip() == "#":
         return line.startswith(("-DOCSTART-", "```"))
-    last = line.split()[-1]
+    last = _fields(line)[-1]
     return last != "O" and not PREFIXED.fullmatch(last) and "\t" not in line
 
 

@@ -1,93 +1,139 @@
-"""From a file's bytes to its lines: gzip, encodings and the size limits."""
+"""Turns a file's bytes into text, within the size limits, whether or not they are packed."""
 
-import codecs
 import gzip
 import io
-import re
+import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
+from charset_normalizer import from_bytes
+
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import limits
 
 _CHUNK = 1 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
+_GZIP = b"\x1f\x8b"
+# With every code page on offer, the few accents of an English file are often read as another's.
+_ENCODINGS = {
+    "utf_32": "UTF-32",
+    "utf_16": "UTF-16",
+    "ascii": "UTF-8",
+    "utf_8": "UTF-8",
+    "cp1252": "Windows-1252",
+    "utf_16_le": "UTF-16-LE",
+    "utf_16_be": "UTF-16-BE",
 }
-_TITLES = {"utf-8-sig": "UTF-8", "cp1252": "Windows-1252"}
-# What other code pages look like through Windows-1252: runs of accents, or signs inside words.
-_NOT_WESTERN = re.compile(
-    r"[^\x00-\x7f\xa0]{4}|[a-z][\u017d\u201a\u0192\u201e\u02c6\u2030\u0160\u2039\u0178]"
-    r"|[a-z][\xa1-\xa5\xb3\xb9\xbf\u2020\u2021][a-z]"
-)
-_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|\xe2[\x80-\x8b][\x80-\xbf]")
+SAVE_AS_UTF8 = 'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
+
+
+def encoding_of(content: bytes, where: Path) -> str:
+    """Name the encoding of some bytes, in a form that suits both people and `bytes.decode`."""
+    # Tables hold more signs and digits than the prose that the default settings are made for.
+    offered = list(_ENCODINGS)
+    matches = from_bytes(content, steps=1, chunk_size=1 << 14, threshold=1, cp_isolation=offered)
+    if not matches:
+        raise InputError(f"{where}: this is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AS_UTF8}")
+    # The best match comes first, but the library can rank Windows-1252 above sound UTF-8.
+    return min((_ENCODINGS[match.encoding] for match in matches), key=lambda name: name != "UTF-8")
 
 
 @dataclass(frozen=True)
 class File:
-    """A file that can be read several times over, gzipped or not."""
+    """A file, or a member of a zip archive, that can be read several times, gzipped or not."""
 
     path: Path
+    member: zipfile.Path | None = None
+    """The member itself, where `path` leads into an archive."""
 
     @cached_property
-    def gzipped(self) -> bool:
-        with self.path.open("rb") as file:
-            return file.read(2) == b"\x1f\x8b"
+    def size(self) -> int:
+        if self.member is None:
+            return self.path.stat().st_size
+        return self.member.root.getinfo(self.member.at).file_size
 
     @cached_property
     def start(self) -> bytes:
         return next(self.chunks(), b"")
 
-    def open(self) -> IO[bytes]:
-        return cast(IO[bytes], gzip.open(self.path)) if self.gzipped else self.path.open("rb")
+    @property
+    def is_plain(self) -> bool:
+        """Whether the bytes on the disk are the content, so that a library can open `path`."""
+        if self.member is not None:
+            return False
+        with self.path.open("rb") as file:
+            return file.read(2) != _GZIP
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        try:
+            with cast(io.BufferedReader, (self.member or self.path).open("rb")) as file:
+                packed = file.peek(2).startswith(_GZIP)
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if packed else file
+        except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{self.path}: the {'zip' if self.member else 'gzip'} data is cut off or damaged "
+                f"({error}). Copy it again."
+            ) from error
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be read ({error.strerror}).") from error
 
     def chunks(self, ceiling: int | None = None) -> Iterator[bytes]:
-        size = self.path.stat().st_size
-        limit = limits.unpacked_limit(size, ceiling or limits.FILE_BYTES)
+        """Yield the content in pieces of about 1 MiB, which end between characters."""
+        limit = limits.unpacked_limit(self.size, ceiling or limits.FILE_BYTES)
         total = 0
-        try:
-            with self.open() as file:
-                while chunk := file.read(_CHUNK):
-                    total += len(chunk)
-                    if max(size, total) > limit:
-                        raise too_large(self.path, limit)
-                    yield chunk
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(
-                f"{self.path}: the gzip data is cut off or damaged ({error}). Copy it again."
-            ) from error
+        with self._open() as file:
+            while chunk := bytearray(file.read(_CHUNK)):
+                while chunk[-1] > 127 and len(chunk) < 2 * _CHUNK and (more := file.read(4)):
+                    chunk += more
+                total += len(chunk)
+                if max(self.size, total) > limit:
+                    raise too_large(self.path, limit)
+                yield bytes(chunk)
 
     def whole(self) -> bytes:
         return b"".join(self.chunks(limits.WHOLE_FILE_BYTES))
 
+    @cached_property
+    def encoding(self) -> str:
+        # A large file is not held whole, and its ASCII pieces fit any encoding.
+        # Going through them all also checks the size before any line is read.
+        telling = b""
+        for chunk in self.chunks():
+            telling = telling or (b"" if chunk.isascii() else chunk)
+        return encoding_of(telling or self.start, self.path)
+
     def text(self) -> str:
-        """With the line ends as they are."""
-        return self.whole().decode(self.encoding)
+        """Return the whole text, with its line ends as they are."""
+        try:
+            return self.whole().decode(self.encoding).removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            raise self._mixed(1, error) from error
 
     def lines(self) -> Iterator[str]:
-        """Each line, ending in a plain newline whatever the file uses."""
-        encoding = self.encoding
-        with io.TextIOWrapper(self.open(), encoding) as file:
-            number = 0
-            while line := file.readline(limits.LINE_CHARACTERS):
-                number += 1
-                if len(line) == limits.LINE_CHARACTERS:
-                    raise InputError(
-                        f"{self.path}, line {number}: longer than {limits.LINE_CHARACTERS:,} "
-                        "characters, which is the limit. Put one row on each line."
-                    )
-                yield line
+        """Yield each line, ending in a plain newline whatever the file uses."""
+        number = 1
+        with self._open() as content, io.TextIOWrapper(content, self.encoding) as file:
+            try:
+                while line := file.readline(limits.LINE_CHARACTERS):
+                    if len(line) == limits.LINE_CHARACTERS:
+                        raise InputError(
+                            f"{self.path}, line {number}: longer than {limits.LINE_CHARACTERS:,} "
+                            "characters, which is the limit. Put one row on each line."
+                        )
+                    yield line if number > 1 else line.removeprefix("\ufeff")
+                    number += 1
+            except UnicodeDecodeError as error:
+                raise self._mixed(number, error) from error
 
-    def first_lines(self) -> list[str]:
+    @cached_property
+    def head(self) -> list[str]:
+        """The first 500 lines, or fewer if they are long."""
         head, size = [], 0
         for line in islice(self.lines(), 500):
             head.append(line)
@@ -96,54 +142,17 @@ class File:
                 break
         return head
 
-    @property
-    def encoding_title(self) -> str:
-        return _TITLES.get(self.encoding, self.encoding.upper())
-
     @cached_property
-    def encoding(self) -> str:
-        """An encoding in which the whole file is valid."""
-        marked = next((name for mark, name in _MARKS.items() if self.start.startswith(mark)), None)
-        encoding = marked or self._wide_encoding() or "utf-8-sig"
-        line = self._first_bad_line(encoding)
-        if line is None:
-            return encoding
-        if not marked and encoding == "utf-8-sig" and self._is_western():
-            return "cp1252"
-        raise InputError(
-            f"{self.path}, line {line}: the bytes are not UTF-8, UTF-16 or Windows-1252 text, "
-            'or they mix encodings. Save the file as UTF-8 (in Excel, "CSV UTF-8").'
+    def opening(self) -> str:
+        """The text of the first chunk, for formats whose lines may be of any length."""
+        return self.start.decode(self.encoding, errors="ignore").removeprefix("\ufeff")
+
+    def _mixed(self, line: int, error: UnicodeDecodeError) -> InputError:
+        line += error.object[: error.start].count(b"\n")
+        return InputError(
+            f"{self.path}, line {line}: the bytes are not {self.encoding}, like those before "
+            f"them. {SAVE_AS_UTF8}"
         )
-
-    def _wide_encoding(self) -> str | None:
-        """UTF-16 with no mark, where every other byte of Latin text is zero."""
-        start = self.start[:4096]
-        even, odd = start[::2].count(0), start[1::2].count(0)
-        if max(even, odd) <= len(start) / 8:
-            return None
-        if min(even, odd) > max(even, odd) / 4:
-            raise InputError(f"{self.path}: this is not text. Export the data as CSV or xlsx.")
-        return "utf-16-be" if even > odd else "utf-16-le"
-
-    def _first_bad_line(self, encoding: str) -> int | None:
-        decoder = codecs.getincrementaldecoder(encoding)()
-        line = 1
-        try:
-            for chunk in self.chunks():
-                line += decoder.decode(chunk).count("\n")
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            return line + error.object[: error.start].count(b"\n")
-        return None
-
-    def _is_western(self) -> bool:
-        try:
-            return not any(
-                _UTF8_SEQUENCE.search(chunk) or _NOT_WESTERN.search(chunk.decode("cp1252"))
-                for chunk in self.chunks()
-            )
-        except UnicodeDecodeError:
-            return False
 
 
 def too_large(path: Path, limit: int) -> InputError:

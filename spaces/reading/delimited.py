@@ -1,16 +1,19 @@
-"""Delimited text: finding the delimiter, and splitting the rows."""
+"""Reads delimited text: finds the delimiter, and whether quotes enclose cells or are literal."""
 
+import _csv
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import dropwhile
 
-from taskpick.spaces.reading import names
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading import limits, names
 from taskpick.spaces.reading.cells import number
 from taskpick.spaces.reading.decoding import File
 from taskpick.spaces.reading.header import usual_width
-from taskpick.spaces.reading.quotes import csv_reader, quotes_are_literal
-from taskpick.spaces.reading.table import Row, Table
+from taskpick.spaces.reading.profile import profile_columns
+from taskpick.spaces.reading.table import Row, Table, Wanted
 
 DELIMITERS = {",": "comma", ";": "semicolon", "|": "pipe", "\t": "tab"}
 """In rising order of how rarely they occur in text, which settles ties."""
@@ -18,31 +21,54 @@ DELIMITERS = {",": "comma", ";": "semicolon", "|": "pipe", "\t": "tab"}
 _EXCEL_HINT = re.compile(r'"?sep=([,;|\t])"?\s*', re.I)
 
 
-def find_delimiter(head: Sequence[str]) -> str | None:
+def read_delimited(file: File, wanted: Wanted) -> Table | None:
+    delimiter = _find_delimiter(file.head)
+    if delimiter is None:
+        return None
+    quotes = _Quotes(file, delimiter)
+    literal = quotes.are_literal()
+    rows = _literal_rows(file, delimiter) if literal else _standard_rows(file, delimiter)
+    form = f"{DELIMITERS[delimiter]}-separated text, {file.encoding}" + ", literal quotes" * literal
+    return Table(str(file.path), form, rows, delimiter=delimiter, notes=quotes.notes)
+
+
+def _find_delimiter(head: Sequence[str]) -> str | None:
     if head and (hint := _EXCEL_HINT.fullmatch(head[0])):
         return hint[1]
     lines = [line for line in head if line.strip() and not line.startswith("###")]
     support = {mark: _support(lines, mark) for mark in DELIMITERS}
-    best = max(reversed(DELIMITERS), key=support.__getitem__)
-    return best if support[best][0] else None
+    named = [mark for mark in DELIMITERS if lines and _is_header(lines[0], mark)]
+    best = max(reversed(named or DELIMITERS), key=support.__getitem__)
+    return best if named or support[best][0] else None
 
 
-def read_delimited(file: File, delimiter: str, head: Sequence[str]) -> Table:
-    literal = quotes_are_literal(file, delimiter, _regular(_loose_rows(head, delimiter)))
-    rows = _literal_rows(file, delimiter) if literal else _standard_rows(file, delimiter)
-    form = f"{DELIMITERS[delimiter]}-separated text, {file.encoding_title}"
-    return Table(str(file.path), form + (", literal quotes" * literal), rows, delimiter=delimiter)
+def _is_header(line: str, delimiter: str) -> bool:
+    """Whether a line is plainly column names, which settles the delimiter whatever follows."""
+    cells = line.strip().split(delimiter)
+    return all(len(cell) < 40 for cell in cells) and sum(map(names.is_known, cells)) >= 2
+
+
+def _csv_reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> "_csv.Reader":
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _loose_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    """Good enough to count cells, whichever way the quotes are meant."""
+    """Split a file's first lines well enough to count cells, whichever way quotes are meant."""
     split = [line.rstrip("\n").split(delimiter) for line in lines if line.strip()]
     if delimiter == "\t" and len(set(map(len, split))) == 1:
         return split
-    try:
-        return list(csv_reader(lines, delimiter))
-    except csv.Error:
-        return [next(csv_reader([line], delimiter, strict=False), []) for line in lines]
+    with suppress(csv.Error):
+        return list(_csv_reader(lines, delimiter))
+    with suppress(csv.Error):
+        # The lines may end inside a cell, whose row is then not whole.
+        *whole, cut = _csv_reader([*lines, '"'], delimiter)
+        if len(whole) > 1:
+            return whole
+        if len(cut) > 1:
+            return [*whole, cut]
+    return [next(_csv_reader([line], delimiter, strict=False), []) for line in lines]
 
 
 def _regular(rows: Sequence[list[str]]) -> list[list[str]]:
@@ -51,7 +77,7 @@ def _regular(rows: Sequence[list[str]]) -> list[list[str]]:
 
 
 def _support(lines: Sequence[str], delimiter: str) -> tuple[float, int]:
-    """The share of rows that the delimiter divides, and how few quotes it leaves stranded."""
+    """Score a delimiter by the share of rows that it divides, then by the quotes it strands."""
     rows = _loose_rows(lines, delimiter)
     body = list(dropwhile(lambda cells: len(cells) < 2, rows))
     divided = [cells for cells in body if len(cells) > 1]
@@ -75,12 +101,13 @@ def _support(lines: Sequence[str], delimiter: str) -> tuple[float, int]:
 def _is_punctuation(lines: Sequence[str], delimiter: str) -> bool:
     """Whether a space follows the mark, as in prose, in most of the lines that hold it."""
     tight = re.compile(f"{delimiter}(?! )")
-    holding = [line for line in lines if delimiter in line]
+    quoted = re.compile(rf'(?m)(?:^|(?<={delimiter}))"(?:[^"]|"")*+(?:"(?={delimiter}|$)|\Z)')
+    holding = [line for line in quoted.sub("x", "".join(lines)).split("\n") if delimiter in line]
     return sum(tight.search(line) is not None for line in holding) < len(holding) / 2
 
 
 def _standard_rows(file: File, delimiter: str) -> Iterator[Row]:
-    reader = csv_reader(file.lines(), delimiter)
+    reader = _csv_reader(file.lines(), delimiter)
     line = 1
     for cells in reader:
         yield line, cells
@@ -90,3 +117,102 @@ def _standard_rows(file: File, delimiter: str) -> Iterator[Row]:
 def _literal_rows(file: File, delimiter: str) -> Iterator[Row]:
     for line, text in enumerate(file.lines(), 1):
         yield line, text.rstrip("\n").split(delimiter)
+
+
+class _Quotes:
+    """Weighs, over a whole file, whether its quotes are standard or literal."""
+
+    def __init__(self, file: File, delimiter: str) -> None:
+        self._file, self._delimiter = file, delimiter
+        regular = _regular(_loose_rows(file.head, delimiter))
+        self._width = len(regular[0]) if regular else 1
+        columns = profile_columns((), regular, self._width)
+        self._labels = [c for c in columns if c.numbers or c.repeats_few_words]
+        # Rows of the wrong width under standard quotes, less those under literal ones.
+        self._misfits = 0
+        # The first line of a quoted cell whose lines are all whole rows by themselves.
+        self._swallowing = 0
+        # A quoted cell runs over lines that are not.
+        self._wrapped = False
+        # A quote stands where a standard writer would not leave one.
+        self._bare = False
+        self._doubled = False
+        self.notes: list[str] = []
+
+    def are_literal(self) -> bool:
+        if not any(b'"' in chunk for chunk in self._file.chunks()):
+            return False
+        tabs = self._delimiter == "\t"
+        if broken_line := self._gather():
+            lines = (line for line in self._file.lines() if '"' in line)
+            if (self._wrapped and not tabs) or any(map(self._needs_standard, lines)):
+                raise InputError(
+                    f"{self._file.path}, line {broken_line}: a quote opens a cell but does not "
+                    'close at its end. Close it, and write a quote inside a cell twice ("").'
+                )
+            return True
+        if not self._swallowing:
+            return self._misfits > 0 if self._misfits else self._bare and not self._doubled
+        if self._bare or self._misfits or self._doubled:
+            return self._bare or self._misfits > 0
+        # Corpora with tabs seldom quote their cells, and spreadsheets with commas always do.
+        self.notes.append(
+            f"The quotes that open on line {self._swallowing} enclose lines that look like rows. "
+            f"They were read as {'rows' if tabs else 'one cell'}; xlsx or JSON leaves no doubt."
+        )
+        return tabs
+
+    def _gather(self) -> int | None:
+        """Read with standard quotes, and return the line where that fails, if it does."""
+        taken: list[str] = []
+
+        def watched() -> Iterator[str]:
+            for line in self._file.lines():
+                taken.append(line)
+                yield line
+
+        reader = _csv_reader(watched(), self._delimiter)
+        try:
+            for cells in reader:
+                if '"' in taken[0]:
+                    self._weigh(reader.line_num - len(taken) + 1, cells, taken)
+                taken.clear()
+        except csv.Error:
+            return reader.line_num - len(taken) + 1
+        return None
+
+    def _needs_standard(self, line: str) -> bool:
+        """Whether a line makes sense only with standard quotes."""
+        parts = [part.strip() for part in line.split(self._delimiter)]
+        if len(parts) >= self._width > 2 and all(part[:1] == part[-1:] == '"' for part in parts):
+            return True
+        if len(parts) > self._width and self._delimiter != "\t":
+            with suppress(csv.Error):
+                return len(next(_csv_reader([line], self._delimiter))) == self._width
+        return False
+
+    def _weigh(self, number: int, cells: Sequence[str], lines: Sequence[str]) -> None:
+        split = [line.split(self._delimiter) for line in lines if line.strip()]
+        if len(lines) == 1:
+            fits = len(split[0]) == self._width
+        elif fits := all(map(self._is_whole_row, split)):
+            self._swallowing = self._swallowing or number
+        else:
+            self._wrapped = True
+        self._misfits += fits - (len(cells) == self._width)
+        for part in map(str.strip, split[0]) if fits and len(lines) == 1 else ():
+            if len(part) > 1 and part[0] == part[-1] == '"':
+                self._doubled |= '""' in part[1:-1]
+            elif '"' in part:
+                self._bare = True
+
+    def _is_whole_row(self, parts: Sequence[str]) -> bool:
+        tabs = self._delimiter == "\t"
+        if len(parts) < self._width or not (tabs or self._labels):
+            return False
+        cells = ((column, parts[column.position].strip()) for column in self._labels)
+        return all(
+            (tabs and not cell)
+            or (number(cell) is not None if column.numbers else cell in column.values)
+            for column, cell in cells
+        )

@@ -1,92 +1,65 @@
-"""Which reader a file gets. Its content decides, since extensions often lie."""
+"""Lists the formats. A file's content decides which it is, since extensions often lie."""
 
-from pathlib import Path
+import re
+from collections.abc import Callable
 
-from taskpick.spaces.errors import InputError, suggest_name
-from taskpick.spaces.kinds import Kind
-from taskpick.spaces.reading import (
-    brat,
-    conll,
-    delimited,
-    frames,
-    json_records,
-    plain_lines,
-    workbooks,
-    xml_records,
-)
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading import conll, delimited, frames, lines, records, standoff, workbooks
 from taskpick.spaces.reading.decoding import File
-from taskpick.spaces.reading.table import Table
+from taskpick.spaces.reading.table import Table, Wanted
 
-_OTHER_SIGNATURES = {
-    b"%PDF": "a PDF",
-    b"BZh9": "bzip2 data",
-    b"\xfd7zXZ": "xz data",
-    b"\x28\xb5\x2f\xfd": "Zstandard data",
-    b"SQLite format": "an SQLite database",
-    b"version https://git-lfs": "a Git LFS pointer",
+Format = Callable[[File, Wanted], Table | None]
+"""Reads a file whose content it recognises, and returns `None` for any other."""
+
+_UNREAD = {
+    rb"%PDF": "a PDF",
+    rb"BZh9": "bzip2 data",
+    rb"\xfd7zXZ": "xz data",
+    rb"\x28\xb5\x2f\xfd": "Zstandard data",
+    rb"(?s).{257}ustar[\0 ]": "a tar archive, which must be unpacked",
+    rb"SQLite format": "an SQLite database",
+    rb"version https://git-lfs": "a Git LFS pointer",
+    rb"\x78[\x9c\xda]": "zlib data, such as spaCy's DocBin",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"\{\\rtf": "an RTF document",
+    rb"(?i)\s*(%.*\s*)*+@relation": "an ARFF file",
+    rb"""\s*(\w+ *= *)?\[\s*\(\s*["']""": "Python source",
+    rb"(#.*\s*)*+1(\t[^\t\r\n]+){5}\t(\d+|_)(\t[^\t\r\n]+){3}[\r\n]": "CoNLL-U, which has no spans",
 }
 
 
-def open_table(
-    path: Path, kind: Kind | None = None, split: str | None = None, labelled: bool = True
-) -> Table:
-    """`labelled` says that labels are expected, so a line's first word may be one."""
-    check_readable(path)
-    if annotations := brat.annotation_files(path):
-        return _unsplit(brat.read_brat(path, annotations), split)
-    if path.is_dir():
-        if frames.is_saved_dataset(path):
-            return frames.read_saved_dataset(path, split)
-        raise InputError(
-            f"{path}: this folder holds neither brat files nor a saved Hugging Face data set. "
-            "Name a file in it, or give `path` a list of files."
-        )
-    file = File(path)
-    if file.start.startswith(workbooks.SIGNATURES):
-        return workbooks.read_workbook(file, split)
-    if file.start.startswith(frames.PARQUET_SIGNATURE + b"\x15"):
-        return _unsplit(frames.read_parquet(file), split)
-    for signature, what in _OTHER_SIGNATURES.items():
-        if file.start.startswith(signature):
-            raise InputError(f"{path}: this is {what}. Give the data as text, xlsx or Parquet.")
-    start = file.start.decode(file.encoding, errors="ignore")
-    if json_records.is_json(start):
-        return json_records.read_json(file, start, split)
-    if xml_records.is_xml(start):
-        return _unsplit(xml_records.read_xml(file), split)
-    return _unsplit(_open_lines(file, kind, labelled), split)
+def _refuse_unread(file: File, wanted: Wanted) -> None:
+    for signature, what in _UNREAD.items():
+        if re.match(signature, file.start):
+            raise InputError(f"{file.path}: this is {what}. Give the data as CSV, JSON or xlsx.")
 
 
-def check_readable(path: Path) -> None:
-    try:
-        if not path.exists():
-            beside = [file.name for file in path.parent.glob("*")]
-            hint = suggest_name(path.name, beside) if len(beside) < 1000 else ""
-            hint = hint if hint.startswith("Did") else "Check the path."
-            raise InputError(f"{path}: there is no such file. {hint}")
-        if path.is_file():
-            path.open("rb").close()
-        elif not path.is_dir():
-            raise InputError(f"{path}: this is a pipe or a device. Save the data to a file.")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+# The first that recognises a file reads it, so the more particular come first.
+_BINARY: tuple[Format, ...] = (workbooks.read_workbook, frames.read_parquet, _refuse_unread)
+FORMATS: tuple[Format, ...] = (
+    *_BINARY,
+    records.read_json,
+    records.read_xml,
+    standoff.read_pubtator,
+    lines.read_fasttext,
+    lines.read_trec,
+    conll.read_conll,
+    delimited.read_delimited,
+    lines.read_word_pairs,
+    lines.read_label_lines,
+    lines.read_lines,
+)
+_WITH_PARTS = (workbooks.read_workbook, records.read_json)
+"""These may hold several tables, for `split` to choose from."""
 
 
-def _open_lines(file: File, kind: Kind | None, labelled: bool) -> Table:
-    head = file.first_lines()
-    if kind in (None, "tagging") and conll.is_conll(head, kind == "tagging"):
-        return conll.read_conll(file, head)
-    if delimiter := delimited.find_delimiter(head):
-        return delimited.read_delimited(file, delimiter, head)
-    if kind in (None, "text_class") and plain_lines.starts_with_labels(head, labelled):
-        return plain_lines.read_label_lines(file)
-    return plain_lines.read_lines(file)
-
-
-def _unsplit(table: Table, split: str | None) -> Table:
-    if split is not None:
-        raise InputError(
-            f"{table.where}: this file has no splits to choose {split!r} from. "
-            "Remove `split`, and name that split's file with `path`."
+def open_file(file: File, wanted: Wanted) -> Table:
+    read, table = next((read, table) for read in FORMATS if (table := read(file, wanted)))
+    if read not in _WITH_PARTS:
+        table.split = wanted.split
+    if read not in _BINARY and file.encoding == "Windows-1252":
+        table.notes.append(
+            "The text is not UTF-8, and was read as Windows-1252. If its accents look wrong, "
+            "save it as UTF-8."
         )
     return table

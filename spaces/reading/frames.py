@@ -1,4 +1,4 @@
-"""Typed tables: Parquet, Hugging Face data sets and DataFrames."""
+"""Reads typed tables: Parquet, Hugging Face data sets and DataFrames."""
 
 import io
 import json
@@ -8,14 +8,16 @@ from typing import Any
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import limits
+from taskpick.spaces.reading.cells import as_cell
 from taskpick.spaces.reading.decoding import File, too_large
-from taskpick.spaces.reading.table import Row, Table, as_cell, choose_split
+from taskpick.spaces.reading.table import Row, Table, Wanted, choose_part
 
-PARQUET_SIGNATURE = b"PAR1"
 _BATCH_ROWS = 4096
 
 
-def read_parquet(file: File) -> Table:
+def read_parquet(file: File, wanted: Wanted) -> Table | None:
+    if not file.start.startswith(b"PAR1\x15"):
+        return None
     import pyarrow
     from pyarrow import parquet
 
@@ -29,18 +31,20 @@ def read_parquet(file: File) -> Table:
             raise damaged(error) from error
 
     try:
-        source = parquet.ParquetFile(io.BytesIO(file.whole()) if file.gzipped else file.path)
+        source = parquet.ParquetFile(file.path if file.is_plain else io.BytesIO(file.whole()))
     except (pyarrow.ArrowException, OSError) as error:
         raise damaged(error) from error
     groups = map(source.metadata.row_group, range(source.num_row_groups))
-    limit = limits.unpacked_limit(file.path.stat().st_size, limits.FILE_BYTES)
+    limit = limits.unpacked_limit(file.size, limits.FILE_BYTES)
     # Runs of one value pack into almost nothing, so each cell counts as a byte at least.
     cells = source.metadata.num_rows * source.metadata.num_columns
     if max(cells, sum(group.total_byte_size for group in groups)) > limit:
         raise too_large(file.path, limit)
     saved = (source.schema_arrow.metadata or {}).get(b"huggingface")
     features = json.loads(saved).get("info", {}).get("features", {}) if saved else None
-    return _arrow_table(str(file.path), "Parquet", source.schema_arrow.names, batches(), features)
+    table = _arrow_table(str(file.path), "Parquet", source.schema_arrow.names, batches(), features)
+    table.split = wanted.split
+    return table
 
 
 def is_saved_dataset(folder: Path) -> bool:
@@ -60,23 +64,24 @@ def read_saved_dataset(folder: Path, split: str | None) -> Table:
 
 
 def read_in_memory(where: str, data: Any, split: str | None) -> Table:
-    """A DataFrame, a Dataset, or one split of a DatasetDict."""
+    """Read a DataFrame, a Dataset, or one split of a DatasetDict."""
     if isinstance(data, dict):
-        name = choose_split(where, "split", split, map(str, data))
+        name, split = choose_part(where, "split", split, map(str, data))
         where, data = f"{where} ({name})", data[name]
-    elif split is not None:
-        raise InputError(f"{where}: there are no splits to choose {split!r} from. Remove `split`.")
     if hasattr(data, "itertuples"):
-        return _frame_table(where, data)
-    batches = data.with_format("arrow").iter(_BATCH_ROWS)
-    form = "Hugging Face data set"
-    return _arrow_table(where, form, data.column_names, batches, data.features.to_dict())
+        table = _frame_table(where, data)
+    else:
+        batches = data.with_format("arrow").iter(_BATCH_ROWS)
+        form = "Hugging Face data set"
+        table = _arrow_table(where, form, data.column_names, batches, data.features.to_dict())
+    table.split = split
+    return table
 
 
 def _frame_table(where: str, frame: Any) -> Table:
     present = frame.astype(object).where(frame.notna(), None)
     rows = (
-        (number, [as_cell(v.tolist() if hasattr(v, "tolist") else v) for v in values])
+        (number, [*map(as_cell, values)])
         for number, values in enumerate(present.itertuples(index=False, name=None))
     )
     numbered = list(frame.columns) == list(range(frame.shape[1]))
@@ -107,7 +112,7 @@ def _arrow_table(
 
 
 def _class_names(feature: Any) -> Sequence[str]:
-    """A ClassLabel's names, whether it stands alone or in a list."""
+    """Return a ClassLabel's names, whether it stands alone or in a list."""
     if isinstance(feature, list) and feature:
         return _class_names(feature[0])
     if not isinstance(feature, dict):

@@ -1,4 +1,4 @@
-"""Finding the header, if there is one, beneath whatever stands above it."""
+"""Finds a table's header, if there is one, and passes over titles, comments and empty rows."""
 
 import re
 from collections import Counter
@@ -7,7 +7,9 @@ from itertools import islice, takewhile
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import limits, names
-from taskpick.spaces.reading.cells import clean, means_no_number, name_key, number
+from taskpick.spaces.reading.cells import clean, means_no_number, number
+from taskpick.spaces.reading.names import name_key
+from taskpick.spaces.reading.profile import is_filled
 from taskpick.spaces.reading.table import Cells, Row, Table
 
 _SEARCHED_ROWS = 20
@@ -53,7 +55,7 @@ def usual_width(sample: Sequence[Cells]) -> int:
 
 
 def _filled(cells: Cells) -> int:
-    return sum(bool(cell.strip() if isinstance(cell, str) else cell) for cell in cells)
+    return sum(map(is_filled, cells))
 
 
 def _without_filler(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
@@ -178,7 +180,7 @@ def _heads_labels(cell: str, values: Sequence[str]) -> bool:
 
 
 def _heads_prose(columns: Sequence[tuple[str, Sequence[str]]]) -> bool:
-    """Single words, or numbered names, above columns of whole sentences."""
+    """Whether single words, or numbered names, stand above columns of whole sentences."""
     varied = [(cell, values) for cell, values in columns if len(set(values)) > len(values) / 2]
     numbered = len(varied) == len({cell for cell, _ in varied}) == 2 and (
         varied[0][0][:-1] == varied[1][0][:-1]

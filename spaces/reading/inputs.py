@@ -1,6 +1,7 @@
-"""Reading for `predict` and `score`, which take a file rather than a spec."""
+"""Reads for `predict` and `score`, which take a file rather than a spec."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,15 +9,15 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.reading import labels, names
-from taskpick.spaces.reading.cells import number as as_number
-from taskpick.spaces.reading.formats import open_table
-from taskpick.spaces.reading.header import take_header
+from taskpick.spaces.reading.cells import cell_text, number
+from taskpick.spaces.reading.columns import Columns
+from taskpick.spaces.reading.folders import open_path
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
-from taskpick.spaces.reading.layout import Columns
-from taskpick.spaces.reading.plain_lines import LABEL_LINES, ONE_VALUE
+from taskpick.spaces.reading.lines import LABEL_LINES, ONE_VALUE
 from taskpick.spaces.reading.read import read_examples
+from taskpick.spaces.reading.reshape import tidy
 from taskpick.spaces.reading.rows import text_rows
-from taskpick.spaces.reading.table import Row, Table
+from taskpick.spaces.reading.table import Cells, Row, Table, Wanted
 from taskpick.spaces.spec.data import Column, DataReference
 
 
@@ -45,41 +46,50 @@ class Inputs:
         text: Sequence[Column] | None = None,
         preferred: Sequence[str] = (),
     ) -> None:
-        form = KINDS[kind]
-        if text and len(text) != form.text_columns:
-            raise InputError(
-                f"{len(text)} text columns are named, but {kind} takes {form.text_columns}."
-            )
-        self._table = table = open_table(path, kind, labelled=False)
-        expected = [name for name in (*(text or ()), *preferred) if isinstance(name, str)]
-        take_header(table, expected, wary=True)
-        columns = Columns(table)
-        chosen = (
-            [columns.require(column) for column in text or ()]
-            or columns.inherited(preferred, columns.width)
-            or columns.infer_texts(kind, ())
-        )
-        # The last column, where it is a label, shows whether a long row's cells have shifted.
-        last = [column for column in columns.all[-1:] if column not in chosen]
-        self._rows = text_rows(table, columns.width, chosen, last, form.shape == "words")
-        self.header: tuple[str, ...] = table.names or ()
+        self._kind, self._text, self._preferred = kind, text or (), preferred
+        self._tables: list[Table] = []
+        self._shards = map(self._open, open_path(path, Wanted(kind, labelled=False)))
+        self._first = columns, _ = next(self._shards)
+        self.header: tuple[str, ...] = columns.header
         """The file's column names; empty if it has none."""
         self.width = columns.width
 
+    def _open(self, table: Table) -> tuple[Columns, Iterator[tuple[int, Texts, Cells]]]:
+        expected = [name for name in (*self._text, *self._preferred) if isinstance(name, str)]
+        table = tidy(table, Wanted(self._kind), expected, wary=True)
+        if table.form.startswith(LABEL_LINES):
+            table.notes.append("Each line's label is left out of its text.")
+        self._tables.append(table)
+        columns = Columns(table)
+        named = [columns.require(column) for column in self._text]
+        own = [] if named else columns.inherited(self._preferred, columns.width)
+        chosen = columns.choose_texts(self._kind, named, own)
+        # The last column, where it is a label, shows whether a long row's cells have shifted.
+        last = [column for column in columns.all[-1:] if column not in chosen]
+        last = [column for column in columns.all if column.holds_tags][-1:] or last
+        return columns, text_rows(table, columns.width, chosen, last, KINDS[self._kind].shape)
+
     def __iter__(self) -> Iterator[InputRow]:
-        empty, blank = self._table.empty_rows, InputRow(None, [""] * self.width, None)
-        for position, (number, texts, cells) in enumerate(self._rows):
-            while empty and empty[0] < number:
-                empty.popleft()
-                yield blank
-            plain = [c if isinstance(c, str) else " ".join(c) for c in cells[: self.width]]
-            yield InputRow(texts if any(texts) else None, plain, position)
-        yield from [blank] * len(empty)
+        blank, positions = InputRow(None, [""] * self.width, None), count()
+        for columns, rows in chain([self._first], self._shards):
+            if (columns.header, columns.width) != (self.header, self.width):
+                raise InputError(
+                    f"{columns.where}: its columns differ from the first file's. Give one file."
+                )
+            empty = self._tables[-1].empty_rows
+            for row, texts, cells in rows:
+                while empty and empty[0] < row:
+                    empty.popleft()
+                    yield blank
+                plain = [*map(cell_text, cells[: self.width])]
+                yield InputRow(texts if any(texts) else None, plain, next(positions))
+            yield from [blank] * len(empty)
 
     @property
     def notes(self) -> list[str]:
-        """Name whatever was not taken for data. The list is whole once the rows are read."""
-        return [*self._table.passed_over(), *self._table.notes]
+        """Whatever was not taken for data, in sentences. They are whole once the rows are read."""
+        found = (note for table in self._tables for note in (*table.passed_over(), *table.notes))
+        return list(dict.fromkeys(found))
 
 
 def stream_texts(
@@ -94,19 +104,20 @@ def stream_texts(
 
 
 def read_labels(path: Path, label: Column | None = None) -> Examples:
-    """`read_labels(path, label=None) -> Examples`, from one label a line or from any data set.
+    """Read gold labels, from one label a line or from any data set.
 
     Rows with no label are left out, and `row_numbers` gives the others' positions among all
     rows, which are those that `stream_texts` yields. From bare labels the texts are empty
     tuples, and the kind is `similarity` for scores and `text_class` for 0/1 or words.
     """
-    table = open_table(path)
-    if label is None and _holds_one_value_a_line(table):
+    table, *shards = open_path(path, Wanted())
+    if label is None and not shards and _holds_one_value_a_line(table):
         table, rows = label_rows(path)
         return _bare_labels(table, without_empty_end(rows))
-    take_header(table, [label] if isinstance(label, str) else [])
+    table = tidy(table, Wanted(), [label] if isinstance(label, str) else [])
     columns = Columns(table)
-    if not any(c.prose or c.holds_lists or names.is_text(c.name or "") for c in columns.all):
+    texts = any(c.prose or c.holds_lists or names.is_text(c.name or "") for c in columns.all)
+    if not texts and not shards:
         found = columns.infer_label(None, (), False) if label is None else [columns.require(label)]
         if len(found) == 1:
             at = found[0].position
@@ -124,8 +135,8 @@ def _holds_one_value_a_line(table: Table) -> bool:
         return len(set(sample)) <= len(sample) / 2 or not any(text for _, text in sample)
     if table.delimiter == ",":
         # Decimal commas make one column of scores look like two of whole numbers.
-        scores = all(as_number(",".join(cells)) is not None for cells in sample[1:])
-        return scores and (len(sample[0]) == 1 or as_number(",".join(sample[0])) is not None)
+        scores = all(number(",".join(cells)) is not None for cells in sample[1:])
+        return scores and (len(sample[0]) == 1 or number(",".join(sample[0])) is not None)
     return table.form.startswith(ONE_VALUE)
 
 

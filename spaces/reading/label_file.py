@@ -1,4 +1,4 @@
-"""Files with one label a line."""
+"""Reads files with one label a line."""
 
 from pathlib import Path
 
@@ -6,17 +6,17 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import names
 from taskpick.spaces.reading.cells import means_no_number, number
 from taskpick.spaces.reading.decoding import File
-from taskpick.spaces.reading.formats import check_readable
-from taskpick.spaces.reading.plain_lines import read_lines
-from taskpick.spaces.reading.table import Row, Table
+from taskpick.spaces.reading.folders import check_readable
+from taskpick.spaces.reading.lines import read_lines
+from taskpick.spaces.reading.table import Row, Table, Wanted
 
 
 def label_rows(path: Path) -> tuple[Table, list[Row]]:
-    """Every line below a header, if there is one. An empty line is a row with no label."""
+    """Read every line below a header, if there is one. An empty line is a row with no label."""
     check_readable(path)
     if path.is_dir():
         raise InputError(f"{path}: this is a folder. Name a file with one label a line.")
-    table = read_lines(File(path))
+    table = read_lines(File(path), Wanted())
     rows = list(table.rows)
     if rows and _is_header(rows[0][1][0], [cells[0] for _, cells in rows[1:]]):
         del rows[0]

@@ -1,4 +1,4 @@
-"""Sizes past which a file is refused at once. All are far above real use."""
+"""Sets the sizes past which a file is refused at once. All are far above real use."""
 
 FILE_BYTES = 8 << 30
 """For formats that are read a line or a batch at a time, before or after decompression."""

@@ -1,8 +1,6 @@
-"""The names that people give their columns."""
+"""Knows the names that people and tools give their columns and splits."""
 
 import re
-
-from taskpick.spaces.reading.cells import name_key
 
 _STEMS = ("sentence", "sent", "s", "text", "question", "q", "string", "term", "phrase", "note")
 
@@ -20,6 +18,8 @@ TEXT_PAIRS = [
 ]
 TEXTS = {"text", "sentence", "tokens", "words", "context", "content", "note", "utterance"}
 
+WORDS = {"word", "words", "token", "tokens", "form"}
+
 _LABELS = {"target", "y", "value", "quality", "gs", "sim", "isduplicate", "mean", "average"}
 _LABEL_ENDINGS = re.compile(
     r"(score|labels?|similarity|relatedness|rating|judge?ment|gold|class|category|sentiment"
@@ -31,6 +31,22 @@ _MADE_UP = re.compile(
     r"_|[a-z]{3}[ .]?\d$|[a-z]{2}[A-Z]|(?i:^([abxy]|left|right|first|second|old|new|source|original"
     r"|reference|candidate|input|title|description|name|id|date|comment|message|body|report)s?$)"
 )
+_CLASS = re.compile(r"(class|category|entailment|topic|type|code)(id|idx|index|label|number)?$")
+_CLASS_CODE = re.compile(r"(class|category|label|target)(id|idx|index)")
+_SCORE = re.compile(r"score|similar|relatedness|rating|^sim$|^gs$|mean|average")
+_BOOKKEEPING = re.compile(
+    r"meta(data)?\..*|_.+|annotator|user(name)?|(created|updated)_at|lead_time|agreement"
+)
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation", "trial"], "dev"),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation", "holdout", "heldout"], "test"),
+}
+
+
+def name_key(name: str) -> str:
+    """Reduce a name to what its spellings have in common."""
+    return "".join(filter(str.isalnum, name.casefold())) or name.strip()
 
 
 def is_label(name: str) -> bool:
@@ -43,7 +59,36 @@ def is_rater(name: str) -> bool:
 
 
 def is_id(name: str) -> bool:
-    return _ID.search(name.strip()) is not None or re.search(r"[a-z]I[dD]$", name) is not None
+    joined = re.search(r"[a-z]I[dD]$|(?i:^(pair|doc|note|patient|pm|uu)id$)", name)
+    return _ID.search(name.strip()) is not None or joined is not None
+
+
+def says_class(name: str) -> bool:
+    return _CLASS.search(name_key(name)) is not None
+
+
+def says_score(name: str) -> bool:
+    return _SCORE.search(name_key(name)) is not None
+
+
+def is_class_code(name: str) -> bool:
+    """Whether a name such as `Class Index` is a label's, although it reads as an id's."""
+    return _CLASS_CODE.fullmatch(name_key(name)) is not None
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether an annotation tool adds a column of this name for its own use."""
+    return _BOOKKEEPING.fullmatch(name) is not None
+
+
+def split_in(name: str) -> str | None:
+    """Find the split that a value or a file's name speaks of: `train`, `dev` or `test`."""
+    found = {_SPLITS.get(word) for word in re.findall("[a-z]+", name.casefold())} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+def is_split(name: str) -> bool:
+    return name.strip().casefold() in _SPLITS
 
 
 def is_text(name: str) -> bool:
@@ -53,7 +98,9 @@ def is_text(name: str) -> bool:
 
 def is_known(name: str) -> bool:
     """Whether a cell that holds this is likely to be in a header."""
-    return is_text(name) or name_key(name) == "id" or (len(name.split()) == 1 and is_label(name))
+    if is_text(name) or name_key(name) in ("id", "word", "token", "tag", "ner"):
+        return True
+    return is_class_code(name) or (len(name.split()) == 1 and is_label(name))
 
 
 def is_made_up(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""One table's rows as texts and labels."""
+"""Reads one table's rows as texts and labels, and infers their kind."""
 
 from array import array
 from collections.abc import Sequence
@@ -10,19 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taskpick.spaces.errors import InputError
+from taskpick.spaces.errors import InputError, suggest_name
 from taskpick.spaces.examples import Texts
-from taskpick.spaces.kinds import KINDS, Kind
-from taskpick.spaces.reading import labels
-from taskpick.spaces.reading.cells import clean, number
-from taskpick.spaces.reading.header import take_header
+from taskpick.spaces.kinds import KINDS, Form, Kind, LabelType, Shape
+from taskpick.spaces.reading import labels, names
+from taskpick.spaces.reading.cells import cell_text, clean, number
+from taskpick.spaces.reading.columns import Columns, Layout
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
-from taskpick.spaces.reading.layout import Columns, Layout
 from taskpick.spaces.reading.profile import Profile
+from taskpick.spaces.reading.reshape import tidy
 from taskpick.spaces.reading.rows import text_rows
-from taskpick.spaces.reading.table import Table, shown
-from taskpick.spaces.reading.tags import to_bio
+from taskpick.spaces.reading.table import Table, Wanted, shown
 from taskpick.spaces.spec.data import Column, DataReference, as_tuple
+
+_KIND_OF = {form: kind for kind, form in KINDS.items()}
+_MOST_CLASSES = 20
+"""More whole numbers than this are seldom codes for classes."""
+_SCORE_OR_CLASS: tuple[LabelType, ...] = ("score", "class")
 
 
 @dataclass(frozen=True)
@@ -49,27 +53,29 @@ class Part:
     columns: dict[str, list[str]] = field(default_factory=dict)
     ratings: NDArray[np.float64] | None = None
     """(rows, raters), NaN where a rater gave none."""
+    chosen: list[bool] | None = None
+    """Whether each row is in the split that was asked for, where a column says."""
+    verdicts: Sequence[str] = ()
+    """Whether each row was accepted, rejected or ignored, where a column says."""
 
 
 def read_table(table: Table, request: Request) -> Part:
     reference = request.reference
     asked = [*as_tuple(reference.text), *as_tuple(reference.label), *request.extra]
     asked += [*request.like.text, *request.like.label] if request.like else []
-    take_header(table, [name for name in asked if isinstance(name, str) and not name.isdecimal()])
+    expected = [name for name in asked if isinstance(name, str) and not name.isdecimal()]
+    table = tidy(table, Wanted(request.kind), expected)
     columns = Columns(table, request.extra)
     texts, label = _choose(columns, request)
-    raters = label if len(label) > 1 else columns.raters(texts)
-    extra = columns.extra
-    tagging = request.kind == "tagging" or (
-        request.kind is None
-        and len(texts) == 1
-        and texts[0].holds_lists
-        and all(column.holds_lists for column in label)
-    )
+    shape = _shape(columns, request.kind, texts, label)
+    one_hot = columns.are_one_hot(label) and not columns.raters(texts)
+    raters = [] if one_hot else label if len(label) > 1 else columns.raters(texts)
+    split, verdict = (None if c in label else c for c in (columns.split, columns.verdict))
 
     numbers, rows = array("q"), []
-    kept: dict[int, list[Any]] = {c.position: [] for c in (*label, *raters, *extra.values())}
-    for row, row_texts, cells in text_rows(table, columns.width, texts, label, tagging):
+    needed = (*label, *raters, *columns.extra.values(), split, verdict)
+    kept: dict[int, list[Any]] = {column.position: [] for column in needed if column}
+    for row, row_texts, cells in text_rows(table, columns.width, texts, label, shape):
         numbers.append(row)
         rows.append(row_texts)
         for position, column in kept.items():
@@ -80,44 +86,112 @@ def read_table(table: Table, request: Request) -> Part:
     def complain(position: int, problem: str) -> InputError:
         return table.error(numbers[position], problem)
 
+    verdicts = kept[verdict.position] if verdict else []
+    if verdict and "reject" in verdicts and _is_one_question(label, kept, shape, reference):
+        table.notes.append(
+            "Every row asks about one label, so the class is its `answer`, accept or reject."
+        )
+        label, verdicts = [verdict], [cell.replace("reject", "accept") for cell in verdicts]
     label_cells = [kept[column.position] for column in label]
     blame: labels.Complaint = complain
     if reference.label_file is not None:
         cells, blame = _labels_from_file(reference.label_file, table, len(rows))
         label_cells = [cells]
-    if tagging:
-        kind: Kind = "tagging"
-        values = _tags(rows, label_cells, reference, blame)
+    chosen = _in_split(table, split, kept[split.position] if split else ())
+    if verdicts or chosen:
+        # The labels of rows that are left out need not make sense.
+        unused = [i for i, cell in enumerate(verdicts) if cell in ("reject", "ignore")]
+        for position in (*unused, *(i for i, wanted in enumerate(chosen or ()) if not wanted)):
+            for label_column in label_cells:
+                label_column[position] = ""
+
+    values: list[Any]
+    if shape == "words":
+        kind = _KIND_OF[Form(shape, "tags")]
+        values = labels.parse_tags(rows, next(iter(label_cells), ()), reference.tags, blame)
     else:
-        label_cells = [_single_values(cells, table, blame) for cells in label_cells]
-        kind = request.kind or _infer_kind(len(texts), label_cells)
+        label_cells = [labels.single_labels(cells, blame) for cells in label_cells]
+        if table.hides_labels:
+            label_cells = [*map(labels.unhide, label_cells)]
+        classes = KINDS[request.kind].label == "class" if request.kind else one_hot
+        if classes and len(label) > 1:
+            titles = (str(column.title) for column in label)
+            label_cells = [labels.from_one_hot(dict(zip(titles, label_cells, strict=True)), blame)]
+        kind = request.kind or _infer_kind(table, shape, texts, label, label_cells)
         values = _values(kind, request.kind is None, len(rows), label_cells, blame)
+    if not label_cells and (remark := columns.nested_remark()):
+        table.notes.append(f"No label column was found. {remark}".strip())
     layout = Layout(tuple(c.title for c in texts), tuple(c.title for c in label), columns.width)
-    named = {name: [clean(str(cell)) for cell in kept[c.position]] for name, c in extra.items()}
-    ratings = _ratings([kept[column.position] for column in raters]) if raters else None
-    return Part(
-        table, kind, layout, rows, values, named, ratings if KINDS[kind].label == "score" else None
-    )
+    extra = {
+        name: [clean(cell_text(cell)) for cell in kept[column.position]]
+        for name, column in columns.extra.items()
+    }
+    rated = raters and KINDS[kind].label == "score"
+    ratings = _ratings([kept[column.position] for column in raters]) if rated else None
+    return Part(table, kind, layout, rows, values, extra, ratings, chosen, verdicts)
 
 
 def _choose(columns: Columns, request: Request) -> tuple[list[Profile], list[Profile]]:
     reference, like, kind = request.reference, request.like, request.kind
     texts = [columns.require(column) for column in as_tuple(reference.text)]
     label = [columns.require(column) for column in as_tuple(reference.label)]
-    if len(texts) > 2 or (texts and kind and len(texts) != KINDS[kind].text_columns):
-        need = f"{kind} takes {KINDS[kind].text_columns}" if kind else "a row has one or two"
-        raise InputError(f"{columns.where}: `text` names {len(texts)} columns, but {need}.")
     if len({*texts, *label}) < len(texts) + len(label):
         raise InputError(f"{columns.where}: `text` and `label` name a column twice. Remove one.")
     if like:
-        texts = texts or columns.inherited(like.text, like.width)
         label = label or columns.inherited(like.label, like.width)
-    texts = texts or columns.infer_texts(kind, label)
+    texts = columns.choose_texts(
+        kind, texts, columns.inherited(like.text, like.width) if like else (), label
+    )
     if reference.label_file is not None:
         return texts, []
     # Beside a related file's header, an unknown name is some other column, not the label.
     by_name_only = bool(like and columns.header and isinstance(like.text[0], str))
     return texts, label or columns.infer_label(kind, texts, by_name_only)
+
+
+def _shape(
+    columns: Columns, kind: Kind | None, texts: Sequence[Profile], label: Sequence[Profile]
+) -> Shape:
+    if kind is not None:
+        return KINDS[kind].shape
+    if len(texts) == 2 or texts[0].plainly_pairs:
+        return "pair"
+    if columns.tags_wanted(None, texts, label):
+        return "words"
+    paired = any(c.graded for c in label) or any("pair" in column.key for column in columns.all)
+    return "pair" if paired and texts[0].pair_mark else "text"
+
+
+def _is_one_question(
+    label: Sequence[Profile], kept: dict[int, list[Any]], shape: Shape, reference: DataReference
+) -> bool:
+    """Whether the rows differ only in their verdicts, as in Prodigy's yes/no tasks."""
+    if shape == "words" or reference.label is not None or reference.label_file is not None:
+        return False
+    return len({cell_text(cell) for c in label for cell in kept[c.position]} - {""}) <= 1
+
+
+def _in_split(table: Table, column: Profile | None, cells: Sequence[str]) -> list[bool] | None:
+    """Mark the rows of the split that was asked for, or warn that the splits are pooled."""
+    present = [name for name in dict.fromkeys(map(str.strip, cells)) if name]
+    if table.split is None:
+        if column and len(present) > 1:
+            table.notes.append(
+                f"The column {column.title!r} names splits ({', '.join(present[:10])}), and their "
+                f"rows are pooled. To keep them apart, add `split: {present[0]}` and "
+                f"`test: {{split: {present[-1]}}}`."
+            )
+        return None
+    if column is None:
+        raise InputError(
+            f"{table.where}: there are no splits to choose {table.split!r} from. "
+            "Remove `split`, and name that split's file with `path`."
+        )
+    wanted = {name for name in present if name.casefold() == table.split.casefold()}
+    if not wanted:
+        hint = suggest_name(table.split, present)
+        raise InputError(f"{table.where}: no row of {column.title!r} is {table.split!r}. {hint}")
+    return [cell.strip() in wanted for cell in cells]
 
 
 def _labels_from_file(path: Path, table: Table, rows: int) -> tuple[list[Any], labels.Complaint]:
@@ -131,19 +205,45 @@ def _labels_from_file(path: Path, table: Table, rows: int) -> tuple[list[Any], l
     return [cells[0] for _, cells in lines], lambda i, problem: source.error(lines[i][0], problem)
 
 
-def _single_values(cells: list[Any], table: Table, complain: labels.Complaint) -> list[Any]:
-    for position, cell in enumerate(cells):
-        if not isinstance(cell, str):
-            raise complain(position, f"the label {shown(cell)} is a list. Give one label a row.")
-    return labels.unhide(cells) if table.hides_labels else cells
-
-
-def _infer_kind(texts: int, label_cells: Sequence[Sequence[str]]) -> Kind:
-    if texts == 1:
-        return "text_class"
-    if len(label_cells) != 1 or not any(label_cells[0]) or labels.are_scores(label_cells[0]):
-        return "similarity"
-    return "pair_class"
+def _infer_kind(
+    table: Table,
+    shape: Shape,
+    texts: Sequence[Profile],
+    label: Sequence[Profile],
+    label_cells: Sequence[Sequence[str]],
+) -> Kind:
+    """Infer whether the labels are scores or classes, and warn where they could be either."""
+    scores, classes = (_KIND_OF[Form(shape, each)] for each in _SCORE_OR_CLASS)
+    if len(label_cells) > 1:
+        return scores
+    if not label_cells or not any(label_cells[0]):
+        return scores if shape == "pair" else classes
+    if not labels.are_scores(label_cells[0]):
+        return classes
+    found = {value for value in map(number, set(label_cells[0])) if value is not None}
+    whole = all(value.is_integer() for value in found)
+    name = (label[0].name or "") if label else ""
+    says_score = names.says_score(name)
+    says_class = names.says_class(name) and not says_score
+    if shape == "text":
+        kind = classes if whole or says_class else scores
+        # Whole numbers are usually classes here, and fractions usually scores.
+        doubtful = (
+            (says_score or len(found) > _MOST_CLASSES) and not says_class
+            if whole
+            else not says_score
+        )
+    else:
+        entails = texts[0].key in ("premise", "evidence") and len(found) <= 4 and not says_score
+        kind = classes if whole and (says_class or entails) else scores
+        doubtful = whole and not says_score and len(found) <= _MOST_CLASSES
+    if doubtful:
+        other, meaning = (classes, "classes") if kind == scores else (scores, "scores")
+        table.notes.append(
+            f"The labels, from {min(found):g} to {max(found):g}, were read as `kind: {kind}`. "
+            f"If they are {meaning}, add `kind: {other}`."
+        )
+    return kind
 
 
 def _values(
@@ -158,15 +258,12 @@ def _values(
     if KINDS[kind].label == "score":
         scores = [labels.parse_scores(cells, complain) for cells in label_cells]
         return scores[0] if len(scores) == 1 else [*map(_mean, zip(*scores, strict=True))]
-    if len(label_cells) > 1:
-        raise complain(0, "only similarity scores can be averaged. Give `label` one column.")
     classes = labels.parse_classes(label_cells[0])
     for name in dict.fromkeys(classes) if inferred else ():
         if (value := number(name)) is not None and not value.is_integer():
             raise complain(
                 classes.index(name),
-                f"the label {shown(name)} is a score, but scores need two text columns and labels "
-                "that are all numbers. Name the columns with `text`, or give the `kind`.",
+                f"the label {shown(name)} could be a score or a class. Give the `kind`.",
             )
     return classes
 
@@ -178,23 +275,3 @@ def _mean(scores: Sequence[float | None]) -> float | None:
 
 def _ratings(columns: Sequence[Sequence[Any]]) -> NDArray[np.float64]:
     return np.array([[number(cell) for cell in cells] for cells in columns], dtype=np.float64).T
-
-
-def _tags(
-    rows: Sequence[Texts],
-    label_cells: Sequence[Sequence[Any]],
-    reference: DataReference,
-    complain: labels.Complaint,
-) -> list[Any]:
-    result: list[Any] = [None] * len(rows)
-    for position, cell in enumerate(label_cells[0] if label_cells else ()):
-        tags = cell.split() if isinstance(cell, str) else cell
-        if not any(tags):
-            continue
-        if len(tags) != len(rows[position]) or not all(tags):
-            found = f"{sum(map(bool, tags))} tags for {len(rows[position])} words"
-            raise complain(position, f"there are {found}. Give each word one tag.")
-        if any(tag.isdecimal() and tag != "0" for tag in tags):
-            raise complain(position, "the tags are numbers. Give their names, such as B-drug.")
-        result[position] = tuple(map(intern, to_bio(tags, reference.tags)))
-    return result

@@ -1,4 +1,4 @@
-"""The tables that a reference stands for."""
+"""Opens the tables that a data reference stands for, wherever they are."""
 
 from collections.abc import Iterator
 
@@ -7,12 +7,13 @@ from taskpick.spaces.catalog.entries import Entry, catalog
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.kinds import Kind
 from taskpick.spaces.reading import frames
-from taskpick.spaces.reading.formats import open_table
-from taskpick.spaces.reading.table import Table
+from taskpick.spaces.reading.folders import open_path
+from taskpick.spaces.reading.table import Table, Wanted
 from taskpick.spaces.spec.data import DataReference, as_tuple
 
 
 def with_catalog_columns(reference: DataReference) -> DataReference:
+    """Fill in the keys that a catalog entry gives and the reference leaves out."""
     if reference.use is None:
         return reference
     entry = catalog()[reference.use]
@@ -30,7 +31,7 @@ def open_tables(reference: DataReference, kind: Kind | None, labelled: bool) -> 
         for split in splits:
             yield from _catalog_tables(entry, split or entry.split_names[0])
     elif reference.hub is not None:
-        loaded = fetch.load_from_hub(reference.hub, reference.config)
+        loaded = fetch.load_from_hub(reference.hub, reference.config, reference.revision)
         yield from (frames.read_in_memory(reference.hub, loaded, split) for split in splits)
     elif (data := reference.data) is not None:
         if data.table is None:
@@ -41,7 +42,8 @@ def open_tables(reference: DataReference, kind: Kind | None, labelled: bool) -> 
         yield from (frames.read_in_memory(data.description, data.table, split) for split in splits)
     else:
         for path in as_tuple(reference.path):
-            yield from (open_table(path, kind, split, labelled) for split in splits)
+            for split in splits:
+                yield from open_path(path, Wanted(kind, split, labelled))
 
 
 def _catalog_tables(entry: Entry, split: str) -> Iterator[Table]:
@@ -51,4 +53,5 @@ def _catalog_tables(entry: Entry, split: str) -> Iterator[Table]:
         folder = fetch.find_hub_copy(entry.hub) or fetch.fetch_hub_copy(entry.hub, cache)
         yield from (frames.read_saved_dataset(folder, name) for name in entry.hub.splits[split])
     else:
-        yield open_table(path or fetch.fetch_file(entry.files[split], cache), entry.kind)
+        path = path or fetch.fetch_file(entry.files[split], cache)
+        yield from open_path(path, Wanted(entry.kind))

@@ -1,5 +1,6 @@
-"""What a column looks like, judged from its name and its first cells."""
+"""Describes a column, judging from its name and its first cells."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +8,25 @@ from itertools import pairwise
 from typing import Any
 
 from taskpick.spaces.reading import names
-from taskpick.spaces.reading.cells import means_no_number, name_key, number
+from taskpick.spaces.reading.cells import Nested, means_no_number, number, switch
 from taskpick.spaces.reading.table import Cells
+from taskpick.spaces.reading.tags import is_tag
+
+_PAIR_MARKS = [
+    re.compile(mark, re.IGNORECASE)
+    for mark in (r"\[SEP\]", r"(?:</s>\s*)+(?:<s>)?", r"<sep>", r"\|\|\|", r"\t", r"\n\s*")
+]
+_PAIR_ENDS = re.compile(r"^\s*(\[CLS\]|<s>)|(\[SEP\]|</s>)\s*$")
+
+
+def items(cell: Any) -> Sequence[str]:
+    """Give the tags in a cell, be it a list or a string with spaces or commas between them."""
+    return re.findall(r"[^\s,]+", cell) if isinstance(cell, str) else cell
+
+
+def halves(cell: Any, mark: re.Pattern[str]) -> Sequence[str]:
+    """Give the texts in a cell that holds a pair."""
+    return mark.split(_PAIR_ENDS.sub("", cell).strip()) if isinstance(cell, str) else cell
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,10 +35,12 @@ class Profile:
     name: str | None
     cells: Sequence[Any]
     """Those that are not empty."""
+    sparse: bool
+    """Whether most cells are."""
 
     @cached_property
     def key(self) -> str:
-        return name_key(self.name or "")
+        return names.name_key(self.name or "")
 
     @property
     def title(self) -> str | int:
@@ -31,8 +51,48 @@ class Profile:
         return any(isinstance(cell, list) for cell in self.cells)
 
     @cached_property
+    def holds_one(self) -> bool:
+        """Whether it holds lists of one item, as tools write a row's class."""
+        return self.holds_lists and all(len(c) == 1 for c in self.cells if isinstance(c, list))
+
+    @cached_property
+    def holds_texts(self) -> bool:
+        """Whether it holds lists of whole texts, and not of words."""
+        parts = [part for cell in self.cells[:100] if isinstance(cell, list) for part in cell]
+        named = self.key in ("texts", "sentences", "pair", "questions")
+        return bool(parts) and (named or sum(" " in part for part in parts) > 0.6 * len(parts))
+
+    @cached_property
+    def nested(self) -> bool:
+        return any(isinstance(cell, Nested) for cell in self.cells)
+
+    @cached_property
+    def holds_tags(self) -> bool:
+        """Whether a cell holds a tag for each word of a sentence."""
+        rows = [items(cell) for cell in self.cells[:100]]
+        tags = [tag for row in rows for tag in row]
+        tagged = sum(is_tag(tag) or tag in ("B", "I") for tag in tags) > 0.9 * len(tags)
+        return (tagged or tags.count("O") > len(tags) / 2) and len(tags) > 1.5 * len(rows)
+
+    @cached_property
+    def pair_mark(self) -> re.Pattern[str] | None:
+        """What divides each cell into two texts, if anything does. A list gets the first mark."""
+        if self.nested or (self.holds_lists and not self.holds_texts):
+            return None
+        for mark in _PAIR_MARKS:
+            if sum(len(halves(cell, mark)) == 2 for cell in self.cells) > 0.9 * len(self.cells):
+                return mark
+        return None
+
+    @property
+    def plainly_pairs(self) -> bool:
+        """Whether its cells are pairs whatever the label is. Two lines may be one note."""
+        return self.pair_mark in _PAIR_MARKS[:4]
+
+    @cached_property
     def values(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if isinstance(cell, str)]
+        """The cells that are plain strings."""
+        return [cell.strip() for cell in self.cells if type(cell) is str]
 
     @cached_property
     def distinct(self) -> int:
@@ -40,7 +100,7 @@ class Profile:
 
     @cached_property
     def numbers(self) -> list[float]:
-        """The values, if most are numbers."""
+        """The values as numbers, if most are numbers."""
         present = [value for value in self.values if not means_no_number(value)]
         found = [value for value in map(number, present) if value is not None]
         return found if len(found) > len(present) / 2 else []
@@ -52,6 +112,26 @@ class Profile:
     @property
     def binary(self) -> bool:
         return set(self.numbers) == {0, 1}
+
+    @cached_property
+    def switches(self) -> bool:
+        """Whether it only says yes or no, with 0/1 or false/true."""
+        return bool(self.values) and all(switch(value) is not None for value in self.values)
+
+    @cached_property
+    def names_splits(self) -> bool:
+        """Whether it says which rows are for training and which for testing."""
+        found = set(self.values)
+        if re.search("(split|set|partition|fold)s?$", self.key) and not self.prose:
+            return any(map(names.split_in, found))
+        plain = all(map(names.is_split, found)) and "train" in map(names.split_in, found)
+        return plain and not names.is_label(self.name or "")
+
+    @property
+    def holds_verdicts(self) -> bool:
+        """Whether it is Prodigy's record of whether each row was accepted."""
+        found = set(self.values)
+        return self.key == "answer" and bool(found) and found <= {"accept", "reject", "ignore"}
 
     @cached_property
     def repeats_few_words(self) -> bool:
@@ -81,6 +161,11 @@ class Profile:
         return counting or padded or max(self.numbers) > 1000
 
     @property
+    def repeats(self) -> bool:
+        """Whether a value often runs on into the next row."""
+        return sum(a == b for a, b in pairwise(self.values)) > len(self.values) / 3
+
+    @property
     def in_blocks(self) -> bool:
         """Whether equal values stand together, as those of a topic or an author do."""
         changes = sum(a != b for a, b in pairwise(self.values))
@@ -88,11 +173,13 @@ class Profile:
 
 
 def profile_columns(header: Sequence[str], sample: Sequence[Cells], width: int) -> list[Profile]:
-    return [
-        Profile(
-            position,
-            header[position] if header else None,
-            [row[position] for row in sample if position < len(row) and str(row[position]).strip()],
-        )
-        for position in range(width)
-    ]
+    profiles = []
+    for at in range(width):
+        cells = [row[at] for row in sample if at < len(row) and is_filled(row[at])]
+        name = header[at] if header else None
+        profiles.append(Profile(at, name, cells, sparse=len(cells) < len(sample) / 2))
+    return profiles
+
+
+def is_filled(cell: Any) -> bool:
+    return bool(cell.strip() if isinstance(cell, str) else cell)

@@ -1,21 +1,21 @@
-"""From a data reference to examples, with the facts of how they were read."""
+"""Reads a data reference as examples, with the facts of how they were read."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from taskpick.spaces.errors import InputError, suggest_name
 from taskpick.spaces.examples import Examples, Texts
-from taskpick.spaces.reading.labels import one_spelling
-from taskpick.spaces.reading.layout import Layout
+from taskpick.spaces.reading.columns import Layout
+from taskpick.spaces.reading.labels import joined_classes, one_spelling
+from taskpick.spaces.reading.lines import LABEL_LINES
 from taskpick.spaces.reading.one_table import Part, Request, read_table
 from taskpick.spaces.reading.places import open_tables, with_catalog_columns
-from taskpick.spaces.reading.plain_lines import LABEL_LINES
 from taskpick.spaces.reading.table import shown
 from taskpick.spaces.reading.tags import tag_classes
 from taskpick.spaces.spec.data import Column, DataReference, as_tuple
@@ -92,17 +92,21 @@ def _pooled(parts: Sequence[Part], like: Reading | None, extra: Sequence[Column]
     }
     has_labels = any(label is not None for label in labels)
     examples = Examples(first.kind, texts, labels if has_labels else None, columns=columns)
+    chosen = [wanted for part in parts for wanted in part.chosen or [True] * len(part.texts)]
+    usable = list(compress(range(len(texts)), chosen))
     dropped: Counter[str] = Counter()
     if has_labels:
-        reasons = [*map(_reason_to_drop, texts, labels)]
+        verdicts = [each for part in parts for each in part.verdicts or [""] * len(part.texts)]
+        reasons = [_reason_to_drop(texts[at], labels[at], verdicts[at]) for at in usable]
         dropped.update(filter(None, reasons))
-        usable = [position for position, reason in enumerate(reasons) if reason is None]
+        usable = [at for at, reason in zip(usable, reasons, strict=True) if reason is None]
         _check_texts(where, first.layout, [texts[position] for position in usable])
-        examples = examples.take(usable) if dropped else examples
-    rated = [part.ratings for part in parts if part.ratings is not None]
+    if len(usable) < len(texts):
+        examples, texts = examples.take(usable), list(compress(texts, chosen))
+    rated = [part.ratings[part.chosen or slice(None)] for part in parts if part.ratings is not None]
     ratings = np.vstack(rated) if len({each.shape[1] for each in rated}) == 1 else None
     examples = _with_classes(examples, where, like)
-    notes = [note for part in parts for note in part.table.notes]
+    notes = list(dict.fromkeys(note for part in parts for note in part.table.notes))
     notes += _notes(examples, first.layout, like)
     return Reading(examples, where, first.table.form, first.layout, dropped, notes, texts, ratings)
 
@@ -112,6 +116,15 @@ def _notes(examples: Examples, layout: Layout, like: Reading | None) -> Iterator
         yield f"The label column is {layout.label[0]!r}, unlike the target's."
     if halves := sum(not all(row) for row in examples.texts):
         yield f"Rows kept with an empty text: {halves:,}."
+    if (
+        examples.form.label == "class"
+        and not like
+        and (joined := [*joined_classes(examples.classes)])
+    ):
+        yield (
+            f"Labels such as {shown(joined[0])} look like several in one cell, but each is read as "
+            "a class of its own. Multi-label data cannot be trained on; give each row one label."
+        )
     if examples.form.label == "class" and not like and len(examples) >= 20:
         counts = Counter(examples.labels or ())
         if single := sum(count == 1 for count in counts.values()):
@@ -127,7 +140,9 @@ def _check_texts(where: str, layout: Layout, rows: Sequence[Texts]) -> None:
             )
 
 
-def _reason_to_drop(texts: Texts, label: object) -> str | None:
+def _reason_to_drop(texts: Texts, label: object, verdict: str) -> str | None:
+    if verdict in ("reject", "ignore"):
+        return f"the answer is {verdict}"
     if not any(texts):
         return "no text"
     if label is None:

@@ -1,21 +1,23 @@
-"""Taking the chosen cells from each row, without ever reading one from the wrong column."""
+"""Takes the texts from each row, without ever reading one from the wrong column."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from taskpick.spaces.examples import Texts
+from taskpick.spaces.kinds import Shape
 from taskpick.spaces.reading import limits
 from taskpick.spaces.reading.cells import clean, find_words, means_no_number, number
-from taskpick.spaces.reading.profile import Profile
+from taskpick.spaces.reading.profile import Profile, halves, items
 from taskpick.spaces.reading.table import Cells, Table, shown
 
 
 def text_rows(
-    table: Table, width: int, texts: Sequence[Profile], label: Sequence[Profile], tagging: bool
+    table: Table, width: int, texts: Sequence[Profile], label: Sequence[Profile], shape: Shape
 ) -> Iterator[tuple[int, Texts, Cells]]:
-    """Each row's number, its texts, and its cells, of which there are `width` at least."""
+    """Yield each row's number, its texts, and its cells, of which there are `width` at least."""
     positions = [column.position for column in texts]
     last = label[-1] if label and label[-1].position > max(positions) else None
+    mark = texts[0].pair_mark if shape == "pair" and len(texts) == 1 else None
     wide = 0
     for row, cells in table.rows:
         if len(cells) < width:
@@ -40,7 +42,16 @@ def text_rows(
                     f"a text is longer than {limits.CELL_CHARACTERS:,} characters, which is the "
                     "limit. Shorten it, or look for a quote that is not closed.",
                 )
-        yield row, _words(chosen[0]) if tagging else tuple(map(_text, chosen)), cells
+        if mark is not None and len(chosen := list(halves(chosen[0], mark))) != 2:
+            if any(chosen):
+                problem = f"{shown(cells[positions[0]])} holds {len(chosen)} texts"
+                raise table.error(row, f"{problem} where other rows hold two. Mend it.")
+            chosen = ["", ""]
+        if shape == "words":
+            tags = cells[label[0].position] if label else ()
+            yield row, _words(chosen[0], tags), cells
+        else:
+            yield row, tuple(map(_text, chosen)), cells
     if wide:
         table.notes.append(f"Rows with further cells, which are left out: {wide:,}.")
 
@@ -49,8 +60,11 @@ def _text(cell: Any) -> str:
     return clean(cell if isinstance(cell, str) else " ".join(cell))
 
 
-def _words(cell: Any) -> Texts:
+def _words(cell: Any, tags: Any) -> Texts:
     if isinstance(cell, str):
+        # Where the tags count the words between spaces, punctuation stays with its word.
+        if len(spaced := clean(cell).split()) == len(items(tags)):
+            return tuple(spaced)
         return tuple(word[0] for word in find_words(clean(cell)))
     return tuple(clean(word) or word for word in cell)
 

@@ -1,6 +1,5 @@
-"""What every format is turned into: numbered rows of cells, read once."""
+"""Defines `Table`, which every format is turned into: numbered rows of cells, read once."""
 
-import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,9 @@ from itertools import chain, islice
 from typing import Any
 
 from taskpick.spaces.errors import InputError, suggest_name
+from taskpick.spaces.kinds import KINDS, Form, Kind
 from taskpick.spaces.reading import limits
+from taskpick.spaces.reading.cells import as_cell
 
 Cells = Sequence[Any]
 """Each cell is a string, or a list of strings for a row's words or tags."""
@@ -17,6 +18,26 @@ Row = tuple[int, Cells]
 
 SAMPLE_ROWS = 1000
 """How many rows inform the choice of header and columns."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the caller knows of a file before it is opened."""
+
+    kind: Kind | None = None
+    split: str | None = None
+    labelled: bool = True
+    """Whether labels are expected, so that a line's first word may be one."""
+
+    @property
+    def form(self) -> Form | None:
+        return KINDS[self.kind] if self.kind else None
+
+    def allows(self, shape: str) -> bool:
+        return self.form is None or self.form.shape == shape
+
+    def needs(self, shape: str) -> bool:
+        return self.form is not None and self.form.shape == shape
 
 
 @dataclass
@@ -31,6 +52,12 @@ class Table:
     delimiter: str | None = None
     hides_labels: bool = False
     """Whether -1 stands for no label, as in Hugging Face data sets."""
+    text_names: tuple[str, ...] = ()
+    """The text column, where the format itself says which it is."""
+    label_names: tuple[str, ...] = ()
+    """The columns that the format itself says hold labels."""
+    split: str | None = None
+    """A split that was asked for and that the file does not keep apart, so a column must."""
     notes: list[str] = field(default_factory=list)
     empty_rows: deque[int] = field(default_factory=deque)
     """The numbers of the rows of empty cells that `rows` has passed over so far."""
@@ -54,7 +81,7 @@ class Table:
         ]
 
     def sample(self) -> list[Row]:
-        """The first rows, which stay in `rows`."""
+        """Return the first rows, which stay in `rows`."""
         head = list(islice(self.rows, SAMPLE_ROWS))
         self.rows = chain(head, self.rows)
         return head
@@ -63,27 +90,10 @@ class Table:
         return InputError(f"{self.where}, {self.unit} {number}: {problem}")
 
 
-def as_cell(value: Any) -> Any:
-    """A typed value as the text that a delimited file would hold."""
-    if isinstance(value, str):
-        return value
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, list | tuple):
-        return [item if isinstance(item, str) else str(as_cell(item)) for item in value]
-    return str(value)
-
-
 def records_table(
     where: str, form: str, records: Iterator[tuple[int, Mapping[str, Any]]], unit: str
 ) -> Table:
-    """A table from mappings, whose keys may differ in order, presence and letter case."""
+    """Make a table from mappings, whose keys may differ in order, presence and letter case."""
     head = list(islice(records, SAMPLE_ROWS))
     names: dict[str, str] = {}
     for _, record in head:
@@ -100,15 +110,20 @@ def records_table(
     return Table(where, form, rows(), tuple(names.values()), unit)
 
 
-def choose_split(where: str, noun: str, split: str | None, present: Iterable[str]) -> str:
-    """The sheet or split asked for; otherwise the only one, or the one called train."""
+def choose_part(
+    where: str, noun: str, split: str | None, present: Iterable[str]
+) -> tuple[str, str | None]:
+    """Choose the sheet, list or split asked for; otherwise the only one, or the one called train.
+
+    Also returns `split` where it names none of them, so that a column may still have it.
+    """
     names = list(present)
-    if split is None and len(names) == 1:
-        return names[0]
     wanted = (split or "train").casefold()
     for name in names:
         if name.casefold() == wanted:
-            return name
+            return name, None
+    if len(names) == 1:
+        return names[0], split
     if split is not None:
         raise InputError(f"{where}: there is no {noun} {split!r}. {suggest_name(split, names)}")
     if not names:
@@ -120,6 +135,6 @@ def choose_split(where: str, noun: str, split: str | None, present: Iterable[str
 
 
 def shown(value: Any) -> str:
-    """A cell for an error message."""
+    """Quote a cell for a message, cut short if it is long."""
     text = str(value)
     return repr(text if len(text) <= 60 else f"{text[:57]}...")

@@ -1,21 +1,50 @@
-"""Tags in any scheme, and spans given by offsets, as BIO."""
+"""Turns tags of any scheme, and the spans of every format that gives offsets, into BIO."""
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading.cells import find_words
+from taskpick.spaces.reading.table import shown
+
 PREFIXED = re.compile(r"([BIESLU])(?:[-_](.+))?")
+_SENTENCE_END = re.compile(r"\n\s*\n|\n(?![a-z(])|(?<=[.!?])\s+(?=[A-Z])|[\u3002\uff01\uff1f]")
+
+# What a character adds to an offset, as Python, JavaScript and BioC count.
+_UNITS: tuple[Callable[[str], int], ...] = (
+    len,
+    lambda character: 1 + (character > "\uffff"),
+    lambda character: len(character.encode(errors="surrogatepass")),
+)
+
+Piece = tuple[int, int]
+"""A start and an end, counted from 0. The end is not included."""
+Tagged = tuple[list[str], list[str]]
+"""Words and their tags."""
 
 
 class Span(NamedTuple):
-    start: int
-    end: int
     type: str
+    pieces: Sequence[Piece]
+    """One, unless the span has gaps."""
+    where: str
+    """Its place in its file, for a message."""
+    text: str | None = None
+    """What the offsets should give, where the file says."""
+    splits_words: bool = True
+    """Whether an offset inside a word divides it, or else takes in the whole word."""
+
+
+def is_tag(value: str) -> bool:
+    """Whether a value is O, or a type with a prefix such as B-."""
+    return value == "O" or (len(value) > 2 and PREFIXED.fullmatch(value) is not None)
 
 
 def to_bio(tags: Iterable[str], keep: Mapping[str, str] | None) -> tuple[str, ...]:
-    """From BIO, IO, IOBES, BILOU or bare types. `keep` renames some types and drops the rest."""
+    """Convert BIO, IO, IOBES, BILOU or bare types. `keep` renames some types and drops the rest."""
     result = []
     open_type = None
     for tag in tags:
@@ -35,12 +64,89 @@ def tag_classes(rows: Iterable[Sequence[str]]) -> tuple[str, ...]:
     return ("O", *(f"{prefix}-{name}" for name in types for prefix in "BI"))
 
 
-def tag_words(words: Sequence[re.Match[str]], spans: Iterable[Span]) -> list[str]:
-    """A tag for each word. Where spans overlap, the shorter is the more specific and wins."""
-    starts, ends = [word.start() for word in words], [word.end() for word in words]
+def tag_text(text: str, spans: Sequence[Span]) -> Tagged:
+    """Cut a text into words and tag them."""
+    text, words, tags = _tagged(text, spans)
+    return [text[start:end] for start, end in words], tags
+
+
+def tag_sentences(text: str, spans: Sequence[Span]) -> Iterator[Tagged]:
+    """Cut a document into sentences, never inside a span, and tag their words."""
+    text, words, tags = _tagged(text, spans)
+    ends = {match.end() for match in _SENTENCE_END.finditer(text)}
+    starts = [
+        position
+        for position, ((_, end), (start, _)) in enumerate(pairwise(words), 1)
+        if not tags[position].startswith("I-") and not ends.isdisjoint(range(end, start + 1))
+    ]
+    for first, last in pairwise([0, *starts, len(words)] if words else []):
+        yield [text[start:end] for start, end in words[first:last]], tags[first:last]
+
+
+def _tagged(text: str, spans: Sequence[Span]) -> tuple[str, list[Piece], list[str]]:
+    """Where spans overlap, the shorter is the more specific and wins."""
+    text, spans = _aligned(text, spans)
+    cuts = sorted({at for span in spans if span.splits_words for p in span.pieces for at in p})
+    words = [
+        piece
+        for start, end in (word.span() for word in find_words(text))
+        for piece in pairwise(
+            [start, *cuts[bisect_right(cuts, start) : bisect_left(cuts, end)], end]
+        )
+    ]
+    starts, ends = [start for start, _ in words], [end for _, end in words]
     tags = ["O"] * len(words)
-    for span in sorted(spans, key=lambda span: span.start - span.end):
-        first, last = bisect_right(ends, span.start), bisect_left(starts, span.end)
+    pieces = [(*piece, span.type) for span in spans for piece in _joined(text, span.pieces)]
+    for start, end, name in sorted(pieces, key=lambda piece: piece[0] - piece[1]):
+        first, last = bisect_right(ends, start), bisect_left(starts, end)
         for position in range(first, last):
-            tags[position] = f"{'B' if position == first else 'I'}-{span.type}"
-    return tags
+            tags[position] = f"{'B' if position == first else 'I'}-{name}"
+    return text, words, tags
+
+
+def _joined(text: str, pieces: Sequence[Piece]) -> list[Piece]:
+    """Join the pieces that only spaces divide, since brat breaks a span at a line end."""
+    joined = list(pieces[:1])
+    for start, end in pieces[1:]:
+        if start >= joined[-1][1] and not text[joined[-1][1] : start].strip():
+            start = joined.pop()[0]
+        joined.append((start, end))
+    return joined
+
+
+def _aligned(text: str, spans: Sequence[Span]) -> tuple[str, Sequence[Span]]:
+    """Find the way of counting under which the offsets give each span's own text.
+
+    Tools differ on whether a Windows line end counts once or twice, and on their unit.
+    """
+    problem = _misfit(text, spans)
+    if problem is None:
+        return text, spans
+    plain = text.replace("\r\n", "\n")
+    checkable = all(span.text for span in spans)
+    for version in (text, plain, plain.replace("\n", "\r\n")) if checkable else ():
+        for unit in _UNITS:
+            at = {offset: i for i, offset in enumerate(accumulate(map(unit, version), initial=0))}
+            moved = [
+                span._replace(pieces=[(at.get(a, -1), at.get(b, -1)) for a, b in span.pieces])
+                for span in spans
+            ]
+            if _misfit(version, moved) is None:
+                return version, moved
+    raise InputError(f"{problem}. Use the text as it was when it was annotated.")
+
+
+def _misfit(text: str, spans: Sequence[Span]) -> str | None:
+    for span in spans:
+        found = " ".join(text[start:end] for start, end in span.pieces)
+        if span.text and _letters(found) != _letters(span.text):
+            return f"{span.where}: the offsets give {shown(found)}, not {shown(span.text)}"
+        for start, end in span.pieces:
+            if not 0 <= start <= end <= len(text):
+                return f"{span.where}: the span {start}-{end} is outside its text"
+    return None
+
+
+def _letters(text: str) -> str:
+    """Reduce a span's text to what tools leave alone. Some drop quotes or spell out line ends."""
+    return re.sub(r"\\[nr]|[\s\"']", "", text).casefold()

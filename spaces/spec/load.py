@@ -1,7 +1,9 @@
-"""Reading a spec from YAML or a mapping, and writing it back."""
+"""Reads a spec from YAML or a mapping, within limits, and writes it back."""
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +13,33 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading.decoding import encoding_of
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.problems import reference_problems, validation_problems
+from taskpick.spaces.spec.source_lists import with_named_sources
 
 SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
+NESTING = 20
+CHARACTERS = 1 << 20
+"""The most that a spec may hold, before and after each `${...}` is filled in."""
+VALUES = 100_000
+
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\.*)([^\s${},]*)")
+_REFERENCE_COST = 200
+"""Following a reference takes time even where it adds no text, so it counts as this much."""
+
 
 def load_spec(spec: SpecLike, overrides: Sequence[str] = ()) -> Spec:
-    """A checked spec with absolute paths, or one error that lists everything wrong with it."""
+    """Check a spec and make its paths absolute, or raise one error that lists every problem."""
     if isinstance(spec, Spec | Mapping):
-        where, base, content = "the spec", Path.cwd(), _plain(spec)
+        where, base, content = "the spec", Path.cwd(), _plain(spec, "the spec")
     else:
         where, base, content = str(spec), Path(spec).absolute().parent, _read_yaml(Path(spec))
     for override in overrides:
         _apply(override, content)
+    content = with_named_sources(_plain(content, where), base)
 
     problems = reference_problems(content)
     try:
@@ -33,14 +47,14 @@ def load_spec(spec: SpecLike, overrides: Sequence[str] = ()) -> Spec:
     except ValidationError as error:
         problems = validation_problems(error, content) + problems
     if problems:
-        count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
-        raise InputError(f"{where} has {count}:" + "".join(f"\n  {line}" for line in problems))
+        counted = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
+        raise InputError(f"{where} has {counted}:" + "".join(f"\n  {line}" for line in problems))
     anchored: Spec = _anchor(checked, base)
     return anchored
 
 
 def dump_spec(spec: Spec) -> dict[str, Any]:
-    """JSON values that load back as the same spec, with the run-wide defaults spelled out."""
+    """Give JSON values that load back as the same spec, with the run-wide defaults spelled out."""
     # In the other sections, leaving a key out means "inherit", so it has to stay out.
     spelled_out = {"search", "ensemble", "resources", "tracking"}
     complete = spec.model_copy(update=dict(spec))
@@ -50,34 +64,107 @@ def dump_spec(spec: Spec) -> dict[str, Any]:
 
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        is_mapping = isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode)
-        content = OmegaConf.to_container(OmegaConf.create(text), resolve=True) if is_mapping else 0
+        with path.open("rb") as file:
+            raw = file.read(CHARACTERS + 1)
+        content = None
+        if len(raw) <= CHARACTERS:
+            text = raw.decode(encoding_of(raw, path)).removeprefix("\ufeff")
+            _check_nesting(text, str(path))
+            if isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode):
+                content = _resolved(OmegaConf.create(text), str(path))
     except OSError as error:
         raise InputError(
             f"{path}: cannot read the spec ({error.strerror}). `taskpick init FILE` writes one."
         ) from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise _too_deep(str(path)) from error
     except (yaml.YAMLError, OmegaConfBaseException) as error:
         cause = str(error).replace('in "<unicode string>", ', "at ")
         raise InputError(f"{path} is not valid YAML: {cause}") from error
     if not isinstance(content, dict):
         raise InputError(
-            f"{path} is not a spec: it must be YAML with a `target:` key. "
+            f"{path} is not a spec: it must be YAML with a `target:` key, of at most 1 MiB. "
             "If it is your data, `taskpick init FILE` writes a spec for it."
         )
     return {str(key): value for key, value in content.items()}
 
 
-def _plain(value: Any) -> Any:
-    """A copy made of dicts and lists. Leaves, such as a DataFrame, are shared."""
-    if isinstance(value, BaseModel):
-        return {key: _plain(item) for key, item in value if key in value.model_fields_set}
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return [*map(_plain, value)] if isinstance(value, list | tuple) else value
+def _too_deep(where: str) -> InputError:
+    return InputError(f"{where}: nested more than {NESTING} deep, which is the limit. Flatten it.")
+
+
+def _check_nesting(text: str, where: str) -> None:
+    """Refuse deep YAML before it is built, which is done by recursion."""
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > NESTING:
+            raise _too_deep(where)
+        if getattr(event, "value", "").count("${") > NESTING:
+            raise InputError(f"{where}: a value has more than {NESTING} ${{...}}, the limit.")
+
+
+def _resolved(config: Any, where: str) -> Any:
+    """Fill in each `${...}`, once it is known that references to references do not multiply."""
+    written = OmegaConf.to_container(config)
+    sizes: dict[tuple[str, ...], int] = {}
+
+    def size(place: tuple[str, ...]) -> int:
+        if place not in sizes:
+            # OmegaConf itself reports a value that refers to itself.
+            sizes[place] = 0
+            value = _at(written, place)
+            if children := _children(value):
+                sizes[place] = sum(size((*place, key)) for key in children)
+            else:
+                targets = _references(str(value), place)
+                sizes[place] = len(str(value)) + sum(_REFERENCE_COST + size(t) for t in targets)
+        return sizes[place]
+
+    if size(()) > CHARACTERS:
+        raise InputError(
+            f"{where}: its ${{...}} references expand past {CHARACTERS:,} characters, which is "
+            "the limit. Write the values out."
+        )
+    return OmegaConf.to_container(config, resolve=True)
+
+
+def _references(text: str, place: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for dots, keys in _REFERENCE.findall(text):
+        yield (*(place[: -len(dots)] if dots else ()), *re.findall(r"[^.\[\]]+", keys))
+
+
+def _children(value: Any) -> dict[str, Any]:
+    if isinstance(value, dict):
+        return {str(key): item for key, item in value.items()}
+    return {str(at): item for at, item in enumerate(value)} if isinstance(value, list) else {}
+
+
+def _at(value: Any, place: Sequence[str]) -> Any:
+    for key in place:
+        value = _children(value).get(key)
+    return value
+
+
+def _plain(whole: Any, where: str) -> Any:
+    """Copy a spec into dicts and lists. Leaves, such as a DataFrame, are shared."""
+    seen = count(1)
+
+    def copy(value: Any, depth: int) -> Any:
+        if depth > NESTING:
+            raise _too_deep(where)
+        if next(seen) > VALUES:
+            raise InputError(f"{where} holds more than {VALUES:,} values, which is the limit.")
+        if isinstance(value, BaseModel):
+            value = {key: item for key, item in value if key in value.model_fields_set}
+        if isinstance(value, Mapping):
+            return {key: copy(item, depth + 1) for key, item in value.items()}
+        return (
+            [copy(item, depth + 1) for item in value] if isinstance(value, list | tuple) else value
+        )
+
+    return copy(whole, 0)
 
 
 def _apply(override: str, content: dict[str, Any]) -> None:
@@ -85,7 +172,10 @@ def _apply(override: str, content: dict[str, Any]) -> None:
     if not (path and equals):
         raise InputError(f"{override!r} is not an override. Write it as in search.trials=48.")
     try:
-        parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"v={text}"]), resolve=True)
+        _check_nesting(text, path)
+        parsed = _resolved(OmegaConf.from_dotlist([f"v={text}"]), path)
+    except RecursionError as error:
+        raise _too_deep(path) from error
     except (yaml.YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"{path}: {text!r} is not a YAML value. Put it in quotes.") from error
     *parents, last = path.split(".")
@@ -111,7 +201,7 @@ def _key_in(node: Any, part: str, path: str) -> str | int:
 
 
 def _anchor(value: Any, base: Path) -> Any:
-    """`value` with each path in it made absolute."""
+    """Make each path in `value` absolute."""
     if isinstance(value, Path):
         return Path(os.path.normpath(base / value.expanduser()))
     if isinstance(value, Encoder):

@@ -36,7 +36,7 @@ def test_paths_and_encoder_folders_are_relative_to_the_spec(load, tmp_path):
     assert [encoder.name for encoder in spec.encoders] == [str(tmp_path / "mine"), "org/model"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_exponents_are_numbers_in_any_encoding(load, encoding):
     spec = load("target: {path: é.csv}\nranges: {learning_rate: [2e-5, 1e-4]}", encoding=encoding)
     assert spec.ranges["learning_rate"] == (2e-5, 1e-4)
@@ -122,3 +122,45 @@ def test_settings_are_layered_and_survive_a_dump(load):
         training = recipe.training
         assert (training.batch_size, training.epochs, training.warmup) == (4, 2, 0.4)
         assert recipe.sources == ("stsb", "rqe")
+
+
+def multiplying(step, order=1):
+    lines = [f"a{n + 1}: {step.replace('@', f'a{n}')}\n" for n in range(12)]
+    return "".join(["a0: x\n", *lines][::order]) + "target: t.csv"
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "message"),
+    [
+        ("target: " + "[" * 100 + "]" * 100, (), "nested more than 20 deep, which is the limit"),
+        (multiplying('"${@}${@}${@}${@}"'), (), "expand past 1,048,576 characters"),
+        (multiplying('"${.@}${.@}${.@}${.@}"', -1), (), "expand past"),
+        (multiplying('["${@}", "${@}", "${@}"]'), (), "expand past"),
+        ('target: "' + "${a:" * 99 + "}" * 99 + '"', (), "more than 20 ${...}, the limit"),
+        ("target: a", ["pins=" + "[" * 100 + "]" * 100], "pins: nested more than 20 deep"),
+        ("target: a", ["a." * 2000 + "b=1"], "nested more than 20 deep"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_limits_are_named(load, text, overrides, message):
+    assert message in "".join(problems(load, text, *overrides))
+
+
+def test_a_mapping_has_limits_too():
+    endless, wide = {}, ["x"]
+    endless["target"] = endless
+    for _ in range(12):
+        wide = [wide] * 9
+    with pytest.raises(InputError, match="nested more than 20 deep"):
+        load_spec(endless)
+    with pytest.raises(InputError, match="more than 100,000 values"):
+        load_spec({"target": "a.csv", "pins": wide})
+
+
+def test_references_within_the_limits_are_filled_in(load, monkeypatch):
+    monkeypatch.setenv("WARD", "icu")
+    spec = load(
+        "target: {path: '${oc.env:WARD}.csv', test: {path: 'new_${..path}'}}\n"
+        "sources: {old: {path: 'old_${target.test.path}'}}"
+    )
+    assert spec.sources["old"].path.name == "old_new_icu.csv"

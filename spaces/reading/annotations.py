@@ -1,0 +1,233 @@
+"""Turns records into flat rows, among them those of Label Studio, Prodigy, doccano and spaCy."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from statistics import fmean
+from typing import Any
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading import names
+from taskpick.spaces.reading.cells import as_cell, is_wrapped_label, number
+from taskpick.spaces.reading.table import SAMPLE_ROWS, Table, Wanted, records_table, shown
+from taskpick.spaces.reading.tags import Span, tag_text
+
+Record = Mapping[str, Any]
+Records = Iterator[tuple[int, Record]]
+
+_TEXT_KEYS = ("text", "context", "sentence", "data", "content")
+_SPAN_KEYS = ("spans", "entities", "ents", "annotations", "label", "labels")
+_TYPE_KEYS = ("label", "labels", "type", "tag", "entity_type", "entity_group", "entity", "category")
+_OFFSET_KEYS = (
+    ("start", "end"),
+    ("start_offset", "end_offset"),
+    ("start_char", "end_char"),
+    ("begin", "end"),
+)
+
+
+def annotated_table(where: str, form: str, unit: str, records: Records, wanted: Wanted) -> Table:
+    """Make a table of records. Texts with spans become the columns `tokens` and `tags`."""
+    head = list(islice(records, SAMPLE_ROWS))
+    records = chain(head, records)
+    notes: list[str] = []
+    controls: tuple[str, ...] = ()
+    if any(_is_task(record) for _, record in head):
+        form = f"Label Studio {form}"
+        controls = tuple({key: None for _, task in head for given in _work(task) for key in given})
+        records = _tasks(records, notes)
+    elif any("accept" in record and "answer" in record for _, record in head):
+        controls = ("accept",)
+    elif any("sentences" in each for _, r in head[:1] for each in _dicts(r.get("paragraphs"))):
+        records = ((n, row) for n, document in records for row in _spacy_rows(document, wanted))
+    head = list(islice(records, SAMPLE_ROWS))
+    sample = [record for _, record in head]
+    records = chain(head, records)
+    span_keys = _span_keys(sample, wanted, controls)
+    if span_keys and (text_key := _text_key(sample)):
+        rows = ((n, _tagged(r, text_key, span_keys, f"{where}, {unit} {n}")) for n, r in records)
+        table = records_table(where, form, rows, unit)
+        table.text_names, table.label_names = ("tokens",), ("tags",)
+    else:
+        cats = {key for r in sample if isinstance(r.get("cats"), dict) for key in r["cats"]}
+        rows = ((n, _flattened(_with_cats(r) if len(cats) > 1 else r)) for n, r in records)
+        table = records_table(where, form, rows, unit)
+        table.label_names = ("cats",) if len(cats) > 1 else controls
+    table.notes = notes
+    return table
+
+
+def _flattened(record: Record, prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and not ("choices" in value and is_wrapped_label(value)):
+            flat.update(_flattened(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    if "_task_hash" in record:
+        # These are the guesses of the model that chose Prodigy's questions.
+        return {k: v for k, v in flat.items() if k not in ("score", "priority", "meta.score")}
+    return flat
+
+
+def _with_cats(record: Record) -> Record:
+    """Replace spaCy's weight for each class by the classes that apply."""
+    cats = record.get("cats")
+    weights = cats.items() if isinstance(cats, dict) else ()
+    applies = [name for name, x in weights if x is True or (number(as_cell(x)) or 0) >= 0.5]
+    return {**record, "cats": applies}
+
+
+def _spacy_rows(document: Record, wanted: Wanted) -> Iterator[Record]:
+    """Yield the sentences, or the classed paragraphs, of spaCy's older training JSON."""
+    for paragraph in _dicts(document.get("paragraphs")):
+        if (cats := _dicts(paragraph.get("cats"))) and wanted.allows("text"):
+            weights = {cat.get("label"): cat.get("value") for cat in cats}
+            yield {"text": paragraph.get("raw"), "cats": weights}
+            continue
+        for sentence in _dicts(paragraph.get("sentences")):
+            words = _dicts(sentence.get("tokens"))
+            tags = [word.get("ner") for word in words]
+            # A dash marks a word that the spans did not fit.
+            yield {"tokens": [w.get("orth") for w in words], "tags": [] if "-" in tags else tags}
+
+
+def _dicts(value: Any) -> list[Record]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _annotations(task: Record) -> list[Record]:
+    return _dicts(task.get("annotations") or task.get("completions"))
+
+
+def _is_task(record: Record) -> bool:
+    """Whether this is a task of Label Studio's, and not its JSON-MIN, which is flat already."""
+    if not isinstance(record.get("data"), dict):
+        return False
+    empty = record.get("annotations") == [] or "predictions" in record
+    return empty or any("result" in annotation for annotation in _annotations(record))
+
+
+def _work(task: Record) -> list[dict[str, list[Any]]]:
+    """List what each annotator gave for each control. Skipped work and predictions are left out."""
+    done = [a for a in _annotations(task) if not (a.get("was_cancelled") or a.get("skipped"))]
+    work = []
+    for annotation in [each for each in done if each.get("ground_truth")] or done:
+        given: dict[str, list[Any]] = {}
+        for result in _dicts(annotation.get("result")):
+            value = next(iter(_dicts([result.get("value")])), {})
+            if "start" in value:
+                found = [value] if "labels" in value else []
+            elif "taxonomy" in value:
+                found = [{"choices": ["/".join(map(str, path)) for path in value["taxonomy"]]}]
+            else:
+                found = [value] if is_wrapped_label(value) else []
+            if found:
+                given.setdefault(str(result.get("from_name", "label")), []).extend(found)
+        work.append(given)
+    return work
+
+
+def _tasks(tasks: Records, notes: list[str]) -> Records:
+    """Yield each task in JSON-MIN's layout, with one answer from all its annotators."""
+    disputed = 0
+    for position, task in tasks:
+        work, agreed = _work(task), dict[str, Any]()
+        for control in {key: None for given in work for key in given}:
+            answers = [given[control] for given in work if control in given]
+            scores = [number(as_cell(a[0].get("rating", a[0].get("number")))) for a in answers]
+            votes = Counter(str(sorted(map(str, answer))) for answer in answers)
+            disputed += len(votes) > 1
+            agreed[control] = max(answers, key=lambda a: votes[str(sorted(map(str, a)))])
+            if len(votes) > 1 and None not in scores:
+                agreed[control] = fmean(score or 0 for score in scores)
+        data = next(iter(_dicts([task.get("data")])), {})
+        yield position, {"id": task.get("id"), **data, **agreed, "annotation_id": len(work) or None}
+    if disputed:
+        notes.append(
+            f"Labels on which the annotators differ: {disputed:,}. Ratings are averaged; "
+            "otherwise the commonest answer is taken, or the first of those that tie."
+        )
+
+
+def _text_key(sample: Sequence[Record]) -> str | None:
+    """Find the field that spans point into: one with a usual name, or else the longest."""
+    lengths: Counter[str] = Counter()
+    for record in sample:
+        lengths.update({key: len(value) for key, value in record.items() if type(value) is str})
+    named = [key for key in _TEXT_KEYS if key in lengths]
+    if named or any(key in names.WORDS for record in sample for key in record):
+        # Beside words and no text, offsets count words.
+        return next(iter(named), None)
+    return max(lengths, key=lengths.__getitem__, default=None)
+
+
+def _span_keys(sample: Sequence[Record], wanted: Wanted, controls: Sequence[str]) -> list[str]:
+    """Find the fields that hold spans, unless the rows' own label is what is wanted."""
+    classed = any(
+        isinstance(record.get("label"), str) or record.get("accept") or record.get("cats")
+        for record in sample
+    )
+    if not wanted.allows("words") or (classed and not wanted.needs("words")):
+        return []
+    found: dict[str, None] = {}
+    for record in sample:
+        for key, value in record.items():
+            # Label Studio's spans go under a name of the user's.
+            if key not in found and (
+                key in (controls or _SPAN_KEYS) or any("labels" in span for span in _dicts(value))
+            ):
+                try:
+                    if next(_spans(value, key, ""), None):
+                        found[key] = None
+                except (ValueError, TypeError):
+                    continue
+    return list(dict.fromkeys([*found, *(() if controls else _SPAN_KEYS)])) if found else []
+
+
+def _tagged(record: Record, text_key: str, span_keys: Sequence[str], where: str) -> Record:
+    text = record.get(text_key)
+    try:
+        spans = [span for key in span_keys for span in _spans(record.get(key), key, where)]
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{where}: its spans cannot be read ({error}). Mend them.") from error
+    words, tags = tag_text(text if isinstance(text, str) else "", spans)
+    others = {
+        key: value
+        for key, value in _flattened(record).items()
+        if not isinstance(value, list) and key not in (text_key, *_TEXT_KEYS, *span_keys)
+    }
+    # A task that nobody annotated is not a text without spans.
+    untouched = not spans and "annotation_id" in record and not record["annotation_id"]
+    return {**others, "tokens": words, "tags": [] if untouched else tags}
+
+
+def _spans(value: Any, key: str, where: str) -> Iterator[Span]:
+    if isinstance(value, list | tuple):
+        if len(value) in (3, 4) and _are_offsets(*value[:2]) and not str(value[2]).isdigit():
+            yield Span(str(value[2]), [(int(value[0]), int(value[1]))], where)
+        else:
+            for item in value:
+                yield from _spans(item, key, where)
+    elif isinstance(value, dict) and value.get("answer") not in ("reject", "ignore"):
+        pairs = ((value.get(start), value.get(end)) for start, end in _OFFSET_KEYS)
+        if offsets := next((pair for pair in pairs if _are_offsets(*pair)), None):
+            name = as_cell(next(filter(None, map(value.get, _TYPE_KEYS)), key))
+            if isinstance(name, list) and len(name) > 1:
+                raise ValueError(f"a span has several types, {shown(name)}")
+            text = value.get("text")
+            pieces = [(int(str(offsets[0])), int(str(offsets[1])))]
+            yield Span("".join(name), pieces, where, text if isinstance(text, str) else None)
+        elif isinstance(value.get("start"), list) and isinstance(value.get("text"), list):
+            # PHEE's layout: the key is the type, with a list of pieces for each mention.
+            # Its offsets inside a word are slips of the mouse.
+            for texts, starts in zip(value["text"], value["start"], strict=True):
+                for text, start in zip(texts, map(int, starts), strict=True):
+                    yield Span(key, [(start, start + len(text))], where, splits_words=False)
+        for inner, item in value.items():
+            if inner not in ("text", "start"):
+                yield from _spans(item, inner, where)
+
+
+def _are_offsets(*values: Any) -> bool:
+    return all(isinstance(value, str | int) and str(value).isdecimal() for value in values)

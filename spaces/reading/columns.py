@@ -1,0 +1,297 @@
+"""Chooses the columns of the texts and the label: as asked, by name, or by content."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from taskpick.spaces.errors import InputError, suggest_name
+from taskpick.spaces.kinds import KINDS, Kind
+from taskpick.spaces.reading import names
+from taskpick.spaces.reading.cells import switch
+from taskpick.spaces.reading.header import usual_width
+from taskpick.spaces.reading.names import name_key
+from taskpick.spaces.reading.profile import Profile, profile_columns
+from taskpick.spaces.reading.table import Table
+from taskpick.spaces.spec.data import Column
+
+MULTI_LABEL = "This is multi-label data, which cannot be trained on. Give each row one label"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Columns by name, or by position where there is no header."""
+
+    text: tuple[Column, ...]
+    label: tuple[Column, ...] = ()
+    width: int = 0
+
+
+class Columns:
+    """The columns of a table whose header has been taken."""
+
+    def __init__(self, table: Table, extra: Sequence[Column] = ()) -> None:
+        self._table = table
+        self.where = table.where
+        self.header = table.names or ()
+        self._sample = sample = [cells for _, cells in table.sample()]
+        if not sample:
+            raise InputError(f"{table.where}: there are no rows. Check that the export finished.")
+        self.width = len(self.header) or usual_width(sample)
+        self.all = profile_columns(self.header, sample, self.width)
+        self.extra = {str(name): found for name in extra if (found := self.find(name))}
+        self.split = next((c for c in self.all if c.names_splits), None)
+        """The column that says which split a row is in."""
+        self.verdict = next((c for c in self.all if c.holds_verdicts), None)
+
+    def find(self, column: Column) -> Profile | None:
+        if isinstance(column, str):
+            exact = [c for c in self.all if c.name == column]
+            found = exact or [c for c in self.all if c.name and c.key == name_key(column)]
+            if len(found) > 1:
+                raise self._several(f"columns called {column!r}", found, "Name one by position.")
+            if found or not column.isdecimal():
+                return next(iter(found), None)
+        return self.all[int(column)] if 0 <= int(column) < self.width else None
+
+    def require(self, column: Column) -> Profile:
+        found = self.find(column)
+        if found is not None:
+            return found
+        if isinstance(column, str) and self.header:
+            hint = suggest_name(column, self.header)
+        else:
+            hint = f"Give a position from 0 to {self.width - 1}."
+            hint = hint if self.header else f"No header was found. {hint}"
+        raise InputError(f"{self.where}: there is no column {column!r}. {hint}")
+
+    def inherited(self, wanted: Sequence[Column], width: int) -> list[Profile]:
+        """Find another file's columns: by their names, or by position if the widths agree."""
+        if not all(isinstance(column, str) for column in wanted) and (
+            self.header or width != self.width
+        ):
+            return []
+        found = [profile for column in wanted if (profile := self.find(column))]
+        return found if len(found) == len(wanted) else []
+
+    def choose_texts(
+        self,
+        kind: Kind | None,
+        named: Sequence[Profile],
+        inherited: Sequence[Profile],
+        taken: Sequence[Profile] = (),
+    ) -> list[Profile]:
+        """Choose the text columns: those named, those of a related file, or else by inference."""
+
+        def fit(found: Sequence[Profile]) -> bool:
+            counts = (KINDS[kind].text_columns,) if kind else (1, 2)
+            return len(found) in counts or (len(found) == 1 and found[0].pair_mark is not None)
+
+        if named and not fit(named):
+            need = f"{kind} takes {KINDS[kind].text_columns}" if kind else "a row has one or two"
+            raise InputError(f"{self.where}: `text` names {len(named)} columns, but {need}.")
+        stated = self.inherited(self._table.text_names, self.width)
+        found = next((each for each in (named, inherited, stated) if fit(each)), ())
+        return list(found) or self._infer_texts(kind, taken)
+
+    def _infer_texts(self, kind: Kind | None, taken: Sequence[Profile]) -> list[Profile]:
+        """Find one or two text columns. One may hold both texts of a pair."""
+        count = KINDS[kind].text_columns if kind else None
+        free = [c for c in self.all if c not in (*taken, self.verdict) and not c.nested]
+        free = [c for c in free if c.key in names.WORDS or not c.holds_tags]
+        self._refuse_triplets(free)
+        unclaimed = self._unclaimed(free)
+        found = self._named_texts(free, count) or _texts_by_content(unclaimed, count)
+        if len(found) in ((count,) if count else (1, 2)):
+            return found
+        pairs = [c for c in unclaimed if c.pair_mark and (c.prose or c.holds_lists)]
+        if count == 2 and len(pairs) == 1:
+            return pairs
+        need = {1: "one text column", 2: "two text columns", None: "one or two text columns"}[count]
+        example = found[: count or 2] if len(found) > (count or 2) else self.all[: count or 2]
+        raise InputError(
+            f"{self.where}: expected {need} but found {len(found)} among {_listed(self.all)}. "
+            f"{'Triplets cannot be trained on. ' * (len(found) == 3)}"
+            f"{self.nested_remark()}Check the file, or add a line such as "
+            f"`text: [{_listed(example)}]` (--text, once a column, on the command line)."
+        )
+
+    def nested_remark(self) -> str:
+        nested = [column for column in self.all if column.nested]
+        return f"Nested values that are not understood: {_listed(nested)}. " * bool(nested)
+
+    def _refuse_triplets(self, free: Sequence[Profile]) -> None:
+        texts = [
+            c for c in free if c.holds_texts or (c.values and not c.numbers and not c.switches)
+        ]
+        negative = any(re.fullmatch(r"(hard)?neg(ative)?s?\d?", column.key) for column in texts)
+        listed = any(c.holds_texts and {*map(len, c.cells)} == {3} for c in self.all[:1])
+        if (negative and len(texts) > 2) or (listed and self.width == 1):
+            raise InputError(
+                f"{self.where}: the rows look like triplets ({_listed(texts)}), which have no "
+                "label. Write each as two pairs, labelled 1 and 0; or name the columns with `text`."
+            )
+
+    def _named_texts(self, free: Sequence[Profile], count: int | None) -> list[Profile]:
+        keys = {column.key for column in free}
+        pairs = [pair for pair in names.TEXT_PAIRS if keys.issuperset(pair)]
+        if count != 1 and pairs:
+            return [self.require(key) for key in dict.fromkeys(k for pair in pairs for k in pair)]
+        single = [column for column in free if column.key in names.TEXTS]
+        worded = [column for column in single if column.holds_lists]
+        if worded and (len(worded) == len(single) or any(c.holds_tags for c in self.all)):
+            return worded[:1]
+        single = [column for column in single if column not in worded]
+        if count == 2 or (count is None and sum(c.prose for c in self._unclaimed(free, ())) == 2):
+            return _numbered_pair(free)
+        return single or (_numbered_pair(free) if count is None else [])
+
+    def raters(self, texts: Sequence[Profile]) -> list[Profile]:
+        found = [
+            column
+            for column in self.all
+            if column not in texts and column.numbers and names.is_rater(column.name or "")
+        ]
+        return found if len(found) > 1 else []
+
+    def infer_label(
+        self, kind: Kind | None, taken: Sequence[Profile], by_name_only: bool
+    ) -> list[Profile]:
+        """Find one label column, those of several raters, one for each class, or none."""
+        raters = self.raters(taken)
+        free = [c for c in self.all if c not in (*taken, *raters, self.verdict) and not c.nested]
+        if self.tags_wanted(kind, taken, free):
+            free = [c for c in free if c.holds_lists or c.holds_tags or not c.cells]
+        else:
+            free = [c for c in free if not c.holds_tags]
+        found = [column for column in free if column.name in self._table.label_names]
+        found = found or [column for column in free if names.is_label(column.name or "")]
+        # Keywords, say, are a label only where nothing plainer is.
+        found = [c for c in found if c.cells and (c.holds_tags or not c.holds_lists)] or found
+        if not found and (raters or by_name_only):
+            return raters
+        found = found or _labels_by_content(self._unclaimed(free))
+        found = found or [column for column in free if names.is_class_code(column.name or "")]
+        found = [column for column in found if column.cells] or found
+        found = [column for column in found if _fits(column, kind)] or found
+        if len(found) < 2:
+            return found
+        lines = " or ".join(f"`label: {column.title}`" for column in found[:30])
+        fix = f"Choose by adding {lines} (--label on the command line)."
+        switches = [column for column in found if column.switches]
+        if self.header and len(switches) > 1:
+            if self.are_one_hot(switches):
+                return switches
+            fix = f"{MULTI_LABEL}, or train on one column. {fix}"
+        raise self._several("columns that could be the label", found, fix)
+
+    def tags_wanted(
+        self, kind: Kind | None, texts: Sequence[Profile], label: Sequence[Profile]
+    ) -> bool:
+        """Whether the rows are words to tag, given the columns that may be their label."""
+        if kind is not None:
+            return KINDS[kind].shape == "words"
+        if len(texts) != 1 or texts[0].holds_texts:
+            return False
+        if any(column.holds_tags for column in label):
+            return texts[0].holds_lists or not any(
+                names.is_label(c.name or "") and c.values and not c.holds_tags for c in label
+            )
+        words = texts[0].position
+        return texts[0].holds_lists and (
+            not any(column.cells and not column.identifies for column in label)
+            or any(
+                c.holds_lists
+                and sum(len(r[c.position]) == len(r[words]) for r in self._sample) * 2
+                >= len(c.cells)
+                for c in label
+            )
+            or not any(
+                names.is_label(c.name or "") and (c.values or c.holds_one) and "tag" not in c.key
+                for c in label
+            )
+        )
+
+    def are_one_hot(self, columns: Sequence[Profile]) -> bool:
+        """Whether there is a column for each class, and a row says yes in one of them."""
+        if len(columns) < 2 or not all(column.switches for column in columns):
+            return False
+        rows = (row for row in self._sample if len(row) >= self.width)
+        yeses = [sum(bool(switch(row[c.position])) for c in columns) for row in rows]
+        return max(yeses, default=0) == 1 and sum(yeses) >= 0.8 * len(yeses)
+
+    def _unclaimed(
+        self, columns: Sequence[Profile], claimed: Iterable[Profile] | None = None
+    ) -> list[Profile]:
+        """Leave out the columns that have another job. Only its name makes one a text or label."""
+        taken = (self.split, *(self.extra.values() if claimed is None else claimed))
+        return [c for c in columns if c not in taken and not names.is_bookkeeping(c.name or "")]
+
+    def _several(self, what: str, found: Sequence[Profile], fix: str) -> InputError:
+        return InputError(f"{self.where}: there are several {what}: {_listed(found)}. {fix}")
+
+
+def _listed(columns: Sequence[Profile]) -> str:
+    return ", ".join(str(column.title) for column in columns[:30])
+
+
+def _numbered_pair(free: Sequence[Profile]) -> list[Profile]:
+    """Find columns of text whose names differ only in ending with 1 and 2, or a and b."""
+    stems = defaultdict(list)
+    for column in free:
+        if column.prose and re.search("[12ab]$", column.key):
+            stems[column.key[:-1]].append(column)
+    pairs = [sorted(pair, key=lambda c: c.key) for pair in stems.values() if len(pair) == 2]
+    return [column for pair in pairs for column in pair]
+
+
+def _texts_by_content(free: Sequence[Profile], count: int | None) -> list[Profile]:
+    unlabelled = [column for column in free if not names.is_label(column.name or "")]
+    worded = [c for c in unlabelled if c.values and not c.numbers and not c.identifies]
+    prose = [column for column in worded if column.prose]
+    varied = [column for column in worded if not column.repeats_few_words]
+    if len(prose) >= (count or 2):
+        return prose
+    if not prose and (listed := [column for column in unlabelled if column.holds_texts]):
+        return listed
+    if count is None:
+        if any(column.graded for column in free) and len(worded) == 2:
+            return worded
+        if any(column.numbers and not column.identifies for column in free):
+            return varied
+        # With nothing else to be the label, a last column of single words is it.
+        return varied if len(worded) > len(varied) or len(varied) < 2 else prose or varied[:-1]
+    # Terms such as B12 look like codes, but an id or a score never stands in for a sentence.
+    others = [
+        column
+        for column in unlabelled
+        if not (column.name and names.is_id(column.name))
+        and not (prose and (column.identifies or column.numbers))
+    ]
+    enough = (found for found in (varied, worded, others) if len(found) == count)
+    return next(enough, varied)
+
+
+def _labels_by_content(free: Sequence[Profile]) -> list[Profile]:
+    found = [
+        column
+        for column in free
+        if column.cells
+        and not column.identifies
+        and (column.numbers or column.holds_lists or (not column.prose and column.distinct <= 100))
+    ]
+    found = [c for c in found if c.holds_tags or not c.holds_lists] or found
+    if not found:
+        # The labels may begin below the rows that were looked at.
+        empty = [column for column in free if not column.cells and column.name is None]
+        return empty if len(empty) == 1 else []
+    scores = [column for column in found if column.graded or column.binary]
+    if len(scores) == 1 and all(column.in_blocks for column in found if column not in scores):
+        return scores
+    return found
+
+
+def _fits(column: Profile, kind: Kind | None) -> bool:
+    if kind is None:
+        return True
+    return bool(column.numbers) if KINDS[kind].label == "score" else not column.graded

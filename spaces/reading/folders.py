@@ -1,0 +1,180 @@
+"""Opens what a path holds: one file, or the files of a folder or a zip archive."""
+
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from taskpick.spaces.errors import InputError, suggest_name
+from taskpick.spaces.reading import conll, frames, limits, names
+from taskpick.spaces.reading.decoding import File, too_large
+from taskpick.spaces.reading.formats import open_file
+from taskpick.spaces.reading.standoff import plain_name, read_brat, read_pubtator
+from taskpick.spaces.reading.table import Table, Wanted
+from taskpick.spaces.reading.workbooks import ZIP
+
+_HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|~\$)")
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|notice|citation|_success|thumbs|desktop|dataset_infos?)(\.\w+)?"
+    r"|.*\.(md|pdf|py|conf|dtd|key|crc)",
+    re.IGNORECASE,
+)
+_SHARD = re.compile(r"\d-of-\d|part|shard|chunk", re.IGNORECASE)
+
+
+def open_path(path: Path, wanted: Wanted) -> Iterator[Table]:
+    """Yield the table at a path, or one for each shard."""
+    check_readable(path)
+    if path.is_dir() and frames.is_saved_dataset(path):
+        yield frames.read_saved_dataset(path, wanted.split)
+    elif path.is_dir():
+        files = [File(each) for each in sorted(path.rglob("*")) if each.is_file()]
+        yield from _open_files(path, files, wanted)
+    elif (members := _members(File(path))) is not None:
+        yield from _open_files(path, members, wanted)
+    elif table := read_brat(path, _brat_pair(path)):
+        yield replace(table, split=wanted.split)
+    else:
+        yield open_file(File(path), wanted)
+
+
+def check_readable(path: Path) -> None:
+    try:
+        if not path.exists():
+            beside = [file.name for file in path.parent.glob("*")]
+            hint = suggest_name(path.name, beside) if len(beside) < 1000 else ""
+            hint = hint if hint.startswith("Did") else "Check the path."
+            raise InputError(f"{path}: there is no such file. {hint}")
+        if not path.is_file() and not path.is_dir():
+            raise InputError(f"{path}: this is a pipe or a device. Save the data to a file.")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+
+
+def _brat_pair(path: Path) -> list[File]:
+    plain = plain_name(path)
+    if plain.suffix not in (".txt", ".ann"):
+        return []
+    endings = (".txt", ".TXT", ".txt.gz", ".ann", ".ANN", ".ann.gz")
+    return [File(each) for each in (*map(plain.with_suffix, endings), path) if each.is_file()]
+
+
+def _members(file: File) -> list[File] | None:
+    """List the files in a zip archive. A workbook is one too, and gives `None`."""
+    if not file.start.startswith(ZIP) or not file.is_plain:
+        return None
+    try:
+        archive = zipfile.ZipFile(file.path)
+    except zipfile.BadZipFile:
+        return None
+    members = sorted(archive.infolist(), key=lambda member: member.filename)
+    if any(re.match(r"xl/|mimetype$|\[Content_Types\]", each.filename) for each in members):
+        return None
+    limit = limits.unpacked_limit(file.size, limits.FILE_BYTES)
+    if sum(member.file_size for member in members) > limit:
+        raise too_large(file.path, limit)
+    if any(each.flag_bits & 1 or each.compress_type not in (0, 8, 12, 14) for each in members):
+        raise InputError(f"{file.path}: this archive has a password or rare packing. Unpack it.")
+    return [
+        File(file.path / member.filename.lstrip("/"), zipfile.Path(archive, member.filename))
+        for member in members
+        if not member.is_dir()
+    ]
+
+
+def _open_files(root: Path, found: Sequence[File], wanted: Wanted) -> Iterator[Table]:
+    files = {
+        name: file
+        for file in found
+        if not _HIDDEN.search(name := file.path.relative_to(root).as_posix())
+        and not _NOT_DATA.fullmatch(file.path.name)
+    }
+    if not files:
+        raise InputError(f"{root}: this holds no data files. Check that the export finished.")
+    brat = any(plain_name(file.path).suffix == ".ann" for file in files.values())
+    # Notes may have any names, so only their folders can say which split they are in.
+    notes = {} if brat else _notes(files)
+    splits = {
+        name: names.split_in(str(Path(name).parent) if brat or notes else name)
+        for name in notes or files
+    }
+    chosen, split, remarks = _choose(root, splits, wanted.split, pool=brat)
+    if notes and (others := [name for name in files if name not in notes]):
+        remarks.append(f"Files left out, since they are not notes: {_listed(others)}.")
+    parts = [files[name] for name in chosen]
+    if whole := _notes_table(root, parts) if notes else read_brat(root, parts):
+        yield replace(whole, split=split, notes=remarks)
+        return
+    alike = len({re.sub(r"\d+", "", Path(name).name) for name in chosen}) == 1
+    one_type = len({plain_name(file.path).suffix for file in parts}) == 1
+    if not alike and not (one_type and all(_SHARD.search(n) or splits[n] for n in chosen)):
+        raise InputError(
+            f"{root}: this holds several files that are not shards of one ({_listed(chosen)}). "
+            f"Choose one with `split: {chosen[0]}`, or give `path` a list of files."
+        )
+    for file in parts:
+        table = open_file(file, replace(wanted, split=split))
+        table.notes += remarks
+        remarks = []
+        yield table
+
+
+def _choose(
+    root: Path, splits: dict[str, str | None], split: str | None, pool: bool
+) -> tuple[list[str], str | None, list[str]]:
+    """Choose files by their splits. Also returns `split` if no file has it, and any remark."""
+    present = set(splits.values()) - {None}
+    if split is not None:
+        named = [n for n in splits if split in (n, plain_name(Path(n)).stem, *Path(n).parts)]
+        named = named or [n for n, own in splits.items() if own and own == names.split_in(split)]
+        if not named and len(present) > 1:
+            raise InputError(f"{root}: there is no split {split!r} among {_listed(list(splits))}.")
+        return (named, None, []) if named else (list(splits), split, [])
+    if len(present) < 2:
+        return list(splits), None, []
+    if pool or "train" not in present:
+        listed = ", ".join(sorted(map(str, present)))
+        return list(splits), None, [f"The splits {listed} are pooled. Choose one with `split`."]
+    train = [name for name, own in splits.items() if own == "train"]
+    rest = [name for name in splits if name not in set(train)][:6]
+    return train, None, [f"Read: {_listed(train)}. Left out: {_listed(rest)}. `split` chooses."]
+
+
+def _notes(files: dict[str, File]) -> dict[str, File]:
+    """Pick out the text files, if each is one note and not a table of its own."""
+    texts = {
+        name: file
+        for name, file in files.items()
+        if re.fullmatch(r"(\.txt)?", plain_name(file.path).suffix)
+    }
+    depths = Counter(name.count("/") for name in texts)
+    depth = max(depths, key=depths.__getitem__, default=0)
+    texts = {name: file for name, file in texts.items() if name.count("/") == depth}
+    if len(texts) < max(2, len(files) / 2):
+        return {}
+    stems = [plain_name(file.path).stem for file in texts.values()]
+    if all(names.split_in(stem) or _SHARD.match(stem) or "-of-" in stem for stem in stems):
+        return {}
+    first = next(iter(texts.values()))
+    return {} if conll.read_conll(first, Wanted()) or read_pubtator(first, Wanted()) else texts
+
+
+def _notes_table(root: Path, files: Sequence[File]) -> Table:
+    """Give each note a row. Where they lie in several folders, those are their classes."""
+    classed = len({file.path.parent.name for file in files if file.path.parent != root}) > 1
+    header = ("file", "text", "label")[: 2 + classed]
+    cells = (
+        [f.path.relative_to(root).as_posix(), f.text().replace("\r\n", "\n"), f.path.parent.name]
+        for f in files
+    )
+    rows = ((number, row[: len(header)]) for number, row in enumerate(cells, 1))
+    form = "a folder for each class" if classed else "a file for each text"
+    return Table(
+        str(root), form, rows, header, "file", text_names=("text",), label_names=("label",)
+    )
+
+
+def _listed(files: Sequence[str]) -> str:
+    return ", ".join(files[:5]) + ", ..." * (len(files) > 5)
