@@ -1,24 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Compiling every installed module takes minutes, and most are never imported.
+PIP_INSTALL := -m pip install --quiet --no-compile
+# Two processes of one thread each. A file stays in one process, so its fixtures are made once.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+CAPPED := mlflow optuna "ray[default,tune]" torch transformers
 
-.PHONY: install demo test test-all lint schema
+.PHONY: install demo test test-all test-latest lint schema
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,benchmark]"
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable ".[dev,benchmark]"
 	touch $@
 
 demo: install
 	$(BIN)/taskpick demo
 
 test: install
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: install
-	$(BIN)/pytest
+	$(PYTEST)
+
+# The newest releases of the capped libraries, in an environment of their own.
+test-latest: BIN := .venv-latest/bin
+test-latest:
+	$(PYTHON) -m venv .venv-latest
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable ".[dev,benchmark]"
+	$(BIN)/python $(PIP_INSTALL) --upgrade $(CAPPED)
+	$(PYTEST) -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .
