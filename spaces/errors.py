@@ -1,11 +1,11 @@
-"""The two errors that users meet, and help with writing their messages."""
+"""Defines the two errors that users meet, and helps to write their messages."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Bad usage, spec or data. The message says where, what was found and the fix."""
+    """The usage, spec or data is wrong. The message says where, what was found and the fix."""
 
 
 class RunError(RuntimeError):
@@ -13,7 +13,7 @@ class RunError(RuntimeError):
 
 
 def suggest_name(found: str, valid: Iterable[str]) -> str:
-    """A sentence that gives the nearest valid name, or lists them all when none is near."""
+    """Write a sentence that gives the nearest valid name, or lists them all if none is near."""
     names = sorted(valid)
     nearest = difflib.get_close_matches(found, names, n=1)
     if nearest:

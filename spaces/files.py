@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old one or the new one, and where caches live."""
+"""Writes files so that a crash leaves the old one or the new one, and locates the caches."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}\.(?P<state>old|partial(-jou
 
 
 def cache_folder(purpose: str) -> Path:
-    """A folder in the user's cache, which `TASKPICK_CACHE_DIR` moves. Not created here."""
+    """Name a folder in the user's cache, which `TASKPICK_CACHE_DIR` moves. It may not exist."""
     root = os.environ.get("TASKPICK_CACHE_DIR") or platformdirs.user_cache_dir("taskpick")
     return Path(root) / purpose
 
@@ -47,7 +47,7 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
 
 
 def remove_atomically(path: Path) -> None:
-    """Renamed first, so that a kill never leaves half a folder under its name."""
+    """Rename and then remove, so that a kill never leaves half a folder under its name."""
     _remove(path.rename(_aside(path)))
 
 

@@ -1,4 +1,4 @@
-"""Rewrites of the input text, by name, so that a shipped model can apply them again."""
+"""Rewrites input text by named rules, so that a shipped model can apply them again."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _PUNCTUATION = re.compile(r"[^\w\s]|_")
 
 
 def yang(text: str) -> str:
-    """Lower case, spaces around punctuation, and single spaces (Yang et al. 2020)."""
+    """Lower the case, and put single spaces around punctuation (Yang et al. 2020)."""
     return " ".join(_PUNCTUATION.sub(r" \g<0> ", text.lower()).split())
 
 
@@ -20,5 +20,5 @@ PREPROCESSORS: dict[str, Callable[[str], str]] = {"yang": yang}
 
 
 def preprocess(name: str | None, texts: Texts) -> Texts:
-    """One row's texts rewritten. A `tagging` row keeps its number of words."""
+    """Rewrite one row's texts. A `tagging` row keeps its number of words."""
     return texts if name is None else tuple(map(PREPROCESSORS[name], texts))

@@ -1,1 +1,1 @@
-"""The `taskpick` command. Modules here import heavy libraries only inside a command."""
+"""Defines the `taskpick` command. Modules here import heavy libraries only inside a command."""

@@ -28,7 +28,7 @@ ENCODER = "encoder"
 
 @dataclass(frozen=True)
 class Choice:
-    """A categorical parameter, as the position of its value."""
+    """Encodes a categorical parameter as the position of its value."""
 
     name: str
     distribution: CategoricalDistribution
@@ -52,13 +52,13 @@ class Choice:
         return self.bins(positions)
 
     def circle(self, positions: Floats) -> Floats:
-        """Vectors of equal length, which point apart for values that differ."""
+        """Map values to vectors of equal length, which point apart where values differ."""
         return 2 * (self.basis(positions) - 1 / len(self.distribution.choices))
 
 
 @dataclass(frozen=True)
 class Number:
-    """A numeric parameter, scaled to lie between 0 and 1."""
+    """Encodes a numeric parameter as a number between 0 and 1."""
 
     name: str
     distribution: FloatDistribution | IntDistribution
@@ -88,12 +88,12 @@ class Number:
         return np.asarray(1.0 * (np.minimum(positions[:, None] * 5 // 1, 4) == np.arange(5)))
 
     def basis(self, positions: Floats) -> Floats:
-        """Polynomials that are smaller the more they bend."""
+        """Return (positions, 4) Legendre polynomials, scaled down the more they bend."""
         curves = np.polynomial.legendre.legvander(2 * positions - 1, 4)[:, 1:]
         return np.asarray(curves * (1.0, 1.0, 0.4, 0.2))
 
     def circle(self, positions: Floats) -> Floats:
-        """Vectors of equal length, which point apart for values that differ."""
+        """Map values to vectors of equal length, which point apart where values differ."""
         angles = np.pi * positions[:, None] * (1.5, 3.0)
         return np.hstack([np.cos(angles), np.sin(angles)])
 
@@ -107,8 +107,9 @@ Axis = Choice | Number
 
 
 class Domain:
-    """Every `[False, True]` parameter is a source, unless `sources` names them.
+    """Encodes parameters as points, and knows which points are allowed.
 
+    Every `[False, True]` parameter is a source, unless `sources` names them.
     The categorical called `encoder`, or else the first, gets its own noise and source effects.
     """
 
@@ -119,6 +120,7 @@ class Domain:
         required: Collection[str] = (),
         together: Iterable[Collection[str]] = (),
         max_sources: int | None = None,
+        retired: Collection[str] = (),
     ) -> None:
         if sources is None:
             sources = (name for name, each in distributions.items() if _is_switch(each))
@@ -133,7 +135,10 @@ class Domain:
         self.all_groups = _groups(self.sources, together)
         """(groups, sources): the sources that are switched as one."""
         is_required = self.all_groups @ np.isin(self.sources, list(required)) > 0
-        self.groups = self.all_groups[~is_required]
+        self.retired = 1.0 * np.isin(self.sources, list(retired))
+        """1 for each source that past trials used and that no new one may."""
+        self.groups = self.all_groups[~is_required & (self.all_groups @ self.retired == 0)]
+        """The groups that the search may switch."""
         self.required = self.all_groups[is_required].sum(axis=0)
         limit = len(self.sources) if max_sources is None else max_sources
         self.limit = max(limit, int(self.required.sum()))
@@ -149,7 +154,7 @@ class Domain:
         return points[..., self.encoder_column].astype(np.intp)
 
     def encode(self, params: Mapping[str, Any]) -> list[float]:
-        """A source that is missing is off, and any other parameter has its lowest value."""
+        """Make a point. A source that is missing is off, and any other parameter is lowest."""
         axes = (self.encoder, *self.settings)
         rest = [axis.encode(params[axis.name]) if axis.name in params else 0.0 for axis in axes]
         return [1.0 if on else 0.0 for on in map(params.get, self.sources)] + rest
@@ -161,7 +166,7 @@ class Domain:
         return params | {axis.name: axis.decode(point[i]) for i, axis in self.setting_columns()}
 
     def smallest(self, encoder: int) -> Floats:
-        """Only the required sources, and each setting in the middle of its grid."""
+        """Make the point with only the required sources, and each setting at its middle."""
         middles = [grid[(len(grid) - 1) // 2] for _, grid in self._grids]
         return np.array([*self.required, encoder, *middles], dtype=np.float64)
 
@@ -172,7 +177,7 @@ class Domain:
         return np.column_stack([self._fill(wanted, rng), *columns])
 
     def repair(self, point: Floats, rng: np.random.Generator) -> Floats:
-        """An allowed point near one that was drawn without regard to the rules."""
+        """Find an allowed point near one that was drawn without regard to the rules."""
         leads = self.groups.argmax(axis=1) if self.groups.size else []
         switches = self._fill(point[None, leads] > 0, rng)[0]
         return np.concatenate([switches, point[self.encoder_column :]])
@@ -182,10 +187,11 @@ class Domain:
         on = switches @ self.groups.T
         whole = ((on == 0) | (on == self.groups.sum(axis=1))).all(axis=-1)
         fits = (switches >= self.required).all(axis=-1) & (switches.sum(axis=-1) <= self.limit)
+        fits &= switches @ self.retired == 0
         return np.asarray(whole & fits & (self.encoders(points) < self.encoder_count))
 
     def neighbours(self, point: Floats) -> Floats:
-        """The allowed points one step away: a group switched or swapped, or a setting changed."""
+        """List the allowed points with one group switched or swapped, or one setting changed."""
         switches = self.switches(point)
         steps = self.groups * (1 - 2 * switches)
         room = self.limit - switches.sum()
@@ -203,7 +209,7 @@ class Domain:
         return np.vstack(blocks)
 
     def climb(self, value: Callable[[Floats], Floats], starts: Floats, steps: int) -> Floats:
-        """The best of `starts`, moved to its best neighbour for as long as that is a gain."""
+        """Move the best of `starts` to its best neighbour for as long as that is a gain."""
         values = value(starts)
         point, best = starts[values.argmax()], values.max()
         for _ in range(steps):
@@ -214,7 +220,7 @@ class Domain:
         return np.asarray(point)
 
     def _fill(self, wanted: Flags, rng: np.random.Generator) -> Floats:
-        """Switches with the required sources, and as many of the wanted groups as fit."""
+        """Switch on the required sources, and as many of the wanted groups as fit."""
         sizes, room = self.groups.sum(axis=1), self.limit - self.required.sum()
         if sizes.sum() > room:
             order = rng.random(wanted.shape).argsort(axis=1)
@@ -240,7 +246,7 @@ def _axis(name: str, distribution: BaseDistribution) -> Axis:
 
 
 def _groups(sources: list[str], together: Iterable[Collection[str]]) -> Floats:
-    """Groups that share a source are merged."""
+    """Return (groups, sources) of 0 and 1. Groups that share a source are merged."""
     labels = np.arange(len(sources))
     for group in together:
         joined = np.isin(labels, labels[np.isin(sources, list(group))])

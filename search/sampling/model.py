@@ -40,7 +40,7 @@ _SCALE_FIRMNESS = 3.0
 
 @dataclass(frozen=True)
 class Block:
-    """Terms that share a prior."""
+    """Describes a run of terms that share a prior."""
 
     width: int
     variance: float
@@ -50,7 +50,7 @@ class Block:
 
 
 class Features:
-    """Source effects, settings, pairs of sources, and diminishing returns.
+    """Turns points into terms for sources, settings, pairs of sources and diminishing returns.
 
     With several encoders, each also has its own copy of the effects and the settings.
     """
@@ -92,7 +92,7 @@ class Features:
 
 
 class ScoreModel:
-    """A Gaussian posterior over weights, where a point's true score is `terms(point) @ weights`.
+    """Holds a Gaussian posterior over weights. A point's true score is `terms(point) @ weights`.
 
     A score is its encoder's level, plus its encoder's scale times the features and the noise.
     Fitting alternates between a regression, and updating the blocks' variances, the encoders'
@@ -139,15 +139,15 @@ class ScoreModel:
         return self.terms(points) @ self.mean
 
     def deviation(self, terms: Floats) -> Floats:
-        """The uncertainty of each row of terms, or of differences between such rows."""
+        """Give the standard error of each row of terms, or of differences between such rows."""
         return np.asarray(np.sqrt(np.maximum(((terms @ self.covariance) * terms).sum(axis=-1), 0)))
 
     def prior_variances(self) -> Floats:
-        """Of each weight. The encoders' levels have no prior, and get 0."""
+        """Give each weight's prior variance. The encoders' levels have no prior, and get 0."""
         return np.append(self._fit.weight_variance * self._deviations**2, 0 * self._scales)
 
     def influence(self, terms: Floats) -> Floats:
-        """(rows of terms, scored trials): how an estimate moves with each trial's score."""
+        """Return (rows of terms, scored trials): how an estimate moves with each trial's score."""
         features, levels = np.split(terms, [len(self._deviations)], axis=1)
         direct = np.zeros((len(terms), len(self._y)))
         direct[:, self.kept] = (features * self._deviations) @ self._fit.solver()
@@ -178,7 +178,7 @@ class ScoreModel:
         self.kept = kept | emptied[self._encoders]
 
     def _surprises(self) -> Floats:
-        """Each score's distance from what the other trials predict, in standard deviations."""
+        """Measure each score's distance from what the others predict, in standard deviations."""
         fit, kept = self._fit, self.kept
         errors = self._targets - self._rows @ fit.mean
         level_shares = self._weights / self._totals[self._encoders]
@@ -200,7 +200,7 @@ class ScoreModel:
         self._deviations = np.sqrt((firmness * prior + seen) / (firmness + known))[self._block_of]
 
     def _by_encoder(self, squares: Floats) -> Floats:
-        """Each encoder's mean square relative to everyone's, shrunk towards 1."""
+        """Give each encoder's mean square relative to everyone's, shrunk towards 1."""
         counts = self._members.sum(axis=1)
         freedom = np.maximum(counts - 1, 0)
         means = self._members @ squares / np.maximum(counts, 1)
@@ -225,20 +225,20 @@ class ScoreModel:
 
 
 def _spread(offsets: Floats, scores: Floats) -> float:
-    """A standard deviation that collapsed trials do not inflate, and that is never 0."""
+    """Estimate a standard deviation that collapsed trials do not inflate, and that is never 0."""
     sizes = np.abs(offsets[offsets != 0])
     return 1.5 * float(np.median(sizes)) if len(sizes) else 0.01 * (np.abs(scores).max() or 1.0)
 
 
 def _relevance(switches: Floats, offsets: Floats) -> Floats:
-    """The size of each source's effect, roughly."""
+    """Estimate the size of each source's effect, roughly."""
     centred = switches - switches.mean(axis=0)
     gram = centred.T @ centred + np.eye(centred.shape[1])
     return np.abs(np.linalg.solve(gram, centred.T @ offsets))
 
 
 def _collapse_odds(surprises: Floats, freedom: int) -> Floats:
-    """Collapse against bad luck, where a collapse is as likely to be of one size as of twice it."""
+    """Give the odds that each low score is a collapse, of log-uniform size, and not bad luck."""
     shortfall = np.clip(-surprises, 1e-9, 1e3)
     log_luck = np.log(poch(freedom / 2, 0.5) / np.sqrt(freedom * np.pi))
     log_luck = log_luck - (freedom + 1) / 2 * np.log1p(shortfall**2 / freedom)

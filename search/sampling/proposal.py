@@ -38,7 +38,7 @@ _GREED = 0.3
 def balanced_point(
     domain: Domain, history: History, encoder: int, rng: np.random.Generator
 ) -> Floats:
-    """The untried point that leaves the design's columns closest to balanced and orthogonal."""
+    """Find the untried point that leaves the design closest to balanced and orthogonal."""
     tried = _columns(domain, history.points)
     products = tried.T @ tried
 
@@ -62,7 +62,7 @@ def _columns(domain: Domain, points: Floats) -> Floats:
 
 
 def leaders(model: ScoreModel, history: History) -> Floats:
-    """The best allowed point of each encoder that has a score, best first."""
+    """Find the best allowed point of each encoder that has a score, best first."""
     domain = model.domain
     failures = FailureModel(domain, history)
     penalty = 1e3 * model.noise.max() + np.ptp(history.scores[history.scored])
@@ -82,13 +82,13 @@ def leaders(model: ScoreModel, history: History) -> Floats:
 def within(
     model: ScoreModel, best: Floats, others: Floats, errors: float, margin: float = 0.0
 ) -> Flags:
-    """Which of `others` trail `best` by at most so many standard errors, or by at most `margin`."""
+    """Flag the `others` that trail `best` by at most `errors` standard errors, or `margin`."""
     leads = model.terms(best[None]) - model.terms(others)
     return np.asarray(leads @ model.mean <= np.maximum(errors * model.deviation(leads), margin))
 
 
 def leanest(model: ScoreModel, point: Floats, margin: float = 0.0) -> Floats:
-    """`point` without the sources that do not earn their place."""
+    """Drop from `point` each source whose gain is lost in noise, or is at most `margin`."""
     domain = model.domain
     while True:
         nearby = domain.neighbours(point)
@@ -102,7 +102,7 @@ def leanest(model: ScoreModel, point: Floats, margin: float = 0.0) -> Floats:
 def propose(
     domain: Domain, history: History, rng: np.random.Generator, seconds_left: float | None = None
 ) -> Floats:
-    """With `seconds_left`, a trial is valued by the second, and one that fits is preferred."""
+    """Choose the next point. With `seconds_left`, a trial is valued by the second."""
     started = _count(domain, history.points)
     failed = _count(domain, history.points[history.failed])
     scored = _count(domain, history.points[history.scored])
@@ -134,7 +134,7 @@ def _contenders(model: ScoreModel, best: Floats, scored: Floats) -> Floats:
 
 
 class _Worth:
-    """The log of what a trial at each point is worth.
+    """Computes the log of what a trial at each point is worth.
 
     A question is a source's effect, or a contender's lead over a neighbour or another contender.
     A trial is worth the variance that it takes off the questions, each weighed by how open it is.
@@ -175,7 +175,7 @@ class _Worth:
 
 
 def _questions(model: ScoreModel, contenders: Floats) -> Floats:
-    """Differences in terms, scaled so that their squares add up to the doubt that is left."""
+    """Return (questions, terms), scaled so that the variances add up to the doubt that is left."""
     terms = model.terms(contenders)
     rivals = terms[0] - terms
     effects = _average_effects(model, contenders[0])
@@ -190,32 +190,32 @@ def _questions(model: ScoreModel, contenders: Floats) -> Floats:
 
 
 def _average_effects(model: ScoreModel, point: Floats) -> Floats:
-    """Each group on less that group off, with every other source halfway."""
+    """Return (groups, terms): each group on less that group off, with the others halfway."""
     domain = model.domain
     on, off = np.tile(point, (2, len(domain.groups), 1))
-    halfway = (1 + domain.required) / 2
+    halfway = (1 + domain.required - domain.retired) / 2
     domain.switches(on)[:] = halfway + domain.groups / 2
     domain.switches(off)[:] = halfway - domain.groups / 2
     return model.terms(on) - model.terms(off)
 
 
 def _openness(model: ScoreModel, differences: Floats) -> Floats:
-    """1 for a difference that could go either way. The long tail keeps some care for the rest."""
+    """Weigh differences: 1 for one that could go either way, and slowly less for surer ones."""
     return np.asarray((1 + _distances(model, differences) ** 2 / 5) ** -1.5)
 
 
 def _want_of_proof(model: ScoreModel, effects: Floats) -> Floats:
-    """A source that probably helps would stay in every trial, and so never be shown to help."""
+    """Weigh effects near two standard errors most, or a likely source would never be left out."""
     return np.asarray(3 * np.exp(-0.5 * ((_distances(model, effects) - 2) / 1.2) ** 2))
 
 
 def _distances(model: ScoreModel, differences: Floats) -> Floats:
-    """From 0, in standard errors."""
+    """Measure how far each difference is from 0, in standard errors."""
     return np.asarray(differences @ model.mean / (model.deviation(differences) + 1e-300))
 
 
 def _after(model: ScoreModel, running: Floats) -> Floats:
-    """The covariance once the running trials are in, which does not depend on their scores."""
+    """Return the covariance once the running trials are in. Their scores do not affect it."""
     if not len(running):
         return model.covariance
     terms = model.terms(running)

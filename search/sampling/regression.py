@@ -1,4 +1,4 @@
-"""Bayesian ridge regression, averaged over the unknown ratio of signal to noise."""
+"""Fits a Bayesian ridge regression, averaged over the unknown ratio of signal to noise."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _RATIOS = np.exp(2 * _LOG_RATIOS)
 
 
 class Regression:
-    """`y = design @ weights + noise`, where the weights are alike and so are the rows.
+    """Fits `y = design @ weights + noise`, with one prior for all weights and one noise.
 
     One decomposition serves every ratio. The noise has a prior worth one row, at `noise_guess`.
     `freedom` is the number of rows, less one for each mean that was taken out.
@@ -43,25 +43,25 @@ class Regression:
         return np.asarray(prior - explained + self._disagreement.T @ self._disagreement)
 
     def variances(self, rows: Floats) -> Floats:
-        """The uncertainty of `rows @ weights`."""
+        """Give the posterior variance of `rows @ weights`."""
         prior = self.weight_variance * (rows**2).sum(axis=1)
         return np.asarray(np.maximum(prior - (rows @ self._right) ** 2 @ self._explained, 0))
 
     def leverages(self) -> Floats:
-        """How much each row's fitted value rests on that row."""
+        """Say how much each row's fitted value rests on that row."""
         return np.asarray(self._left**2 @ self._shrink)
 
     def determination(self) -> Floats:
-        """How much each weight rests on the data, from 0 to 1."""
+        """Say how much each weight rests on the data, from 0 to 1."""
         return np.asarray(self._right**2 @ self._shrink)
 
     def solver(self) -> Floats:
-        """(weights, rows): the linear map from `y` to `mean`."""
+        """Return (weights, rows): the linear map from `y` to `mean`."""
         return np.asarray((self._right * (self._shrink / self._singular)) @ self._left.T)
 
 
 def _decompose(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    """A thin singular value decomposition by way of the smaller Gram matrix, which is faster."""
+    """Take a thin singular value decomposition by way of the smaller Gram matrix, for speed."""
     if matrix.shape[0] > matrix.shape[1]:
         right, singular, left = _decompose(matrix.T)
         return left, singular, right

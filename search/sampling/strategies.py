@@ -1,4 +1,4 @@
-"""The ways to choose the next point, by their names in the spec."""
+"""Defines the strategies that choose the next point, under their names in the spec."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -20,13 +20,13 @@ class Strategy(Protocol):
     def __call__(
         self, domain: Domain, history: History, rng: np.random.Generator, seconds_left: float | None
     ) -> Floats | None:
-        """An allowed point, or `None` if there is nothing to try until more scores come in."""
+        """Return an allowed point, or `None` if there is none until more scores come in."""
 
 
 def random_point(
     domain: Domain, history: History, rng: np.random.Generator, seconds_left: float | None
 ) -> Floats:
-    """Repeats a point only when new ones are hard to find."""
+    """Draw a point, and repeat one only when new ones are hard to find."""
     points = domain.random(256, rng, range(domain.encoder_count))
     return np.asarray(points[history.repeats(points).argmin()])
 
@@ -34,7 +34,7 @@ def random_point(
 def exhaustive(
     domain: Domain, history: History, rng: np.random.Generator, seconds_left: float | None
 ) -> Floats | None:
-    """Every point once, smaller subsets first. A numeric range gives its ends and its middle."""
+    """Try every point once, smaller subsets first. A numeric range gives its ends and middle."""
     points = _every_point(domain)
     while batch := list(itertools.islice(points, 256)):
         if (untried := _untried(history, np.array(batch))) is not None:
@@ -45,7 +45,7 @@ def exhaustive(
 def iterative(
     domain: Domain, history: History, rng: np.random.Generator, seconds_left: float | None
 ) -> Floats | None:
-    """The loop of Mahajan et al.: add or remove a source, and keep the change if it scores more.
+    """Add or remove a source, and keep the change if it scores more (Mahajan et al. 2020).
 
     It starts from each encoder with no sources, and ends when no single change is left to try.
     """
@@ -59,7 +59,7 @@ def iterative(
 
 
 class OptunaStrategy:
-    """One of Optuna's samplers, on a study in memory that follows the history."""
+    """Runs one of Optuna's samplers on a study in memory that follows the history."""
 
     def __init__(self, sampler: Callable[..., BaseSampler], space: RecipeSpace) -> None:
         self._sampler, self._distributions = sampler, space.distributions

@@ -1,4 +1,4 @@
-"""The score model as an Optuna sampler."""
+"""Offers the score model as an Optuna sampler."""
 
 import math
 import secrets
@@ -28,7 +28,8 @@ class SubsetSampler(BaseSampler):
 
     Call `trial.suggest_categorical(name, [False, True])` once for each source. The study may
     have other parameters too, and one objective in either direction. Ask `recommend` for the
-    result: `study.best_params` is only the luckiest trial.
+    result: `study.best_params` is only the luckiest trial. The method and its sources are in
+    `model.py` and `proposal.py`, beside this file.
 
     Args:
         seed: With the same seed and the same trials so far, the next proposal is the same.
@@ -43,7 +44,7 @@ class SubsetSampler(BaseSampler):
         """For running trials, whose parameters reach the study only one by one."""
 
     def recommend(self, study: Study) -> dict[str, Any]:
-        """The parameters with the best estimated score, which no trial need have tried.
+        """Return the parameters with the best estimated score, which no trial need have tried.
 
         A source that makes no clear difference is left out.
         """
@@ -84,7 +85,7 @@ class SubsetSampler(BaseSampler):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> Any:
-        """For a parameter that no trial has had yet."""
+        """Draw at random a parameter that no trial has had yet."""
         sampler = RandomSampler(derive_seed(self._seed, trial.number, param_name))
         return sampler.sample_independent(study, trial, param_name, param_distribution)
 
@@ -117,7 +118,7 @@ def _started(study: Study) -> list[FrozenTrial]:
 
 
 def _search_space(trials: list[FrozenTrial]) -> dict[str, BaseDistribution]:
-    """Every parameter that has been seen, with its latest range. Storages differ in their order."""
+    """Collect every parameter with its latest range, sorted because storages differ in order."""
     space: dict[str, BaseDistribution] = {}
     for trial in trials:
         space.update(trial.distributions)

@@ -26,5 +26,5 @@ def _inert(cell: Any) -> Any:
 
 
 def read_cell(cell: str) -> str:
-    """What `csv_text` was given."""
+    """Undo the escape that `csv_text` gave a cell."""
     return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell

@@ -1,1 +1,1 @@
-"""The synthetic sample that `taskpick demo` searches."""
+"""Makes the synthetic sample that `taskpick demo` searches."""

@@ -1,4 +1,4 @@
-"""Writing the synthetic data sets and their spec."""
+"""Writes the synthetic data sets and their spec."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ Row = Sequence[str | float]
 
 
 def write_sample(folder: Path) -> Path:
-    """The same files every time. Returns the spec's path."""
+    """Write the same files every time, and return the spec's path."""
     scored, classed = ("sentence1", "sentence2", "score"), ("sentence1", "sentence2", "label")
     tables: dict[str, tuple[Row, Callable[[Random], Row], int]] = {
         "train": (scored, _scored_pair, 150),

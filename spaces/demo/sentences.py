@@ -1,4 +1,4 @@
-"""A seeded generator of synthetic medication instructions. They are no medical advice."""
+"""Generates synthetic medication instructions from a seed. They are no medical advice."""
 
 from dataclasses import dataclass
 from random import Random
@@ -48,7 +48,7 @@ class Sentence:
 
 
 def sentence(random: Random, like: Meaning | None = None) -> Sentence:
-    """A random instruction. Given `like`, each part has an even chance of being copied from it."""
+    """Draw an instruction. Each part has an even chance of being copied from `like`, if given."""
     meaning = {
         part: like[part] if like and random.random() < 0.5 else random.randrange(len(options))
         for part, options in _WORDINGS.items()
@@ -72,6 +72,6 @@ def pair(random: Random) -> tuple[Sentence, Sentence]:
 
 
 def similarity(first: Sentence, second: Sentence, random: Random) -> float:
-    """From 0 to 5, by how much of their meaning two instructions share."""
+    """Score two instructions from 0 to 5, by how much of their meaning they share."""
     shared = sum(w for part, w in _WEIGHTS.items() if first.meaning[part] == second.meaning[part])
     return round(min(5.0, max(0.0, random.gauss(shared, _RATER_NOISE))), 2)

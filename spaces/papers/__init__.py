@@ -1,1 +1,1 @@
-"""The published experiments that `taskpick reproduce` reruns, as data."""
+"""Holds, as data, the published experiments that `taskpick reproduce` reruns."""

@@ -1,4 +1,4 @@
-"""A paper as data: a spec, the members that it trains, and the rows that it published."""
+"""Loads a paper as data: a spec, the members that it trains, and the rows that it published."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -20,7 +20,7 @@ Keys = dict[str, Any]
 
 
 class Member(Section):
-    """A trial pin, whose encoders go by their names in `Paper.encoders`."""
+    """Describes a trial pin, whose encoders go by their names in `Paper.encoders`."""
 
     encoder: str
     fuse: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ class Member(Section):
 
 
 class Row(Section):
-    """An ensemble pin, often of one member."""
+    """Describes a row of a paper's table as an ensemble pin, often of one member."""
 
     members: tuple[str, ...]
     features: tuple[GroupName, ...] = ()
@@ -41,7 +41,7 @@ class Row(Section):
 
 
 class Claim(Section):
-    """A finding: one row scored higher than another."""
+    """States a paper's finding that one row scored higher than another."""
 
     better: str
     than: str
@@ -57,7 +57,7 @@ class StandIn(Section):
 
 
 class OpenDesign(Section):
-    """The same members and rows on public data, with small encoders."""
+    """Describes the same members and rows on public data, with small encoders."""
 
     encoders: dict[str, StandIn]
     spec: Keys
@@ -95,12 +95,12 @@ def load_paper(name: str) -> Paper:
 
 
 def origins() -> dict[str, str]:
-    """How to get each file or folder that users must bring."""
+    """Say how to get each file or folder that users must bring."""
     return {name: entry["advice"] for entry in _read("origins") for name in entry["names"]}
 
 
 def select_rows(names: Sequence[str]) -> dict[str, list[str]]:
-    """The rows, by paper, that the names of papers, tables and rows stand for."""
+    """Give the rows, by paper, that the names of papers, tables and rows stand for."""
     known: dict[str, list[tuple[str, str]]] = {}
     for paper in map(load_paper, PAPERS):
         for row in paper.rows:

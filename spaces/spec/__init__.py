@@ -1,1 +1,1 @@
-"""The YAML file that describes a search, one module a section."""
+"""Defines the YAML file that describes a search, with one module a section."""

@@ -1,4 +1,4 @@
-"""The `ensemble` section: what is shipped."""
+"""Defines the `ensemble` section, which says what is shipped."""
 
 from pathlib import Path
 from typing import Literal, Self, get_args

@@ -1,4 +1,4 @@
-"""The tables of docs/spec.md, from the JSON Schema. Run as a module, it prints them."""
+"""Builds the tables of docs/spec.md from the JSON Schema. Run as a module, it prints them."""
 
 import json
 from collections.abc import Iterator, Mapping

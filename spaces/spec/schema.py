@@ -1,4 +1,4 @@
-"""The spec's JSON Schema, for editors. Run as a module, it prints it."""
+"""Builds the spec's JSON Schema, for editors. Run as a module, it prints it."""
 
 import json
 from typing import Any

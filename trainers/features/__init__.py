@@ -1,1 +1,1 @@
-"""Groups of features that compare the two texts of a pair without a transformer."""
+"""Compares the two texts of a pair without a transformer, by groups of features."""

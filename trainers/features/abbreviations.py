@@ -1,4 +1,4 @@
-"""Abbreviations and their long forms."""
+"""Expands clinical abbreviations to their long forms."""
 
 import re
 from collections.abc import Mapping
@@ -47,7 +47,7 @@ _CAPITALS = re.compile(r"\b[A-Z]{2,6}\b")
 
 
 def abbreviations_in(text: str, other: str) -> dict[str, list[str]]:
-    """The words in capitals in `text` that are the initials of a run of words in either text."""
+    """Find the words in capitals that are the initials of a run of words in either text."""
     found = {}
     for tokens in (words(other), words(text)):
         for run in ([word for word in tokens if word not in STOP_WORDS], tokens):
@@ -60,7 +60,7 @@ def abbreviations_in(text: str, other: str) -> dict[str, list[str]]:
 
 
 def spell_out(text: str, long_forms: Mapping[str, list[str]]) -> list[str]:
-    """The text's words. A long form found in the pair beats the common one: PT may be therapy."""
+    """Expand the text's words. A long form in the pair beats the usual one: PT may be therapy."""
     return [
         part
         for word in words(text)

@@ -1,4 +1,4 @@
-"""Clinical meaning that string overlap misses: concepts, abbreviations, negation and numbers."""
+"""Compares what string overlap misses: concepts, abbreviations, negation and numbers."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ class Domain(FeatureGroup):
         }
 
     def _concepts(self, tokens: list[str]) -> Iterator[str]:
-        """Those of the longest term at each place."""
+        """Collect the concepts of the longest term that starts at each word."""
         start = 0
         while self.concepts and start < len(tokens):
             for end in range(min(start + _LONGEST_TERM, len(tokens)), start, -1):
@@ -63,7 +63,7 @@ class Domain(FeatureGroup):
 
 
 def _negated(text: str, long_forms: dict[str, list[str]]) -> set[str]:
-    """The words from each negation to the end of its clause."""
+    """Collect the words from each negation to the end of its clause."""
     scopes = _NEGATION.findall(text) + _NEGATED_BEFORE.findall(text)
     return set(spell_out(" ".join(scopes), long_forms))
 

@@ -1,4 +1,4 @@
-"""What every feature group is."""
+"""Defines what every feature group provides."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -25,13 +25,13 @@ class FeatureGroup(BaseModel):
     @classmethod
     @abstractmethod
     def build(cls, settings: Ensemble, pairs: Sequence[Texts]) -> Self:
-        """From the user's word lists and the target's training texts. It sees no labels."""
+        """Build the group from the user's word lists and the training texts, without labels."""
 
     @abstractmethod
     def compare(self, first: str, second: str) -> dict[str, float]:
-        """The same features for any pair, each between 0 and 1."""
+        """Give a pair's features. Every pair has the same ones, each between 0 and 1."""
 
     def table(self, pairs: Sequence[Texts]) -> Floats:
-        """(pairs, features)."""
+        """Return the features of many pairs, as (pairs, features)."""
         rows = (self.compare(a[:_LONGEST_TEXT], b[:_LONGEST_TEXT]) for a, b in pairs)
         return np.array([list(row.values()) for row in rows], dtype=np.float64)

@@ -1,4 +1,4 @@
-"""The table of feature groups."""
+"""Lists the feature groups by their names in the spec."""
 
 from taskpick.spaces.spec.ensemble import GroupName
 from taskpick.trainers.features.domain import Domain

@@ -1,4 +1,4 @@
-"""How alike two texts are as strings."""
+"""Measures how alike two texts are as strings."""
 
 from collections.abc import Hashable, Sequence
 from difflib import SequenceMatcher
@@ -52,7 +52,7 @@ class Phrasal(FeatureGroup):
         }
 
     def _aligned(self, these: list[str], those: list[str]) -> float:
-        """The share of `these` with a counterpart in `those`: same word, stem or sense."""
+        """Give the share of `these` with the same word, stem or sense in `those`."""
         others = set(those)
         other_senses = {sense for word in others for sense in self._senses(word)}
         found = sum(
@@ -64,7 +64,7 @@ class Phrasal(FeatureGroup):
         return share(found, len(these))
 
     def _senses(self, word: str) -> set[str]:
-        """WordNet lists base forms only."""
+        """Look a word up by its possible base forms, since WordNet lists only those."""
         bases = (word.removesuffix(end) + base for end, base in _ENDINGS if word.endswith(end))
         return {sense for base in bases for sense in self.senses.get(base, ())}
 

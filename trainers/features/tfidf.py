@@ -1,4 +1,4 @@
-"""TF-IDF cosine, over words and over their three-letter pieces."""
+"""Computes TF-IDF cosines, over words and over their three-letter pieces."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Reading the word lists that users bring: drug names, a lexicon and WordNet."""
+"""Reads the word lists that users bring: drug names, a lexicon and WordNet."""
 
 import csv
 from collections import defaultdict
@@ -14,13 +14,13 @@ _HEADINGS = {"term", "str", "name", "drug"}
 
 
 def read_drugs(path: Path) -> dict[str, str]:
-    """Each name, as its words, with the generic name that it stands for."""
+    """Map each drug name, as its words, to the generic name that it stands for."""
     rows = ([_key(cell) for cell in row] for _, row in _rows(path, "drugs"))
     return {name: (rest and rest[0]) or name for name, *rest in rows if name}
 
 
 def read_lexicon(path: Path) -> dict[str, list[str]]:
-    """Each term, as its words, with its concepts."""
+    """Map each term, as its words, to its concepts."""
     umls = path.suffix.upper() == ".RRF"
     concepts = defaultdict(set)
     for number, row in _rows(path, "lexicon"):
@@ -38,7 +38,7 @@ def read_lexicon(path: Path) -> dict[str, list[str]]:
 
 
 def read_wordnet(folder: Path) -> dict[str, list[str]]:
-    """Each single word with its synsets, from WordNet's `index.*` files."""
+    """Map each single word to its synsets, from WordNet's `index.*` files."""
     if not (folder / "index.noun").is_file():
         raise InputError(
             f"ensemble.wordnet: {folder} holds no index.noun. Name WordNet's `dict` folder, or "
@@ -61,7 +61,7 @@ def _key(term: str) -> str:
 
 
 def _rows(path: Path, key: str) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and cells, without blank lines or a heading."""
+    """Yield line numbers and cells, without blank lines or a heading."""
     lines = _lines(path, key)
     delimiter = {".csv": ",", ".rrf": "|"}.get(path.suffix.lower(), "\t")
     reader = csv.reader(lines, delimiter=delimiter, quotechar='"' if delimiter == "," else None)

@@ -1,4 +1,4 @@
-"""Words, and the overlap of two collections."""
+"""Splits text into words, and measures the overlap of two collections."""
 
 import re
 from collections.abc import Hashable, Set
@@ -15,7 +15,7 @@ STOP_WORDS = frozenset(
 
 
 def words(text: str) -> list[str]:
-    """Numbers and runs of letters, in lower case."""
+    """Split a text into numbers and runs of letters, in lower case."""
     return WORD.findall(text.lower())
 
 
@@ -32,5 +32,5 @@ def jaccard(first: Set[Hashable], second: Set[Hashable]) -> float:
 
 
 def containment(first: Set[Hashable], second: Set[Hashable]) -> float:
-    """How much of the smaller set lies in the larger."""
+    """Give the share of the smaller set that lies in the larger."""
     return share(len(first & second), min(len(first), len(second)))

@@ -1,1 +1,1 @@
-"""Reading medication instructions by rule, and comparing two of them."""
+"""Reads medication instructions by rule, and compares two of them."""

@@ -1,4 +1,4 @@
-"""Which words are drug names: a short list of common ones, and the stems of generic names."""
+"""Recognises drug names, by a short list of common ones and by the stems of generic names."""
 
 import re
 

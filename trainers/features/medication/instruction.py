@@ -1,4 +1,4 @@
-"""What a text says about a medication, and the features that compare two such texts."""
+"""Gathers what a text says about a medication, and compares two such texts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _ONE = Quantity(1, 1, "")
 
 @dataclass(frozen=True)
 class Instruction:
-    """Where a text gives several amounts or schedules, as a taper does, these are the first."""
+    """Holds a text's attributes. Of several amounts, as in a taper, the first counts."""
 
     names: Mapping[str, frozenset[str]]
     """The `drug`, `form` and `route` names."""

@@ -1,4 +1,4 @@
-"""Finding the parts of a medication instruction, each as a span of characters."""
+"""Finds the parts of a medication instruction, each as a span of characters."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from taskpick.trainers.features.words import STOP_WORDS, WORD, words
 
 
 def find_mentions(text: str, drugs: Mapping[str, str] | None = None) -> list[Mention]:
-    """In order, and never overlapping. `drugs` maps further lower-case names to generic names."""
+    """Find mentions in order, never overlapping. `drugs` maps more names to generic names."""
     found: list[Mention] = []
     taken: set[int] = set()
 
@@ -68,7 +68,7 @@ _NOT_NAMES = STOP_WORDS | {
 
 
 def _unlisted_drugs(text: str, known: list[Mention]) -> Iterator[Mention]:
-    """A brand in brackets after a drug, and the word before an amount of a substance."""
+    """Find unlisted drugs: a brand in brackets, or the word before an amount of a substance."""
     for mention in known:
         if mention.type == "drug" and (brand := _BRACKETED.match(text, mention.end)):
             yield Mention(*brand.span(1), "drug", mention.value)

@@ -1,4 +1,4 @@
-"""Numbers, ranges and units as they are typed in instructions."""
+"""Parses numbers, ranges and units as they are typed in instructions."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ class Quantity:
         return Quantity(self.low * other.low, self.high * other.high, unit)
 
     def likeness(self, other: "Quantity") -> float:
-        """1 when equal, 0.5 when one is twice the other, 0 when the units differ."""
+        """Give 1 when equal, 0.5 when one is twice the other, and 0 when the units differ."""
         smaller, larger = sorted((self.low + self.high, other.low + other.high))
         if self.unit != other.unit:
             return 0.0
@@ -24,14 +24,14 @@ class Quantity:
 
 
 def any_of(phrases: Iterable[str]) -> str:
-    """A pattern for any of the phrases, with a hyphen or spaces between their words."""
+    """Make a pattern for any of the phrases, with a hyphen or spaces between their words."""
     longest_first = sorted(phrases, key=len, reverse=True)
     escaped = (r"[\s-]+".join(map(re.escape, phrase.split())) for phrase in longest_first)
     return f"(?:{'|'.join(escaped)})"
 
 
 def spellings(table: Mapping[str, str]) -> dict[str, str]:
-    """{name: "spelling, spelling"} -> {spelling: name}, each name being a spelling too."""
+    """Turn {name: "spelling, spelling"} into {spelling: name}. Each name is a spelling too."""
     return {
         spelling: name
         for name, others in table.items()
@@ -40,7 +40,7 @@ def spellings(table: Mapping[str, str]) -> dict[str, str]:
 
 
 def phrase(typed: str) -> str:
-    """What `any_of` matched, as it was listed."""
+    """Give the listed form of a phrase that `any_of` matched."""
     return re.sub(r"[\s-]+", " ", typed.casefold())
 
 
@@ -91,7 +91,7 @@ def number(typed: str) -> float:
 
 
 def quantity(match: re.Match[str], scale: float, unit: str) -> Quantity:
-    """The `RANGE` in a match, or 1 where it was left out."""
+    """Read the `RANGE` in a match, or give 1 where it was left out."""
     low = number(match["low"] or "1")
     low, high = sorted((low, number(match["high"]) if match["high"] else low))
     return Quantity(low * scale, high * scale, unit)

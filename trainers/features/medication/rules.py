@@ -1,4 +1,4 @@
-"""The patterns for every part of an instruction but the drug's name."""
+"""Defines the patterns for every part of an instruction but the drug's name."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -116,7 +116,7 @@ _COMPILED = [
 
 
 def lower_in_place(text: str) -> str:
-    """Lower case with every character where it was, and one spelling of micro and of a space."""
+    """Lower the case and unify micro signs and spaces, keeping each character's position."""
     return text.replace("\u0130", "I").lower().replace("\u00b5", "\u03bc").replace("\u00a0", " ")
 
 

@@ -1,4 +1,4 @@
-"""The words of instructions, each with its usual spellings."""
+"""Lists the words of instructions, each with its usual spellings."""
 
 from taskpick.trainers.features.medication.quantities import spellings
 
