@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python experiments/benchmarks/selection.py [PART ...]
 
-The parts are regret, yardstick, tables, honesty and speed.
+The parts are regret, yardstick, tables, honesty, screened and speed.
 
 Prints the tables of docs/search.md. Optuna's samplers are cached in the temporary folder.
 """
@@ -97,6 +97,27 @@ def honesty() -> None:
     _print(["On the tables", "Less a new seed's", "Less a new seed's on unseen pairs"], rows)
 
 
+def screened() -> None:
+    """Whole runs on the 8 of 100 useless sources that the 300 validation pairs flatter most."""
+    rows = []
+    for name, allow in (("ignoring the screen", False), ("allowing for it", True)):
+        checks = []
+        for noise, seed in itertools.product((0.01, 0.03), PLANTED_SEEDS):
+            problem = Planted(8, noise, seed, null=True)
+            run = simulate(problem, seed, sampled=True, screened=100, allow=allow, trials=24)
+            best, (_, error, *_, covered, wrong, _, _) = (
+                run.findings.recommended,
+                _check(problem, run),
+            )
+            checks.append(
+                [error, best.low <= problem.truth(run.subset) <= best.high, covered, wrong]
+            )
+        error, *shares = np.transpose(checks)
+        rows.append([name, len(checks), _mean(error), *(f"{each.mean():.1%}" for each in shares)])
+    titles = ["Runs", "Reported less true", "Score covered", "Effects covered", "A wrong `helps`"]
+    _print(["Findings", *titles], rows)
+
+
 def speed() -> None:
     """CPU seconds for one proposal with 50 sources and 2,000 trials."""
     rows = [[n, *(f"{each:.2f}" for each in proposal_seconds(n))] for n in (1, 2, 4)]
@@ -159,7 +180,7 @@ def _print(titles: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
 
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    parts = {part.__name__: part for part in (regret, yardstick, tables, honesty, speed)}
+    parts = {part.__name__: part for part in (regret, yardstick, tables, honesty, screened, speed)}
     for part in [parts[name] for name in sys.argv[1:] or parts]:
         print(part.__doc__, end="\n\n")
         part()

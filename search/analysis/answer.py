@@ -19,13 +19,25 @@ def write_answer(
     quantities: Mapping[str, Quantity],
 ) -> str:
     rows = "pairs" if data.train.form.shape == "pair" else "rows"
+    own = next((finalist for finalist in finalists if finalist.recipe == best.recipe), None)
+    lead = own and own.differences.get(NO_SOURCES)
     sentences = [
-        *_on_sources(best, effects, quantities, rows),
+        *_on_sources(best, effects, quantities, rows, together=bool(lead and lead.low > 0)),
+        *(effect.note for effect in effects.values()),
         f"Recommended: {best.recipe.label}. Expect {METRICS[data.metric].title} {best.score:.3f} "
         f"({best.low:.3f} to {best.high:.3f}).",
-        _on_confirmation(best, finalists),
+        _on_confirmation(own),
     ]
     return " ".join(filter(None, sentences))
+
+
+def nothing_learned(data: SearchData, best: Recommendation, chance: float) -> str:
+    return (
+        f"Nothing was learned: the best recipe's {METRICS[data.metric].title} is {best.score:.3f}, "
+        f"and guessing reaches up to {chance:.3f} on {len(data.scored):,} rows. Check that the "
+        "labels belong to their texts, label more rows, or try other encoders. "
+        "Do not use the model."
+    )
 
 
 def _on_sources(
@@ -33,12 +45,16 @@ def _on_sources(
     effects: Mapping[str, Effect],
     quantities: Mapping[str, Quantity],
     rows: str,
+    *,
+    together: bool,
 ) -> list[str]:
     if not effects:
         return []
     helping, hurting = (_named(effects, verdict) for verdict in ("helps", "hurts"))
     if helping:
         return [helping, hurting]
+    if together:
+        return ["The recommended sources help, though no single source stands out.", hurting]
     widest = max(effects, key=lambda name: effects[name].high)
     most, doubt = effects[widest].high, quantities[widest]
     if most < _SMALL:
@@ -60,8 +76,7 @@ def _named(effects: Mapping[str, Effect], verdict: str) -> str:
     return f"{names[0]} {verdict}." if names else ""
 
 
-def _on_confirmation(best: Recommendation, finalists: Sequence[Finalist]) -> str:
-    own = next((finalist for finalist in finalists if finalist.recipe == best.recipe), None)
+def _on_confirmation(own: Finalist | None) -> str:
     if own is None:
         return "It was not rerun on fresh seeds."
     lead = own.differences.get(NO_SOURCES)

@@ -1,14 +1,14 @@
 """Draws a run's findings from its trials: the recipe to recommend, and how finalists compare."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from taskpick.search.analysis.answer import write_answer
+from taskpick.search.analysis.answer import nothing_learned, write_answer
 from taskpick.search.analysis.effects import judged, source_effects
+from taskpick.search.analysis.recommend import recommended_row, rows_of, without_gainless_sources
 from taskpick.search.analysis.uncertainty import Quantity, Uncertainty
-from taskpick.search.sampling.evidence import NEGLIGIBLE, Evidence, RecipeSpace
-from taskpick.search.sampling.proposal import within
+from taskpick.search.sampling.evidence import Evidence, RecipeSpace, retired_sources
 from taskpick.search.store.findings import (
     ALL_SOURCES,
     BEST_SINGLE,
@@ -21,16 +21,18 @@ from taskpick.search.store.findings import (
     Recommendation,
 )
 from taskpick.search.store.study import TrialRecord
+from taskpick.spaces.encoders.listing import seen_sets
 from taskpick.spaces.errors import RunError
 from taskpick.spaces.examples import Predictions
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.statistics.metrics import score
 
-_TIE_ERRORS, _TIE_SCORE = 1.0, 0.015
-"""A lead is a tie if it is below this many standard errors, and below this much score."""
-_CLEAR_LEAD = 2.0
-"""The standard errors by which a recipe that was not rerun must beat all those that were."""
+_SHUFFLES = 100
+_ABOVE_CHANCE = 2.5
+"""In standard deviations. It is above the usual 1.64 because the recipe is the best of several."""
 
 
 def conclude(
@@ -38,32 +40,46 @@ def conclude(
     data: SearchData,
     records: Sequence[TrialRecord],
     predictions: Callable[[int], Predictions],
+    *,
+    screened: int = 0,
+    sharing: Mapping[str, float] = {},
 ) -> Findings:
-    """`predictions` gives a complete trial's predictions for `data.scored`, by its number."""
-    evidence = Evidence(RecipeSpace(spec), records)
+    """Draw the findings. `predictions` gives a complete trial's for `data.scored`, by its number.
+
+    `screened` sources were ranked on those rows to choose the spec's. `sharing` is the share of the
+    target's sentences that each source holds.
+    """
+    evidence = Evidence(RecipeSpace(spec, retired_sources(spec, records)), records)
     if not evidence.complete.any():
         raise RunError("No trial is complete, so there is nothing to conclude.")
     model, points = evidence.model, evidence.history.points
-    uncertainty = Uncertainty(evidence, data, predictions)
+    uncertainty = Uncertainty(evidence, data, predictions, screened)
 
     best = recommended_row(evidence)
-    recipe = records[best].recipe
+    reference = _reference_row(evidence, best)
+    quantities = source_effects(evidence, uncertainty, points[reference])
+    recipe = without_gainless_sources(evidence, best, quantities)
     recommended = Recommendation(
         recipe=recipe,
         confirmed=bool(rows_of(evidence, recipe, confirming=True)),
-        **_estimate(evidence, uncertainty, best).model_dump(),
+        **_estimate(evidence, uncertainty, recipe).model_dump(),
     )
-    reference = _reference_row(evidence, best)
-    quantities = source_effects(evidence, uncertainty, points[reference])
-    effects = judged(quantities)
+    chance = _chance_bar(data, predictions(records[best].number), spec.search.seed)
+    learned = recommended.score > chance
+    pretraining = seen_sets(records[reference].recipe.checkpoint)
+    seen = [name for name, source in spec.sources.items() if source.use in pretraining]
+    effects = judged(
+        quantities, learned=learned, retired=evidence.space.retired, sharing=sharing, seen=seen
+    )
     rerun = finalists(evidence, uncertainty, recipe)
     estimates = np.clip(model.predict(points), -1, 1)
     complete = np.flatnonzero(evidence.complete).tolist()
     set_aside = np.intersect1d(
         np.flatnonzero(evidence.history.scored)[~model.kept], complete
     ).tolist()
-    leading = {records[row].recipe.encoder_label: row for row in [*evidence.ranked()[::-1], best]}
-    encoders = {label: _estimate(evidence, uncertainty, row) for label, row in leading.items()}
+    worst_first = [*(records[row].recipe for row in evidence.ranked()[::-1]), recipe]
+    leading = {each.encoder_label: each for each in worst_first}
+    encoders = {label: _estimate(evidence, uncertainty, each) for label, each in leading.items()}
     return Findings(
         recommended=recommended,
         effects=effects,
@@ -73,19 +89,30 @@ def conclude(
         estimates={records[row].number: estimates[row] for row in complete},
         seed_deviation=model.noise[evidence.space.domain.encoders(points[best])],
         set_aside=[records[row].number for row in set_aside],
-        answer=write_answer(data, recommended, rerun, effects, quantities),
+        learned=learned,
+        answer=write_answer(data, recommended, rerun, effects, quantities)
+        if learned
+        else nothing_learned(data, recommended, chance),
     )
 
 
-def _estimate(evidence: Evidence, uncertainty: Uncertainty, row: int) -> Estimate:
-    terms = evidence.model.terms(evidence.history.points[[row]])[0]
-    rows = rows_of(evidence, evidence.records[row].recipe)
-    trials = [evidence.records[each].number for each in rows]
-    return Estimate(trials=trials, **uncertainty.modelled(terms).as_score())
+def _estimate(evidence: Evidence, uncertainty: Uncertainty, recipe: Recipe) -> Estimate:
+    both = (recipe, evidence.space.with_sources(recipe, ()))
+    terms, plain = evidence.model.terms(np.array([*map(evidence.point, both)]))
+    trials = [evidence.records[row].number for row in rows_of(evidence, recipe)]
+    return Estimate(trials=trials, **uncertainty.modelled(terms, plain).as_score())
+
+
+def _chance_bar(data: SearchData, predictions: Predictions, seed: int) -> float:
+    """Give the score that these predictions would rarely reach if dealt to the rows at random."""
+    rng = np.random.default_rng(derive_seed(seed, "chance"))
+    shuffled = (rng.permutation(predictions) for _ in range(_SHUFFLES))
+    scores = np.nan_to_num([score(data.metric, data.scored, each) for each in shuffled])
+    return float(scores.mean() + _ABOVE_CHANCE * scores.std(ddof=1))
 
 
 def _reference_row(evidence: Evidence, best: int) -> int:
-    """`best`, unless it is a pin that stands alone: then the best of the most tried encoder."""
+    """Return `best` or, if that is a pin that stands alone, the most tried encoder's best."""
     domain, points = evidence.space.domain, evidence.history.points
     encoders, ranked = domain.encoders(points), evidence.ranked()
     if encoders[best] < domain.encoder_count:
@@ -94,33 +121,8 @@ def _reference_row(evidence: Evidence, best: int) -> int:
     return max([best, *ranked], key=lambda row: counts[encoders[row]])
 
 
-def recommended_row(evidence: Evidence) -> int:
-    """A trial of the recipe with the fewest sources among those that tie for the best estimate."""
-    records, points, model = evidence.records, evidence.history.points, evidence.model
-    rows = np.array(evidence.ranked())
-    rerun = np.array([records[row].stage == "confirm" for row in rows])
-    close = within(model, points[rows[0]], points[rows], _CLEAR_LEAD, NEGLIGIBLE)
-    if (rerun & close).any():
-        rows = rows[rerun]
-    best, others = points[rows[0]], points[rows]
-    tied = within(model, best, others, _TIE_ERRORS, NEGLIGIBLE)
-    tied &= within(model, best, others, 0, _TIE_SCORE)
-    return int(min(rows[tied], key=lambda row: len(records[row].recipe.sources)))
-
-
-def rows_of(evidence: Evidence, recipe: Recipe, *, confirming: bool = False) -> list[int]:
-    """The complete trials of a recipe, or only those that confirm it."""
-    return [
-        row
-        for row, record in enumerate(evidence.records)
-        if record.status == "complete"
-        and (record.stage == "confirm" or not confirming)
-        and record.recipe == recipe
-    ]
-
-
 def finalists(evidence: Evidence, uncertainty: Uncertainty, best: Recipe) -> list[Finalist]:
-    """Every recipe that was rerun, by its confirmation trials alone."""
+    """Score every recipe that was rerun by its confirmation trials alone."""
     recipes: list[Recipe] = []
     for record in evidence.records:
         if (record.stage, record.status) == (
@@ -154,17 +156,15 @@ def finalists(evidence: Evidence, uncertainty: Uncertainty, best: Recipe) -> lis
 
 
 def _baselines(evidence: Evidence, recipes: list[Recipe], best: Recipe) -> dict[str, int]:
-    """Which recipe serves as each baseline, where possible one with the best recipe's encoder."""
+    """Say which recipe serves as each baseline. Only the best recipe's encoder can be compared."""
     estimates = [evidence.model.predict(evidence.point(recipe)[None])[0] for recipe in recipes]
     sizes = {NO_SOURCES: 0, ALL_SOURCES: len(evidence.space.spec.sources), BEST_SINGLE: 1}
     found = {}
     for role, size in sizes.items():
-        fitting = [i for i, recipe in enumerate(recipes) if len(recipe.sources) == size]
+        wanted = (best.encoder_label, size)
+        fitting = [i for i, r in enumerate(recipes) if (r.encoder_label, len(r.sources)) == wanted]
         if fitting and evidence.space.spec.sources:
-            found[role] = max(
-                fitting,
-                key=lambda i: (recipes[i].encoder_label == best.encoder_label, estimates[i]),
-            )
+            found[role] = max(fitting, key=estimates.__getitem__)
     return found
 
 

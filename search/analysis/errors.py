@@ -8,14 +8,14 @@ from taskpick.search.store.findings import Entry, Findings
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
 from taskpick.search.store.summary import Details, Fit
-from taskpick.spaces.examples import Examples
+from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.statistics.alignment import Alignment, align
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.breakdown import categories
 from taskpick.trainers.statistics.errors import error_measure
-from taskpick.trainers.statistics.metrics import Labels
+from taskpick.trainers.statistics.metrics import Labels, answers
 from taskpick.trainers.statistics.moves import TrialErrors
 
 _MOST_POINTS = 2000
@@ -29,28 +29,31 @@ def analyse_run(
     model: Entry,
     folder: RunFolder,
 ) -> Details:
-    predicted = _validation_labels(spec, data, folder, model)
+    outputs = _validation_outputs(spec, data, folder, model)
+    predicted = answers(data.metric, data.scored, outputs)
     trials = _trial_errors(data.scored, records, findings, folder)
     errors = analyse(data.metric, data.scored, predicted, [*map(str, spec.target.slices)], trials)
     return Details(
         errors=errors,
-        fit=fit_on("validation", data.scored, predicted),
+        fit=fit_on("validation", data.scored, data.scored.decode(outputs)),
         alignment=_worst_pair_alignment(errors, records[model.trials[0]], folder),
     )
 
 
-def _validation_labels(spec: Spec, data: SearchData, folder: RunFolder, model: Entry) -> Labels:
-    """The model's predictions for `data.scored`, none made with sight of its row's label."""
+def _validation_outputs(
+    spec: Spec, data: SearchData, folder: RunFolder, model: Entry
+) -> Predictions:
+    """Give the model's predictions for `data.scored`, none made with sight of its row's label."""
     stored = {trial: folder.load_predictions(trial) for trial in model.trials}
     design = Design(tuple(model.trials), tuple(model.features), model.combiner)
     pool = Pool(spec.ensemble, data, stored, spec.search.seed)
-    return data.scored.decode(pool.cross_validate(design))
+    return pool.cross_validate(design)
 
 
 def _trial_errors(
     scored: Examples, records: Sequence[TrialRecord], findings: Findings, folder: RunFolder
 ) -> list[TrialErrors]:
-    """Of the trials that the sources' effects are about."""
+    """Give each row's error in each of the trials that the sources' effects are about."""
     by_row = error_measure(scored.kind).by_row
     return [
         TrialErrors(

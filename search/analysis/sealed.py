@@ -1,145 +1,151 @@
 """Scores the baselines and the published pins on the sealed rows. Nothing is chosen from these."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import csv
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from taskpick.search.ensembling.pool import Pool, pinned_design
-from taskpick.search.store.findings import FINALIST, RECOMMENDED, Findings
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
 from taskpick.search.store.summary import Baseline, PinScore
-from taskpick.search.store.tables import csv_text
+from taskpick.search.store.tables import csv_text, read_cell
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
-from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.ensemble import EnsemblePin
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.member import load_member
-from taskpick.trainers.statistics.comparisons import paired_lead
-from taskpick.trainers.statistics.intervals import Score, score_labels
-from taskpick.trainers.statistics.metrics import Labels
+from taskpick.trainers.statistics.comparisons import lead_of
+from taskpick.trainers.statistics.intervals import score_predictions
 from taskpick.trainers.statistics.naive import naive_baseline
 
 BySet = dict[str, Predictions]
 
 
-def score_baselines(
-    prepared: Prepared,
-    records: Sequence[TrialRecord],
-    findings: Findings,
-    folder: RunFolder,
-    shipped: Labels,
-    by_trial: Mapping[int, Predictions],
-) -> list[Baseline]:
-    """`shipped` is the model's test predictions, and `by_trial` its members'.
+class Rival(NamedTuple):
+    """Holds something that the shipped model is compared with."""
 
-    This belongs to the same look as they do.
-    """
+    name: str
+    recipe: str
+    validation: float | None
+    trial: int | None
+    predictions: Predictions | None = None
+    """For the test rows."""
+
+
+def score_baselines(
+    prepared: Prepared, shipped: Predictions, rivals: Sequence[Rival]
+) -> list[Baseline]:
+    """Score each rival on the test rows, with the shipped model's lead over it, paired by row."""
     test, metric = prepared.test, prepared.search.metric
 
-    def tested(predicted: Labels) -> dict[str, Any]:
+    def tested(predictions: Predictions | None) -> dict[str, Any]:
+        if predictions is None:
+            return {}
         return {
-            "test": score_labels(metric, test.gold, predicted),
-            "lead": paired_lead(metric, test.gold, shipped, predicted),
+            "test": score_predictions(metric, test, predictions),
+            "lead": lead_of(metric, test, shipped, predictions),
         }
 
-    def predictions_of(trial: int) -> Predictions:
-        if trial in by_trial:
-            return by_trial[trial]
-        return load_member(folder.weights(trial)).predict(test.texts)
-
-    kept = [records[number] for number in folder.trials_with_weights() if number < len(records)]
-    baselines = []
-    for name, recipe, validation in _recipes(findings):
-        own = [each.number for each in kept if (each.recipe, each.status) == (recipe, "complete")]
-        scores = {}
-        if own and test.labels is not None:
-            trial = max(own, key=lambda number: (number in by_trial, number))
-            scores = tested(test.decode(predictions_of(trial))) | {"trial": trial}
-        baselines.append(Baseline(name=name, recipe=recipe.label, validation=validation, **scores))
+    baselines = [
+        Baseline(
+            name=name, recipe=recipe, validation=validation, trial=trial, **tested(predictions)
+        )
+        for name, recipe, validation, trial, predictions in rivals
+    ]
     if test.labels is not None:
         naive = naive_baseline(test.form)
-        predicted = naive.fit(prepared.search.train)(test.texts)
-        baselines.append(Baseline(name=naive.name, **tested(predicted)))
+        guesses = naive.predict(prepared.search.train, test)
+        baselines.append(Baseline(name=naive.name, **tested(guesses)))
     return baselines
 
 
-def _recipes(findings: Findings) -> Iterator[tuple[str, Recipe, float]]:
-    """The recommended recipe and the baselines, each with its roles and validation score."""
-    best = findings.recommended
-    if all(each.recipe != best.recipe for each in findings.finalists):
-        yield RECOMMENDED, best.recipe, best.score
-    for each in findings.finalists:
-        if names := [role for role in findings.roles_of(each) if role != FINALIST]:
-            yield ", ".join(names), each.recipe, each.score
+def reported_members(spec: Spec, records: Sequence[TrialRecord]) -> set[int]:
+    """Give the trials whose predictions `score_pins` needs."""
+    names = {pin.name for pin in spec.pins if pin.published is not None}
+    names.update(*(pin.members for pin in spec.ensemble.pins if pin.published is not None))
+    return {each.number for each in records if each.stage == "pin" and each.name in names}
 
 
 def score_pins(
-    spec: Spec, prepared: Prepared, records: Sequence[TrialRecord], folder: RunFolder
+    spec: Spec,
+    prepared: Prepared,
+    records: Sequence[TrialRecord],
+    folder: RunFolder,
+    by_trial: Mapping[int, BySet],
+    earlier: Sequence[PinScore] = (),
 ) -> list[PinScore]:
-    """This reads the test set's labels, so it belongs after the look has been counted."""
+    """Score the pins that have `published`, given their members' predictions for the sealed sets.
+
+    A pin whose weights have since been deleted keeps its `earlier` scores and predictions.
+    """
     trial_pins = [pin for pin in spec.pins if pin.published is not None]
     ensemble_pins = [p for p in spec.ensemble.pins if p.published is not None]
     if not trial_pins and not ensemble_pins:
         return []
-    predictor = _Predictor(spec, prepared, records, folder)
+    predictor = _Predictor(spec, prepared, records, folder, by_trial)
     predicted = [(str(p.name), p.published, predictor.trial(str(p.name))) for p in trial_pins]
     predicted += [(p.name, p.published, predictor.ensemble(p)) for p in ensemble_pins]
 
+    before = {each.name: each.obtained for each in earlier}
     scores, lines = [], list[Sequence[Any]]()
     for name, published, by_set in predicted:
         obtained = {}
         for part, predictions in by_set.items():
             examples = predictor.sets[part]
-            labels = examples.decode(predictions)
-            obtained[part] = (
-                Score(n=len(examples))
-                if examples.labels is None
-                else score_labels(prepared.search.metric, examples.labels, labels)
-            )
-            lines += ((name, part, *cells) for cells in _rows(examples, labels))
+            obtained[part] = score_predictions(prepared.search.metric, examples, predictions)
+            lines += ((name, part, *row) for row in _rows(examples, examples.decode(predictions)))
+        # An equal validation score shows that the name still stands for the same model.
+        if obtained and before.get(name, {}).get("validation") == obtained["validation"]:
+            kept = {part: each for part, each in before[name].items() if part not in obtained}
+            obtained |= kept
+            lines += _stored_rows(folder, name, kept)
         scores.append(PinScore(name=name, published=published or {}, obtained=obtained))
     header = ("pin", "set", "row", "gold", "prediction")
     write_atomically(folder.pin_predictions, csv_text(header, lines))
     return scores
 
 
+def _stored_rows(folder: RunFolder, pin: str, parts: Collection[str]) -> list[list[str]]:
+    if not parts or not folder.pin_predictions.exists():
+        return []
+    with folder.pin_predictions.open(encoding="utf-8", newline="") as file:
+        rows = ([*map(read_cell, row)] for row in csv.reader(file))
+        return [row for row in rows if row[0] == pin and row[1] in parts]
+
+
 class _Predictor:
-    """Each member is loaded once, however many pins share it."""
+    """Gives a pin's predictions for the validation rows and, where it can, the sealed sets."""
 
     def __init__(
-        self, spec: Spec, prepared: Prepared, records: Sequence[TrialRecord], folder: RunFolder
+        self,
+        spec: Spec,
+        prepared: Prepared,
+        records: Sequence[TrialRecord],
+        folder: RunFolder,
+        by_trial: Mapping[int, BySet],
     ) -> None:
         self._sealed: Mapping[str, Examples] = {**prepared.held_out, "test": prepared.test}
         self.sets = {"validation": prepared.search.scored, **self._sealed}
         self._records = [r for r in records if r.stage == "pin" and r.status == "complete"]
-        self._folder = folder
         self._stored = {r.number: folder.load_predictions(r.number) for r in self._records}
         self._pool = Pool(spec.ensemble, prepared.search, self._stored, spec.search.seed)
-        self._members: dict[int, BySet] = {}
+        self._members = by_trial
 
     def trial(self, name: str) -> BySet:
         number = {record.name: record.number for record in self._records}.get(name)
         if number is None:
             return {}
-        return {"validation": self._stored[number], **self._member(number)}
+        return {"validation": self._stored[number], **self._members.get(number, {})}
 
     def ensemble(self, pin: EnsemblePin) -> BySet:
         design = pinned_design(pin, self._records)
         if design is None:
             return {}
-        members = [self._member(number) for number in design.trials]
+        members = [self._members.get(number, {}) for number in design.trials]
         by_set = {"validation": self._pool.cross_validate(design)}
         for part, examples in self._sealed.items() if all(members) else ():
             by_set[part] = self._pool.predict(design, examples, [each[part] for each in members])
         return by_set
-
-    def _member(self, number: int) -> BySet:
-        if number not in self._members and self._folder.weights(number).is_dir():
-            member = load_member(self._folder.weights(number))
-            self._members[number] = {k: member.predict(v.texts) for k, v in self._sealed.items()}
-        return self._members.get(number, {})
 
 
 def _rows(examples: Examples, predicted: Sequence[Any]) -> Iterator[list[Any]]:

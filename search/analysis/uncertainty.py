@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 from taskpick.search.sampling.domain import Flags, Floats
 from taskpick.search.sampling.evidence import Evidence
@@ -21,6 +21,8 @@ _RESAMPLES = 400
 
 @dataclass(frozen=True)
 class Quantity:
+    """Holds an estimate with the two parts of its variance, and their degrees of freedom."""
+
     mean: float
     seed_variance: float
     """What more trials would remove."""
@@ -29,7 +31,7 @@ class Quantity:
     freedom: float
 
     def tail(self) -> float:
-        """The chance that the truth has the other sign."""
+        """Give the chance that the truth has the other sign."""
         deviation, freedom = self._spread()
         return float(stdtr(freedom, -abs(self.mean) / deviation)) if deviation else 0.5
 
@@ -39,27 +41,38 @@ class Quantity:
         return {"low": self.mean - reach, "high": self.mean + reach}
 
     def _spread(self) -> tuple[float, float]:
-        """Satterthwaite's rule: only the seeds' part is estimated from few observations."""
+        """Give the deviation and, by Satterthwaite's rule, its degrees of freedom."""
         variance = self.seed_variance + self.row_variance
         share = self.seed_variance / variance if self.seed_variance else 1.0
         return variance**0.5, self.freedom / share**2
 
     def as_score(self) -> dict[str, float]:
-        """Cut to the range that every metric keeps to."""
+        """Give the mean and its interval, cut to the range that every metric keeps to."""
         values = {"score": self.mean, **self.interval()}
         return {name: min(max(value, -1.0), 1.0) for name, value in values.items()}
 
 
 class Uncertainty:
-    """Every estimate is a weighted sum of trials' scores.
+    """Gives estimates with their variances. Every estimate is a weighted sum of trials' scores.
 
     All trials are rescored on the same resamples of the rows, so the same sum shows how the
     estimate would move with other rows.
+
+    A screen that chose k of `screened` sources on those same rows kept the ones that the rows
+    flatter. So the rows' part of any difference between subsets is widened until it would leave
+    out only k / screened of the usual tail (Benjamini and Yekutieli 2005, "False Discovery
+    Rate-Adjusted Multiple Confidence Intervals for Selected Parameters").
     """
 
     def __init__(
-        self, evidence: Evidence, data: SearchData, predictions: Callable[[int], Predictions]
+        self,
+        evidence: Evidence,
+        data: SearchData,
+        predictions: Callable[[int], Predictions],
+        screened: int = 0,
     ) -> None:
+        chosen = max(len(evidence.space.sources), 1)
+        self._widening = float(ndtri(TAIL * chosen / max(screened, chosen)) / ndtri(TAIL)) ** 2
         self._model, history = evidence.model, evidence.history
         self._rows = np.flatnonzero(history.scored)
         points, self._scores = history.points[self._rows], history.scores[self._rows]
@@ -74,15 +87,20 @@ class Uncertainty:
             self._shifts[row] = self._shifts[alike if alike.any() else complete].mean(axis=0)
         self._counted_twice = self._seed_part(encoders, complete) * complete
 
-    def modelled(self, terms: Floats) -> Quantity:
-        """The score model's estimate of a row of terms, or of a difference between rows."""
+    def modelled(self, terms: Floats, plain: Floats | None = None) -> Quantity:
+        """Give the score model's estimate of a difference between rows of terms.
+
+        For one recipe's score, `plain` is the terms of that recipe without its sources.
+        """
         model = self._model
-        weights = model.influence(terms[None])[0]
+        gain = terms if plain is None else terms - plain
+        weights, chosen = model.influence(np.array([terms, gain]))
+        rows = self._row_part(weights) + (self._widening - 1) * self._row_part(chosen)
         seeds = float(model.deviation(terms) ** 2)
-        return Quantity(float(terms @ model.mean), seeds, self._row_part(weights), model.freedom)
+        return Quantity(float(terms @ model.mean), seeds, rows, model.freedom)
 
     def unshrunk(self, terms: Floats) -> Quantity:
-        """The same difference, without the model's pull of it towards 0.
+        """Estimate the same difference without the model's pull of it towards 0.
 
         The pull is right on average, but would make one useful source among many look useless.
         Everything else is still shrunk, and what that lets through counts as noise.
@@ -93,21 +111,22 @@ class Uncertainty:
         seeds = weights**2 @ (self._noises / self._shares)
         seeds += prior @ (weights @ self._terms - terms) ** 2
         mean = float(weights @ self._scores)
-        return Quantity(mean, float(seeds), self._row_part(weights), model.freedom)
+        return Quantity(mean, float(seeds), self._widening * self._row_part(weights), model.freedom)
 
     def measured(self, rows: list[int], minus: list[int] | None = None) -> Quantity:
-        """The mean score of some records, less the mean of others. Only the noise is modelled."""
+        """Give the mean score of some records, less that of others. Only the noise is modelled."""
         weights = np.isin(self._rows, rows) / len(rows)
         if minus:
             weights -= np.isin(self._rows, minus) / len(minus)
         mean, seeds = float(weights @ self._scores), float(weights**2 @ self._noises)
-        return Quantity(mean, seeds, self._row_part(weights), self._model.freedom)
+        widening = self._widening if minus else 1.0
+        return Quantity(mean, seeds, widening * self._row_part(weights), self._model.freedom)
 
     def _row_part(self, weights: Floats) -> float:
         return max(float((weights @ self._shifts).var() - weights**2 @ self._counted_twice), 0.0)
 
     def _seed_part(self, encoders: NDArray[np.intp], complete: Flags) -> Floats:
-        """The variance of each trial's shifts that is its seed's alone, and so is noise already."""
+        """Give the variance of each trial's shifts that is its seed's, and so counted already."""
         fitted = self._model.influence(self._terms)
         unexplained = (self._shifts - fitted @ self._shifts).var(axis=1)
         freedom = ((np.eye(len(fitted)) - fitted) ** 2).sum(axis=1)
@@ -119,7 +138,7 @@ class Uncertainty:
 def _shifts(
     evidence: Evidence, data: SearchData, predictions: Callable[[int], Predictions]
 ) -> Floats:
-    """(records, resamples): how each complete trial's score moves when the rows are resampled."""
+    """Return (records, resamples): how each complete trial's score moves with the rows."""
     seed = derive_seed(evidence.space.spec.search.seed, "resamples")
     weights = bootstrap_weights(len(data.scored), _RESAMPLES, seed)
     shifts = np.zeros((len(evidence.records), _RESAMPLES))

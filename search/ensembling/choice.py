@@ -14,6 +14,7 @@ from taskpick.search.store.findings import EnsembleResult, Entry
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.errors import RunError
+from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.ensemble import AVERAGES, CombinerName, GroupName
@@ -32,10 +33,17 @@ _RESAMPLES = 400
 
 
 def search_ensemble(
-    spec: Spec, data: SearchData, records: Sequence[TrialRecord], folder: RunFolder
+    spec: Spec,
+    data: SearchData,
+    records: Sequence[TrialRecord],
+    folder: RunFolder,
+    *,
+    learned: bool = True,
 ) -> EnsembleResult:
+    """Choose what to ship. If nothing was `learned`, an ensemble would only be a larger guess."""
     settings = spec.ensemble
-    members = _ranked_members(records, folder)
+    current = [each for each in records if set(each.recipe.sources) <= set(spec.sources)]
+    members = _ranked_members(current, folder)
     stored = {trial: folder.load_predictions(trial) for trial in members}
     sizes = {trial: count_transformers(folder.weights(trial)) for trial in members}
     pool = Pool(settings, data, stored, spec.search.seed)
@@ -43,9 +51,9 @@ def search_ensemble(
     ranked = list(members)
     single = Design((ranked[0],))
     chosen, tried = single, [single]
-    if settings.trials:
+    if settings.trials and learned:
         judge = Judge(pool)
-        leaders = judge.leaders({trial: members[trial].recipe.encoder_label for trial in ranked})
+        leaders = judge.leaders({trial: members[trial].recipe for trial in ranked})
         favourite = judge.favourite(leaders)
         proposed = propose_designs(pool, ranked, leaders.trials)
         tried = [*dict.fromkeys([favourite, leaders, single, *proposed])]
@@ -79,7 +87,7 @@ def search_ensemble(
 
 
 def _ranked_members(records: Sequence[TrialRecord], folder: RunFolder) -> Mapping[int, TrialRecord]:
-    """The complete trials that still have their weights, best first."""
+    """Rank the complete trials that still have their weights, best first."""
     kept = set(folder.trials_with_weights())
     usable = [r for r in records if r.status == "complete" and r.number in kept]
     if not usable:
@@ -105,19 +113,22 @@ class Judge:
         self._weights = bootstrap_weights(len(pool.data.scored), _RESAMPLES, seed)
         self._resampled: dict[Design, Floats] = {}
 
-    def leaders(self, encoders: Mapping[int, str]) -> Design:
-        """The plain mean of each encoder's best trials. `encoders` is by trial, best first.
+    def leaders(self, recipes: Mapping[int, Recipe]) -> Design:
+        """Take the plain mean of each encoder's best trials. `recipes` is by trial, best first.
 
         Encoders err in different ways, so a second one adds more than a second trial does.
+        Likewise other sources add more than a repeat of the same ones.
         """
+        encoders = {trial: recipe.encoder_label for trial, recipe in recipes.items()}
+        first_of = {recipe.label: trial for trial, recipe in reversed([*recipes.items()])}
         first = Design((next(iter(encoders)),))
 
         def is_close(trial: int) -> bool:
             return self._lead(first, Design((trial,)), _ERRORS_TO_TRAIL) <= 0
 
         by_encoder: dict[str, list[int]] = {}
-        for trial, encoder in encoders.items():
-            by_encoder.setdefault(encoder, []).append(trial)
+        for trial in sorted(recipes, key=lambda trial: first_of[recipes[trial].label] != trial):
+            by_encoder.setdefault(encoders[trial], []).append(trial)
         bests: tuple[int, ...] = ()
         for best, *_ in by_encoder.values():
             if is_close(best) or self._is_ahead(Design((*bests, best)), Design(bests)):
@@ -128,7 +139,7 @@ class Judge:
         return Design((*bests, *sorted(further, key=[*encoders].index))[:_MOST_LEADERS][:limit])
 
     def favourite(self, leaders: Design) -> Design:
-        """`leaders` under the anchored ridge with all features, unless it ties with their mean.
+        """Put `leaders` under the anchored ridge with all features, unless it ties with their mean.
 
         It is named before any score is seen, so it need not clear the challengers' bar.
         """
@@ -140,7 +151,7 @@ class Judge:
         return anchored if leads else leaders
 
     def choose(self, default: Design, challengers: Sequence[Design]) -> Design:
-        """The challenger that is surest to beat `default`, or `default` if none is sure to."""
+        """Pick the challenger that is surest to beat `default`, or `default` if none is sure to."""
         ahead = [each for each in challengers if self._is_ahead(each, default)]
         return max([default, *ahead], key=lambda each: self._lead(each, default, _ERRORS_TO_WIN))
 
@@ -148,7 +159,7 @@ class Judge:
         return self._pool.score(design) > self._pool.score(other)
 
     def _lead(self, design: Design, other: Design, errors: float) -> float:
-        """The difference in score, less that many of its standard errors."""
+        """Give the difference in score, less that many of its standard errors."""
         noise = float(np.std(self._scores(design) - self._scores(other)))
         return self._pool.score(design) - self._pool.score(other) - errors * noise
 
@@ -161,7 +172,7 @@ class Judge:
 
 
 def propose_designs(pool: Pool, ranked: Sequence[int], leaders: Sequence[int]) -> list[Design]:
-    """The distinct designs that the study tried, with members from `ranked`, best trial first."""
+    """Let an Optuna study propose distinct designs, with members from `ranked`, best first."""
     settings, groups = pool.settings, pool.usable_groups
     combiners: list[CombinerName] = [*dict.fromkeys(("mean", *settings.combiners))]
     study = _quiet_study(derive_seed(pool.seed, "ensemble"))

@@ -17,7 +17,7 @@ from taskpick.trainers.statistics.metrics import Floats, score
 
 @dataclass(frozen=True)
 class Design:
-    """One point of the ensemble space."""
+    """Names one ensemble: its members, feature groups and combiner."""
 
     trials: tuple[int, ...]
     features: tuple[GroupName, ...] = ()
@@ -25,6 +25,8 @@ class Design:
 
 
 class Pool:
+    """Fits and scores designs on the trials' out-of-fold predictions, and remembers the scores."""
+
     def __init__(
         self,
         settings: Ensemble,
@@ -55,7 +57,7 @@ class Pool:
         return self._fitter.cross_validate(design.combiner, self._inputs(design))
 
     def score(self, design: Design) -> float:
-        """Predictions that never vary have no correlation, and score 0."""
+        """Score by cross-validation. Predictions that never vary have no correlation, and get 0."""
         if design not in self._scores:
             value = score(self.data.metric, self.data.scored, self.cross_validate(design))
             self._scores[design] = 0.0 if math.isnan(value) else value
@@ -67,7 +69,7 @@ class Pool:
     def predict(
         self, design: Design, examples: Examples, members: Sequence[Predictions]
     ) -> Predictions:
-        """For other rows, given the predictions for them of each of the design's trials."""
+        """Predict other rows, given the predictions for them of each of the design's trials."""
         tables = [self.group(name).table(examples.texts) for name in design.features]
         return self.fit(design).predict(Inputs.stack(members, tables))
 
@@ -82,7 +84,7 @@ class Pool:
 
 
 def pinned_design(pin: EnsemblePin, records: Sequence[TrialRecord]) -> Design | None:
-    """`None` unless each of the pin's members is a complete trial."""
+    """Make a pin's design, or `None` unless each of its members is a complete trial."""
     numbers = {r.name: r.number for r in records if r.stage == "pin" and r.status == "complete"}
     if not all(name in numbers for name in pin.members):
         return None

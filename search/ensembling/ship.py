@@ -1,4 +1,4 @@
-"""Writing the chosen ensemble as the run's model."""
+"""Writes the chosen ensemble as the run's model."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +11,7 @@ from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.export.manifest import Manifest, MemberEntry
 from taskpick.trainers.export.writing import write_model
+from taskpick.trainers.statistics.intervals import error_bound
 
 _NO_CREDIT = "Brought by the user: check its terms."
 _MERGED = (
@@ -30,12 +31,13 @@ def ship(
     text_columns: Sequence[str],
     preprocess: PreprocessName | None,
 ) -> None:
-    """`credits` maps a source's name to its licence and credit line."""
+    """Write `folder.model`. `credits` maps a source's name to its licence and credit line."""
     chosen, single = result.chosen, result.best_single
     by_number = {record.number: record for record in records}
     members = [by_number[trial] for trial in chosen.trials]
     stored = {trial: folder.load_predictions(trial) for trial in chosen.trials}
     pool = Pool(spec.ensemble, data, stored, spec.search.seed)
+    design = Design(tuple(chosen.trials), tuple(chosen.features), chosen.combiner)
     sources = [source for member in members for source in member.recipe.sources]
     notes = [_MERGED] if chosen.merged else []
     if chosen != single:
@@ -57,7 +59,8 @@ def ship(
         members=[*map(_member_entry, chosen.members, members)],
         features=chosen.features,
         combiner=chosen.combiner,
-        blend=pool.fit(Design(tuple(chosen.trials), tuple(chosen.features), chosen.combiner)),
+        blend=pool.fit(design),
+        error_bound=error_bound(data.scored, pool.cross_validate(design)),
     )
     write_model(
         folder.model,
@@ -70,6 +73,9 @@ def ship(
 
 def _member_entry(name: str, record: TrialRecord) -> MemberEntry:
     recipe = record.recipe.model_dump(mode="json", exclude_none=True) | {"seed": record.seed}
+    if used := record.provenance:
+        settings = {name: value for name, value in used.settings.items() if value is not None}
+        recipe |= {"training": settings, "revisions": used.revisions}
     return MemberEntry(
         name=name, folder=f"members/{record.number}", recipe=recipe, validation=record.score
     )

@@ -1,4 +1,4 @@
-"""Which recipes are rerun on fresh seeds: the finalists, and three baselines beside them."""
+"""Chooses the recipes to rerun on fresh seeds: the finalists, and three baselines."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from taskpick.spaces.seeds import derive_seed
 def confirmation_plans(
     evidence: Evidence, started: Sequence[TrialRecord], left: int
 ) -> Iterator[Plan]:
-    """The trials that could come next, most wanted first, given those `started` and `left`.
+    """Yield the trials that could come next, most wanted first. `left` more are affordable.
 
     Every recipe runs once before any runs again, and the recipes of a round share its seed.
     """
@@ -27,7 +27,8 @@ def confirmation_plans(
         params = evidence.space.params(recipe)
         return Plan(stage="confirm", recipe=recipe, seed=seed, params=params, name=role)
 
-    slate = {record.name: record.recipe for record in started}
+    current = (each for each in started if evidence.space.retired.isdisjoint(each.recipe.sources))
+    slate = {record.name: record.recipe for record in current}
     newcomers = _newcomers(evidence, slate, len(started) + left)[:left]
     if any(record.status == "running" and record.stage != "confirm" for record in evidence.records):
         # These two hardly depend on the scores that are still to come, so they go first.
@@ -41,7 +42,7 @@ def confirmation_plans(
 def _newcomers(
     evidence: Evidence, slate: dict[str | None, Recipe], trials: int
 ) -> list[tuple[str, Recipe]]:
-    """The roles that are still open, in order of need. No recipe takes two."""
+    """Fill the roles that are still open, in order of need. No recipe takes two."""
     finalists = _finalists(evidence)
     best = slate.get(f"{FINALIST} 1", finalists[0])
     wishes = {f"{FINALIST} 1": [best], **_baselines(evidence, best)}
@@ -56,7 +57,7 @@ def _newcomers(
 
 
 def _finalists(evidence: Evidence) -> list[Recipe]:
-    """The model's choice, tried or not, then the tried recipes that it rates highest."""
+    """List the model's choice, tried or not, then the tried recipes that it rates highest."""
     model, space, ranked = evidence.model, evidence.space, evidence.ranked()
     finalists = [evidence.records[row].recipe for row in ranked[:100]]
     for best in leaders(model, evidence.history)[:1]:
@@ -67,11 +68,11 @@ def _finalists(evidence: Evidence) -> list[Recipe]:
 
 
 def _baselines(evidence: Evidence, best: Recipe) -> dict[str, list[Recipe]]:
-    """Each has the best recipe's encoder and settings."""
+    """Make the baselines, each with the best recipe's encoder and settings."""
     space, names = evidence.space, list(evidence.space.spec.sources)
     subsets = {NO_SOURCES: [], ALL_SOURCES: names}
     if names:
         points = np.tile(evidence.point(best), (len(names), 1))
-        space.domain.switches(points)[:] = np.eye(len(names))
+        space.domain.switches(points)[:] = np.eye(len(names), len(space.sources))
         subsets[BEST_SINGLE] = [names[evidence.model.predict(points).argmax()]]
     return {role: [space.with_sources(best, subset)] for role, subset in subsets.items()}

@@ -9,7 +9,7 @@ from taskpick.spaces.spec.ensemble import CombinerName, GroupName
 
 NO_SOURCES, ALL_SOURCES, BEST_SINGLE = "no sources", "all sources", "best single source"
 FINALIST = "finalist"
-RECOMMENDED = "recommended recipe"
+RECOMMENDED, UNTRAINED = "recommended recipe", "untrained encoder"
 """These name the roles in which a recipe is rerun and reported."""
 
 Verdict = Literal["helps", "hurts", "unclear"]
@@ -32,6 +32,8 @@ class Effect(Difference):
 
     verdict: Verdict
     """Allows for the number of sources, so it is stricter than the interval."""
+    note: str | None = None
+    """What a reader must know to take the verdict rightly."""
 
 
 class Estimate(_Result):
@@ -76,6 +78,8 @@ class Findings(_Result):
     """The standard deviation of one trial's score, with the recommended encoder."""
     set_aside: list[int]
     """Complete trials that scored so far below the rest that the model takes them as collapsed."""
+    learned: bool = True
+    """Whether the recommended recipe scores clearly above chance."""
     answer: str
 
     def roles_of(self, finalist: Finalist) -> list[str]:

@@ -24,12 +24,16 @@ class Pairs:
     that flatters some sources by chance. Without, it is their correlation on just these pairs.
     """
 
-    def __init__(self, sources: int, seed: int, *, sampled: bool) -> None:
+    def __init__(self, sources: int, seed: int, *, sampled: bool, screened: int = 0) -> None:
         self._rng, self._sampled = np.random.default_rng(seed), sampled
-        draws = self._rng.normal(size=(PAIRS, 2 + sources))
+        draws = self._rng.normal(size=(PAIRS, 2 + max(sources, screened)))
         if not sampled:
             draws = np.linalg.qr(draws - draws.mean(axis=0))[0]
         self._gold, self._errors = draws[:, 0], draws[:, 1:]
+        if screened:
+            # The worst case: a screen that measures exactly how much these pairs flatter a source.
+            luckiest = np.argsort(-self._gold @ self._errors[:, 1:])[:sources]
+            self._errors = self._errors[:, [0, *(1 + luckiest)]]
         examples = Examples("similarity", [("", "")] * PAIRS, self._gold.tolist())
         self.data = SearchData(examples, None, (), {}, "pearson")
 
@@ -61,7 +65,13 @@ def made_up_spec(sources: int, encoders: int = 1, **search: object) -> Spec:
 
 
 def simulate(
-    problem: Planted | Recorded, seed: int, *, sampled: bool = False, **search: object
+    problem: Planted | Recorded,
+    seed: int,
+    *,
+    sampled: bool = False,
+    screened: int = 0,
+    allow: bool = True,
+    **search: object,
 ) -> Run:
     spec = made_up_spec(problem.sources, seed=seed, **search)
     names = list(spec.sources)
@@ -69,7 +79,7 @@ def simulate(
     def subset(recipe: Recipe) -> np.ndarray:
         return 1.0 * np.isin(names, recipe.sources)
 
-    pairs, planner = Pairs(problem.sources, seed, sampled=sampled), Planner(spec)
+    pairs, planner = Pairs(problem.sources, seed, sampled=sampled, screened=screened), Planner(spec)
     records, predictions = [], []
     while isinstance(plan := planner.next(records, None, 1), Plan):
         predicted, score = pairs.predict(subset(plan.recipe), problem.observe(subset(plan.recipe)))
@@ -77,7 +87,9 @@ def simulate(
         records.append(
             TrialRecord(**vars(plan), number=len(records), status="complete", score=score)
         )
-    findings = conclude(spec, pairs.data, records, predictions.__getitem__)
+    findings = conclude(
+        spec, pairs.data, records, predictions.__getitem__, screened=screened * allow
+    )
     luckiest = max(records, key=lambda record: record.score)
     return Run(
         findings, subset(findings.recommended.recipe), luckiest.score, subset(luckiest.recipe)

@@ -55,8 +55,10 @@ class Run:
             self.add(sources, **options)
         return self
 
-    def findings(self):
-        found = conclude(self.spec, self.data, self.records, self.predictions.__getitem__)
+    def findings(self, **context):
+        found = conclude(
+            self.spec, self.data, self.records, self.predictions.__getitem__, **context
+        )
         text = json.dumps(found.model_dump(mode="json"), allow_nan=False)
         assert Findings.model_validate_json(text) == found
         return found
@@ -208,3 +210,62 @@ def test_one_useful_source_is_not_pulled_towards_the_useless_ones():
     effects = [run.findings().effects["stsb"] for run in runs]
     assert np.mean([each.mean for each in effects]) == pytest.approx(0.03, abs=0.008)
     assert np.mean([each.low < 0.03 < each.high for each in effects]) >= 0.8
+
+
+def test_labels_that_no_trial_predicts_lead_with_that():
+    run = Run({}, pairs=120)
+    for sources in SUBSETS:
+        run.add(sources, luck=-0.6)
+    found = run.findings()
+    assert not found.learned and found.answer.startswith("Nothing was learned")
+    assert Run({}, pairs=120).add_all().findings().learned
+
+
+def test_an_unclear_interval_that_leaves_out_zero_is_explained():
+    nulls = {str(i): Quantity(0.0, 1.0, 0.0, 100) for i in range(19)}
+    effects = judged({"one": Quantity(2.0, 1.0, 0.0, 100), **nulls})
+    assert effects["one"].low > 0 and "among 20 sources" in effects["one"].note
+    assert effects["0"].note is None
+
+
+def test_a_helpful_source_that_shares_sentences_says_so():
+    found = Run({"stsb": 0.05}).add_all().findings(sharing={"stsb": 0.4, "sick": 0.4})
+    assert "stsb holds 40% of the target's sentences" in found.answer
+    assert found.effects["sick"].note is None
+
+
+def test_a_source_that_the_encoder_was_pretrained_on_says_so():
+    encoder = "cross-encoder/stsb-roberta-base"
+    found = Run({}, encoders=[encoder]).add_all(encoder=encoder).findings()
+    assert "pretrained on stsb" in found.effects["stsb"].note
+
+
+def test_no_source_without_a_gain_is_recommended():
+    # Only a recipe with a harmful source was rerun, so that one would otherwise be recommended.
+    run = Run({"stsb": 0.05, "rqe": -0.003}, noise=0.004).add_all()
+    found = run.add(("stsb", "rqe"), "confirm", name="finalist 1").findings()
+    assert found.effects["rqe"].mean < 0
+    assert found.recommended.recipe.sources == ("stsb",)
+
+
+def test_a_recipe_that_loses_to_no_sources_on_fresh_seeds_is_not_recommended():
+    run = Run({"stsb": 0.02}, noise=0.01).add_all()
+    run.add(("stsb",), "confirm", luck=-0.02, name="finalist 1")
+    found = run.add((), "confirm", luck=0.01, name="no sources").findings()
+    assert run.records[-2].score < run.records[-1].score
+    assert found.recommended.recipe.sources == ()
+
+
+def test_a_removed_source_is_evidence_and_is_not_recommended():
+    run = Run({"stsb": 0.05, "sick": 0.03}).add_all()
+    run.spec = Spec(target={"path": "t"}, sources=SOURCES[1:], encoders=["e"])
+    found = run.findings()
+    assert found.effects["stsb"].mean == pytest.approx(0.05, abs=0.01)
+    assert found.recommended.recipe.sources == ("sick",)
+
+
+def test_a_screen_on_the_scored_rows_widens_the_intervals():
+    run = Run({}, pairs=100, quirk=0.3).add_all()
+    plain, screened = (run.findings(screened=count).effects["stsb"] for count in (0, 100))
+    assert screened.mean == plain.mean
+    assert 1.5 < (screened.high - screened.low) / (plain.high - plain.low) < 1.8
