@@ -1,15 +1,20 @@
-"""Choosing and running trials."""
+"""Chooses and runs trials. The names in `__all__` are public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from taskpick.search.pipeline.fetching import fetch
     from taskpick.search.pipeline.run import run
     from taskpick.search.sampling.subset_sampler import SubsetSampler
 
-__all__ = ["SubsetSampler", "run"]
+__all__ = ["SubsetSampler", "fetch", "run"]
 
-_MODULES = {"run": "pipeline.run", "SubsetSampler": "sampling.subset_sampler"}
+_MODULES = {
+    "fetch": "pipeline.fetching",
+    "run": "pipeline.run",
+    "SubsetSampler": "sampling.subset_sampler",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The entry point: the table of commands, and how errors become exit codes."""
+"""Starts the command line: it gathers the commands, and turns errors into exit codes."""
 
 import io
 import os
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from taskpick.search.cli import data, model, papers, review, run
+from taskpick.search.cli import catalog, data, encoders, model, papers, review, run
 from taskpick.search.console import printable, progress, quiet_libraries
 from taskpick.spaces.errors import InputError, RunError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, data, review, model, papers):
+for module in (run, data, catalog, encoders, review, model, papers):
     app.add_typer(module.commands)
 
 

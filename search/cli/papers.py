@@ -1,13 +1,17 @@
-"""Commands from the papers: rerunning them, adapting an encoder, and making sources."""
+"""Defines the papers' commands: rerunning them, adapting an encoder, and making sources."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from taskpick.search.cli.options import Address, JsonFlag
 from taskpick.search.console import print_json, printable, progress, results
 from taskpick.spaces.errors import InputError
+
+if TYPE_CHECKING:
+    from taskpick.search.papers.requests import Request
 
 commands = typer.Typer()
 label_commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -41,6 +45,9 @@ def reproduce(
     ] = False,
     seeds: Annotated[int, typer.Option(min=1, help="Train each member this many times.")] = 1,
     list_rows: Annotated[bool, typer.Option("--list", help="Show the rows, and stop.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate hours and disk on this machine, and stop.")
+    ] = False,
     address: Address = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -56,6 +63,9 @@ def reproduce(
     from taskpick.search.papers.requests import checked_requests
 
     requests = checked_requests(names, on_open_data, data, out, overrides)
+    if dry_run:
+        _print_costs(requests, seeds, as_json)
+        return
 
     from taskpick.search.papers.outcomes import read_outcome
     from taskpick.search.papers.rerun import rerun
@@ -73,6 +83,25 @@ def reproduce(
             results.print(printable("\n".join(outcome_lines(outcomes[-1]))))
     if as_json:
         print_json([outcome.model_dump() for outcome in outcomes])
+
+
+def _print_costs(requests: "Sequence[Request]", seeds: int, as_json: bool) -> None:
+    from taskpick.search.papers.rerun import rerun_cost
+
+    costs = {design.paper.name: rerun_cost(design, rows, seeds) for design, rows in requests}
+    if as_json:
+        print_json(
+            [
+                {"paper": name, "hours": cost.seconds / 3600, **cost.model_dump(mode="json")}
+                for name, cost in costs.items()
+            ]
+        )
+        return
+    for name, cost in costs.items():
+        results.print(
+            f"{name}: {cost.trials} members, {cost.parallel} at once: "
+            f"about {cost.seconds / 3600:.2f} hours and up to {cost.gigabytes:.1f} GB"
+        )
 
 
 def _print_rows(as_json: bool) -> None:

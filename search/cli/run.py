@@ -1,13 +1,16 @@
-"""Commands that start a search."""
+"""Defines the commands that start a search."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from taskpick.search.cli.options import Address, JsonFlag, Overrides
-from taskpick.search.console import print_json, printable, progress, results
+from taskpick.search.console import duration, print_json, printable, progress, results
+
+if TYPE_CHECKING:
+    from taskpick.search.pipeline.dry_run import Cost
 
 commands = typer.Typer()
 
@@ -34,26 +37,49 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="The run folder. By default runs/ and the spec's name.")
     ] = None,
+    from_run: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            help="A run on fewer labels, whose test rows and findings carry over.",
+        ),
+    ] = None,
     address: Address = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Estimate time and disk on this machine, and stop.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a search. The same command resumes it, or extends it with a larger budget."""
-    if dry_run:
-        _print_cost(spec, overrides or (), as_json)
+    """Run a search. The same command resumes it, or grows it with more budget or sources."""
+    out = out or Path("runs", spec.stem)
+    if not dry_run:
+        search(spec, out, overrides or (), address, as_json, from_run)
+        return
+
+    from taskpick.search.pipeline.dry_run import estimate_cost
+    from taskpick.search.store.folder import RunFolder
+
+    cost = estimate_cost(
+        spec, overrides or (), RunFolder(out), RunFolder(from_run) if from_run else None
+    )
+    if as_json:
+        print_json(cost.model_dump(mode="json"))
     else:
-        search(spec, out or Path("runs", spec.stem), overrides or (), address, as_json)
+        print_cost(cost)
 
 
 def search(
-    spec: Path, out: Path, overrides: Sequence[str], address: str | None, as_json: bool
+    spec: Path,
+    out: Path,
+    overrides: Sequence[str],
+    address: str | None,
+    as_json: bool,
+    from_run: Path | None = None,
 ) -> None:
     from taskpick.search.pipeline.run import run
 
     try:
-        summary = run(spec, out, overrides=overrides, address=address)
+        summary = run(spec, out, overrides=overrides, address=address, from_run=from_run)
     except KeyboardInterrupt:
         if not as_json:
             _print_leaders(out)
@@ -84,14 +110,7 @@ def _print_leaders(out: Path) -> None:
         results.print("", table, "", soft_wrap=False)
 
 
-def _print_cost(spec: Path, overrides: Sequence[str], as_json: bool) -> None:
-    from taskpick.search.console import duration
-    from taskpick.search.pipeline.dry_run import estimate_cost
-
-    cost = estimate_cost(spec, overrides)
-    if as_json:
-        print_json(cost.model_dump(mode="json"))
-        return
+def print_cost(cost: "Cost") -> None:
     for encoder, seconds in cost.trial_seconds.items():
         results.print(f"A trial of {printable(encoder)}: about {duration(seconds)}")
     results.print(

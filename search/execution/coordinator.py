@@ -1,4 +1,4 @@
-"""The driver's side of the trials: what to run next, and what to do with each outcome."""
+"""Keeps the driver's side of the trials: it asks the planner, and stores each outcome."""
 
 import time
 from collections import Counter
@@ -8,12 +8,10 @@ from typing import Literal
 from taskpick.search.execution.reasons import NODE_DIED
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.planning.planner import Planner
-from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import Study, TrialRecord
 from taskpick.search.store.weights import WeightShelf
 from taskpick.spaces.errors import RunError
-from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.outcome import TrialOutcome, TrialRequest
 
 _EARLY_FAILURES = 3
@@ -37,16 +35,18 @@ Listener = Callable[[TrialRecord], None]
 
 
 class Coordinator:
-    """Knows nothing of Ray. Everything it decides is in the study before a worker hears of it."""
+    """Hands out trials, each of which is in the study before a worker hears of it."""
 
-    def __init__(self, spec: Spec, study: Study, folder: RunFolder, clock: RunClock) -> None:
+    def __init__(
+        self, planner: Planner, study: Study, folder: RunFolder, clock: RunClock, shelf: WeightShelf
+    ) -> None:
         self.listeners: list[Listener] = []
         self._study = study
         self._folder = folder
         self._clock = clock
-        self._planner = Planner(spec)
-        self._distributions = RecipeSpace(spec).distributions
-        self._shelf = WeightShelf(folder, spec.ensemble)
+        self._planner = planner
+        self._distributions = planner.space.distributions
+        self._shelf = shelf
         self._interrupted = [record for record in study.records if record.status == "running"]
         self._retries: Counter[tuple[int, bool]] = Counter()
 

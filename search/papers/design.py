@@ -1,4 +1,4 @@
-"""From a paper's rows to the spec of the run that trains and scores them."""
+"""Turns a paper's rows into the spec of the run that trains and scores them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _FILE_KEYS = ("path", "label_file")
 
 @dataclass(frozen=True)
 class Design:
-    """A paper on the data that users bring, or on open data."""
+    """Sets a paper up on the data that users bring, or on open data."""
 
     paper: Paper
     open: bool
@@ -27,6 +27,8 @@ class Design:
     """The folder of the user's files and model folders."""
     out: Path
     overrides: Sequence[str] = ()
+    adapts: bool = True
+    """Whether a stand-in is named by the folder that adapting it will write."""
 
     @property
     def folder(self) -> RunFolder:
@@ -34,7 +36,7 @@ class Design:
 
     @cached_property
     def keys(self) -> Keys:
-        """The spec without its encoders and pins, with its files in `data`."""
+        """Give the spec without its encoders and pins, with its files in `data`."""
         given = _in_folder(self.paper.open.spec if self.open else self.paper.spec, self.data)
         spec = load_spec(given, self.overrides)
         if spec.pins or spec.encoders or spec.ensemble.pins or spec.target.metric:
@@ -49,17 +51,21 @@ class Design:
         return not self.open or set(self.paper.encoders_of([row])) <= set(self.paper.open.encoders)
 
     def encoder(self, name: str) -> str | None:
-        """The folder or hub id for one of the paper's encoders; `None` if it must be brought."""
+        """Give an encoder's folder or hub id, or `None` if the user must bring it."""
         if self.open:
             stand_in = self.paper.open.encoders[name]
-            return str(self.adapted_folder(stand_in)) if stand_in.adapt_on else stand_in.name
+            return (
+                str(self.adapted_folder(stand_in))
+                if stand_in.adapt_on and self.adapts
+                else stand_in.name
+            )
         return str(self.data / name) if (self.data / name).is_dir() else self.paper.encoders[name]
 
     def adapted_folder(self, stand_in: StandIn) -> Path:
         return self.out / "encoders" / f"{stand_in.name.rpartition('/')[2]}-{stand_in.adapt_on}"
 
     def spec(self, wanted: Sequence[tuple[str, int]], sources: Iterable[str]) -> Keys:
-        """`wanted` holds rows, each with the number of a seed, from 0."""
+        """Make the run's spec. `wanted` holds rows, each with the number of a seed, from 0."""
         keys, rows = self.keys, self.paper.rows
         members = dict.fromkeys((name, n) for row, n in wanted for name in rows[row].members)
         pins = [self._member_pin(name, n, keys["search"]["seed"] + n) for name, n in members]
@@ -107,13 +113,13 @@ def pin_name(name: str, repeat: int) -> str:
 
 
 def row_of_pin(name: str) -> tuple[str, int]:
-    """The row and the seed's number that an ensemble pin was named for."""
+    """Give the row and the seed's number that an ensemble pin was named for."""
     row, _, count = name.partition("/")[2].partition("#")
     return row, int(count or 1) - 1
 
 
 def files_of(keys: Mapping[str, Any]) -> list[Path]:
-    """Every file that a part of a spec names."""
+    """List every file that a part of a spec names."""
     found: list[Path] = []
     for key, value in keys.items():
         if key in _FILE_KEYS and value:
@@ -132,13 +138,13 @@ def _in_folder(value: Any, folder: Path, is_file: bool = False) -> Any:
 
 
 def held_out_sentences(spec: str, data: Path) -> set[bytes]:
-    """The key of each sentence of the target outside its training rows.
+    """Give the key of each sentence of the target outside its training rows.
 
     `spec` is a spec's file, or the name of a paper whose files are in `data`.
     """
     is_paper = spec in PAPERS and not Path(spec).is_file()
     loaded = load_spec(Design(load_paper(spec), False, data, data).keys if is_paper else spec)
     # The sources are not read, since the one that is being made may be among them.
-    prepared = prepare(loaded.model_copy(update={"sources": {}}))
+    prepared = prepare(loaded, sources=())
     parts = filter(None, [prepared.search.validation, prepared.test, *prepared.held_out.values()])
     return {key for part in parts for texts in part.texts for key in row_key(part.kind, texts)}

@@ -1,4 +1,4 @@
-"""What a run obtained for a paper's rows and claims, from the predictions that it stored."""
+"""Reads what a run obtained for a paper's rows and claims, from its stored predictions."""
 
 import csv
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from taskpick.trainers.statistics.metrics import METRICS, Floats
 
 
 class Obtained(BaseModel):
-    """A mean over seeds. Its 95% interval covers other rows, and other seeds if it has several."""
+    """Holds a mean over seeds. Its 95% interval covers other rows, and other seeds if it can."""
 
     score: float
     low: float
@@ -53,7 +53,7 @@ class _Scored(NamedTuple):
 
 
 def read_outcome(design: Design, rows: Sequence[str]) -> Outcome:
-    """`rows`, and each claim about one of them whose other row is in the run too."""
+    """Score `rows`, and each claim about one of them whose other row is in the run too."""
     paper, scores = design.paper, _Scores(design)
     claims = (
         _judge(design, scores, name, claim)
@@ -98,7 +98,7 @@ class _Scores:
 
 
 def _judge(design: Design, scores: _Scores, name: str, claim: Claim) -> ClaimOutcome | None:
-    """Paired: both rows have the same seeds and the same resamples of the set."""
+    """Compare two rows on the same seeds and the same resamples of the set."""
     better, than = (scores.by_seed(row, claim.set) for row in (claim.better, claim.than))
     gain = _over_seeds(
         [
@@ -123,7 +123,7 @@ def _judge(design: Design, scores: _Scores, name: str, claim: Claim) -> ClaimOut
 
 
 def _over_seeds(seeds: Sequence[_Scored]) -> Obtained | None:
-    """The rows' bootstrap margin and the seeds' t margin, added in quadrature."""
+    """Add the rows' bootstrap margin and the seeds' t margin in quadrature."""
     if not seeds:
         return None
     values = [each.score for each in seeds]

@@ -1,4 +1,4 @@
-"""What was asked for, and whether this machine has all that it needs. Nothing here downloads."""
+"""Checks that this machine has all that the requested rows need. Nothing here downloads."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ Request = tuple[Design, list[str]]
 def checked_requests(
     names: Sequence[str], is_open: bool, data: Path, out: Path, overrides: Sequence[str] = ()
 ) -> list[Request]:
-    """Each paper's design, with the rows to run."""
+    """Give each paper's design, with the rows to run."""
     requests, left_out = [], []
     for name, rows in select_rows(names).items():
         design = Design(load_paper(name), is_open, data.resolve(), out.resolve(), overrides)
@@ -33,14 +33,14 @@ def checked_requests(
 
 
 def absent_parts(reference: Keys) -> list[str]:
-    """The names of the files, or of the catalog set, that a data reference would not find."""
+    """Name the files, or the catalog set, that a data reference would not find."""
     absent = [path.name for path in files_of(reference) if not path.exists()]
     name = reference.get("use")
     return absent if name is None or is_present(catalog()[name]) else [*absent, name]
 
 
 def _require_everything(requests: Sequence[Request]) -> None:
-    """One error for all that the rows of each design lack, with how to get it."""
+    """Raise one error for all that the rows of each design lack, with how to get it."""
     absent = dict.fromkeys(name for design, rows in requests for name in _absent(design, rows))
     if not absent:
         return

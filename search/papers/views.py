@@ -13,7 +13,7 @@ _NOT_COMPARABLE = (
 
 
 def listed_rows() -> list[dict[str, Any]]:
-    """`published` is the test set's figure where a row has several, and `figures` has them all."""
+    """List every row. `published` is its test figure, and `figures` has those of all sets."""
     return [
         {
             "name": paper.full_name(name),
@@ -42,7 +42,7 @@ def list_lines() -> Iterator[str]:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Columns that stay on one line in any terminal, so that names can be copied."""
+    """Align columns that stay on one line in any terminal, so that names can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()

@@ -1,29 +1,33 @@
-"""Holds a run's folder, study and cluster while `run` takes it through its steps."""
+"""Holds a run's folder, study and workers while `run` takes it through its steps."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from taskpick.search.console import say
 from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.coordinator import Coordinator
-from taskpick.search.execution.workers import Workers
+from taskpick.search.execution.workers import Job, Workers
 from taskpick.search.pipeline import preflight
+from taskpick.search.pipeline.growing import Scope, Start
 from taskpick.search.planning.budget import RunClock
+from taskpick.search.planning.planner import Planner
+from taskpick.search.planning.screening import screen
 from taskpick.search.report.leaderboard import leaderboard_csv
 from taskpick.search.report.progress import trial_progress
+from taskpick.search.sampling.evidence import retired_sources
+from taskpick.search.store.basis import data_sets, register
 from taskpick.search.store.folder import RunFolder
-from taskpick.search.store.opening import claim, give_up_if_all_failed, register, stored_spec
-from taskpick.search.store.study import Study, TrialRecord
-from taskpick.search.store.summary import Summary
+from taskpick.search.store.opening import claim, give_up_if_all_failed
+from taskpick.search.store.study import Provenance, Study, TrialRecord
+from taskpick.search.store.summary import Details, Summary
+from taskpick.search.store.weights import WeightShelf
 from taskpick.search.tracking.tracker import Tracker
-from taskpick.spaces.errors import RunError
+from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.files import write_atomically
-from taskpick.spaces.prepare import Prepared
-from taskpick.spaces.spec.defaults import default_encoders
-from taskpick.spaces.spec.model import Spec
+from taskpick.spaces.recipe import Recipe
 
 if TYPE_CHECKING:
     from taskpick.search.pipeline.ending import Ending
@@ -34,129 +38,126 @@ _SERVER_SECONDS = 30.0
 
 @contextmanager
 def open_run(
-    spec: Spec, prepared: Prepared, out: Path, address: str | None, started: float
+    start: Start, folder: RunFolder, address: str | None, started: float
 ) -> Iterator["Driver"]:
-    """Lock the folder, check that it holds this search or none, and show the plan."""
-    folder = RunFolder(out)
-    preflight.check_ensemble(spec, prepared.search)
-    cluster = Cluster(address)
-    with claim(folder, spec.tracking.storage) as study, closing(cluster):
-        spec = _with_encoders(spec, folder, cluster)
-        encoders = preflight.locate_encoders(spec)
-        register(spec, prepared, study, folder)
-        for line in preflight.describe_plan(spec, prepared, encoders):
-            say(line)
-        sealed = sum(map(len, (prepared.test, *prepared.held_out.values())))
-        test_load = sealed * len(prepared.search.folds) / len(prepared.search.scored)
-        clock = RunClock.resumed(started, study.records, spec.search.minutes, test_load)
-        tracker = Tracker(spec, prepared, study, folder)
-        with closing(tracker.mirror):
-            try:
-                yield Driver(spec, prepared, study, folder, clock, tracker, cluster, encoders)
-            except BaseException as error:
-                if tracker.mirror.is_started:
-                    tracker.abandon("FAILED" if isinstance(error, Exception) else "KILLED")
-                if isinstance(error, RunError):
-                    give_up_if_all_failed(study)
-                raise
-
-
-def _with_encoders(spec: Spec, folder: RunFolder, cluster: Cluster) -> Spec:
-    """Default encoders are chosen once, so that a run can go on with other hardware."""
-    if spec.encoders:
-        return spec
-    if folder.spec.exists():
-        return spec.model_copy(update={"encoders": stored_spec(folder).encoders})
-    return spec.model_copy(
-        update={"encoders": default_encoders(gpu=cluster.has_gpu(spec.resources))}
-    )
+    """Lock the folder, and check that it holds this search or none. Ray starts when needed."""
+    spec = start.prepared.spec
+    preflight.check_ensemble(spec, start.prepared.search)
+    with ExitStack() as stack:
+        study = stack.enter_context(claim(folder, spec.tracking.storage))
+        cluster = stack.enter_context(closing(Cluster(address)))
+        encoders = preflight.choose_encoders(start, folder, lambda: cluster.has_gpu(spec.resources))
+        scope = Scope.of(start, encoders, study, folder)
+        folders = preflight.locate_encoders(scope.whole)
+        workers = stack.enter_context(Workers(scope.whole, cluster, folders))
+        if not folder.summary.exists():
+            workers.warm_up()  # There is surely work, so their imports overlap with ours.
+        yield Driver(start, scope, study, folder, folders, cluster, workers, started, stack)
 
 
 @dataclass
 class Driver:
-    spec: Spec
-    prepared: Prepared
+    start: Start
+    scope: Scope
     study: Study
     folder: RunFolder
-    clock: RunClock
-    tracker: Tracker
-    cluster: Cluster
     encoders: Mapping[str, Path]
-    """Each encoder's folder on this machine, by name."""
+    """Each checkpoint's folder on this machine."""
+    cluster: Cluster
+    workers: Workers
+    started: float
+    """The monotonic time at which this start of the run began."""
+    _stack: ExitStack
+    clock: RunClock = field(init=False)
+    tracker: Tracker = field(init=False)
     _patience: float | None = None
     """How many seconds `publish` waits for MLflow; `None` is for as long as it takes."""
 
+    def screen(self) -> None:
+        """Cut a large shelf to the sources that the search will try."""
+        if self.scope.needs_screen:
+            whole = self.scope.whole
+            screening = screen(whole, self.start.prepared, self._run_jobs, say)
+            self.scope = Scope.of(self.start, whole.encoders, self.study, self.folder, screening)
+
+    def begin(self) -> None:
+        """Store what the run rests on, show the plan, and set up the clock and MLflow."""
+        scope, study, folder = self.scope, self.study, self.folder
+        spec, prepared = scope.spec, scope.prepared
+        if self.start.earlier is not None:
+            write_atomically(folder.earlier_splits, self.start.earlier.model_dump_json() + "\n")
+        register(scope.basis, scope.whole, prepared, study, folder)
+        for line in preflight.describe_plan(spec, prepared, self.encoders, study.records):
+            say(line)
+        sealed = sum(map(len, (prepared.test, *prepared.held_out.values())))
+        test_load = sealed * len(prepared.search.folds) / len(prepared.search.scored)
+        self.clock = RunClock.resumed(self.started, study.records, spec.search.minutes, test_load)
+        self.tracker = Tracker(spec, prepared, study, folder)
+        self._stack.enter_context(self._tracking())
+        self.tracker.catch_up()
+
     def stored_summary(self) -> Summary | None:
         """Return the summary of a run that has nothing left to do."""
-        if self.study.notes.get("finished") != self._state() or not self.folder.summary.exists():
+        if self.study.notes.get("finished") != self._state():
+            return None
+        try:
+            summary, _ = Summary.load(self.folder), Details.load(self.folder)
+        except InputError:
+            say(
+                "Warning  summary.json or details.json is missing or damaged, and is written again."
+            )
+            return None
+        if set(summary.fingerprints) != set(data_sets(self.scope.prepared)):
             return None
         say("This run is finished. A larger budget extends it.")
-        self.tracker.catch_up()
-        return Summary.load(self.folder)
-
-    def _state(self) -> dict[str, Any]:
-        """What would have to change for a finished run to have more to do."""
-        wanted = self.spec.model_dump(
-            mode="json",
-            exclude_defaults=True,
-            include={"search": True, "pins": True, "ensemble": True, "target": {"slices"}},
-        )
-        held_out = {name: each.fingerprint for name, each in self.prepared.held_out.items()}
-        return wanted | {"held_out": held_out, "trials": len(self.study.records)}
+        return summary
 
     def run_trials(self) -> None:
-        cluster, encoders = self.cluster, self.encoders
-        coordinator = Coordinator(self.spec, self.study, self.folder, self.clock)
-        self.tracker.catch_up()
+        spec, records, mirror = self.scope.spec, self.study.records, self.tracker.mirror
+        retired = retired_sources(spec, records)
+        shelf = WeightShelf(self.folder, spec.ensemble, retired)
+        member_from = len(records) if retired and not shelf.has_a_member(records) else None
+        planner = Planner(spec, self.scope.basis.head_start, self._provenance, retired, member_from)
+        coordinator = Coordinator(planner, self.study, self.folder, self.clock, shelf)
         if not coordinator.has_work():
-            self.tracker.mirror.start()
+            mirror.start()
             return
-        workers = Workers(self.spec, cluster, encoders)
-        # MLflow starts with the first trial, so that its imports do not delay that.
-        mirror = self.tracker.mirror
-        with trial_progress(
-            self.study.records,
-            lambda: coordinator.expected_trials(workers.slots),
-            workers.slots,
-            self.clock,
-        ) as show:
 
-            def use_idle_core(record: TrialRecord) -> None:
-                none_to_come = coordinator.expected_trials(workers.slots) <= len(self.study.records)
-                if record.status != "running" and none_to_come:
-                    self._import_ending()
+        def expected() -> int:
+            return coordinator.expected_trials(self.workers.slots)
 
+        def use_idle_core(record: TrialRecord) -> None:
+            if record.status != "running" and expected() <= len(records):
+                self._import_ending()
+
+        with trial_progress(records, expected, self.workers.slots, self.clock) as show:
             coordinator.listeners += [show, self.tracker.trial, use_idle_core]
             try:
-                workers.run_trials(coordinator, self.prepared.search, mirror.start)
+                # MLflow starts with the first trial, so that its imports do not delay that.
+                self.workers.run_trials(coordinator, self.scope.prepared.search, mirror.start)
             finally:
-                workers.close()
-                cluster.close()
                 self._write_trials_table()
 
     def ending(self) -> "Ending":
         say("Choosing the ensemble, exporting it and scoring the test set")
         self._write_trials_table()
-        link = self.tracker.mirror.link
         return self._import_ending()(
-            self.spec, self.prepared, self.study, self.folder, self.clock, link
+            self.scope,
+            self.study,
+            self.folder,
+            self.clock,
+            self.workers,
+            self._provenance,
+            self.tracker.mirror.link,
         )
 
     def record_finished(self, summary: Summary) -> None:
         summary.save(self.folder)
         self.study.note("finished", self._state())
-        if not (self.tracker.mirror.is_local or self.spec.tracking.upload_text):
+        self.workers.close()
+        self.cluster.close()
+        if not (self.tracker.mirror.is_local or self.scope.whole.tracking.upload_text):
             self._patience = _SERVER_SECONDS
-
-    def _import_ending(self) -> type["Ending"]:
-        """Import it late, because torch and scikit-learn would hold up the first trial."""
-        with self.tracker.mirror.importing:
-            from taskpick.search.pipeline.ending import Ending
-
-        return Ending
-
-    def _write_trials_table(self) -> None:
-        write_atomically(self.folder.trials_table, leaderboard_csv(self.study.records, self.spec))
 
     def publish(self, summary: Summary) -> Summary:
         """Send MLflow what it lacks, and return the summary with its link to MLflow."""
@@ -171,3 +172,43 @@ class Driver:
             summary = summary.model_copy(update={"mlflow": mirror.link})
             summary.save(self.folder)
         return summary
+
+    @contextmanager
+    def _tracking(self) -> Iterator[None]:
+        """Tell MLflow if the run ends early."""
+        with closing(self.tracker.mirror):
+            try:
+                yield
+            except BaseException as error:
+                if self.tracker.mirror.is_started:
+                    self.tracker.abandon("FAILED" if isinstance(error, Exception) else "KILLED")
+                if isinstance(error, RunError):
+                    give_up_if_all_failed(self.study)
+                raise
+
+    def _state(self) -> dict[str, Any]:
+        """Say what would have to change, besides the sources, for a finished run to have work."""
+        wanted = self.scope.whole.model_dump(
+            mode="json",
+            exclude_defaults=True,
+            include={"search": True, "pins": True, "ensemble": True, "target": {"slices"}},
+        )
+        held_out = {name: each.fingerprint for name, each in self.scope.prepared.held_out.items()}
+        return wanted | {"held_out": held_out, "trials": len(self.study.records)}
+
+    def _run_jobs(self, function: Callable[..., Any], jobs: Sequence[Any]) -> Iterator[Any]:
+        return self.workers.run_jobs(function, [Job(each[0], each) for each in jobs])
+
+    def _provenance(self, recipe: Recipe) -> Provenance:
+        return preflight.provenance(recipe, self.scope, self.encoders)
+
+    def _import_ending(self) -> type["Ending"]:
+        """Import it late, because torch and scikit-learn would hold up the first trial."""
+        with self.tracker.mirror.importing:
+            from taskpick.search.pipeline.ending import Ending
+
+        return Ending
+
+    def _write_trials_table(self) -> None:
+        table = leaderboard_csv(self.study.records, self.scope.spec)
+        write_atomically(self.folder.trials_table, table)

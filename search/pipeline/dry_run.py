@@ -1,19 +1,29 @@
-"""What a search would cost, from a few timed steps on this machine."""
+"""Estimates what a search would cost, from a few timed steps on this machine."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 from statistics import mean
 
 import torch
 from pydantic import BaseModel
 
 from taskpick.search.console import say
-from taskpick.search.execution.placement import place
+from taskpick.search.execution.nodes import try_cards
+from taskpick.search.execution.placement import CARD_BYTES, place
 from taskpick.search.pipeline import preflight
+from taskpick.search.pipeline.growing import Scope, read_data
 from taskpick.search.planning.planner import too_few_trials_warning
-from taskpick.spaces.prepare import prepare
-from taskpick.spaces.spec.defaults import default_encoders, with_default_budget
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import check_claimable
+from taskpick.search.store.storage import check_storage
+from taskpick.search.store.study import open_study
+from taskpick.spaces.spec.defaults import with_default_budget
 from taskpick.spaces.spec.load import SpecLike, load_spec
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.encoders.files import needed_files
 from taskpick.trainers.training.cost import estimate_seconds
 
 _OVERHEAD_SECONDS = 40.0
@@ -31,21 +41,43 @@ class Cost(BaseModel):
     warnings: list[str]
 
 
-def estimate_cost(spec_like: SpecLike, overrides: Sequence[str]) -> Cost:
-    spec = with_default_budget(load_spec(spec_like, overrides))
-    prepared = prepare(spec)
-    data, gpus = prepared.search, torch.cuda.device_count()
-    preflight.check_ensemble(spec, data)
-    spec = spec.model_copy(update={"encoders": spec.encoders or default_encoders(gpu=gpus > 0)})
+def estimate_cost(
+    spec_like: SpecLike,
+    overrides: Sequence[str],
+    folder: RunFolder,
+    from_run: RunFolder | None = None,
+) -> Cost:
+    """Make every check that the run would make, write nothing, and time a few steps."""
+    start = read_data(with_default_budget(load_spec(spec_like, overrides)), folder, from_run)
+    given = start.prepared.spec
+    gpus = 0 if given.resources.gpus == 0 else torch.cuda.device_count()
+    preflight.check_ensemble(given, start.prepared.search)
+    check_claimable(folder)
+    check_storage(folder, given.tracking.storage)
+    encoders = preflight.choose_encoders(start, folder, lambda: gpus > 0)
+    with open_study(folder) if folder.study.exists() else nullcontext() as study:
+        scope, records = Scope.of(start, encoders, study, folder), study.records if study else []
+    warnings = []
+    if scope.needs_screen:
+        # Any sources cost about the same, so the first few stand in for the screen's choice.
+        stand_ins = tuple(scope.whole.sources)[: given.search.shortlist]
+        start = replace(start, prepared=start.prepared.with_sources(stand_ins))
+        scope = Scope.of(start, encoders, None, folder)
+        warnings.append(
+            f"A screen will choose among the {len(given.sources)} sources. Its time is not "
+            "counted, and `taskpick shelf build` does most of it ahead."
+        )
+    spec, data = scope.spec, scope.prepared.search
     folders = preflight.locate_encoders(spec)
-    for line in preflight.describe_plan(spec, prepared, folders):
+    for line in preflight.describe_plan(spec, scope.prepared, folders, records):
         say(line)
 
-    placement = place(spec, [{"CPU": os.cpu_count() or 1, "GPU": gpus}])
+    card = {CARD_BYTES: size} if gpus and (size := try_cards().smallest_bytes) else {}
+    placement = place(spec, [{"CPU": os.cpu_count() or 1, "GPU": gpus, **card}], folders)
     typical = [spec.recipe(encoder, list(spec.sources)[::2]) for encoder in spec.encoders]
     timed = []
     for recipe in (*typical, *map(spec.pinned_recipe, spec.pins)):
-        demand = placement.demand(recipe)
+        demand = placement.demand(recipe.encoder_label)
         torch.set_num_threads(max(1, int(demand.cpus)))
         timed.append(estimate_seconds(recipe, data, device="cuda" if demand.gpus else "cpu"))
 
@@ -58,14 +90,30 @@ def estimate_cost(spec_like: SpecLike, overrides: Sequence[str]) -> Cost:
     trials = trials or 0
     budgeted = spec.model_copy(update={"search": spec.search.model_copy(update={"trials": trials})})
 
-    largest = max(sum(file.stat().st_size for file in f.glob("*.*")) for f in folders.values())
+    largest = max(map(_bytes, folders.values()))
     member = largest * len(data.folds) / 1e9
-    kept = min(spec.ensemble.keep, trials + len(spec.pins)) * member
+    pinned = len(spec.ensemble.pinned_members)
+    kept = min(spec.ensemble.keep, trials + len(spec.pins) - pinned) * member
     return Cost(
         trial_seconds={r.encoder_label: s for r, s in zip(typical, timed, strict=False)},
         trials=trials + len(spec.pins),
         parallel=placement.slots,
         seconds=_OVERHEAD_SECONDS + (trials * each + pins) / placement.slots,
-        gigabytes=2 * max(member, min(kept, spec.ensemble.keep_gigabytes)),
-        warnings=[warning for warning in [too_few_trials_warning(budgeted)] if warning],
+        gigabytes=2 * max(member, min(kept, spec.ensemble.keep_gigabytes))
+        + _pinned_bytes(spec, folders, len(data.folds)) / 1e9,
+        warnings=[*warnings, *filter(None, [too_few_trials_warning(budgeted)])],
     )
+
+
+def _pinned_bytes(spec: Spec, folders: Mapping[str, Path], folds: int) -> int:
+    """Size the members of pinned ensembles, which are kept whatever the caps."""
+    members = (pin for pin in spec.pins if pin.name in spec.ensemble.pinned_members)
+    return sum(
+        _bytes(folders[name]) * (1 if recipe.refit else folds)
+        for recipe in map(spec.pinned_recipe, members)
+        for name in recipe.encoder_names
+    )
+
+
+def _bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in needed_files(folder))

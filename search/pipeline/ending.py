@@ -2,60 +2,86 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from taskpick.search.analysis import errors as analysing
 from taskpick.search.analysis.conclude import conclude
+from taskpick.search.analysis.errors import analyse_run, fit_on
 from taskpick.search.analysis.sealed import score_baselines, score_pins
 from taskpick.search.ensembling.choice import search_ensemble
 from taskpick.search.ensembling.ship import ship
+from taskpick.search.execution.workers import Workers
+from taskpick.search.pipeline.growing import Scope
+from taskpick.search.pipeline.testing import predict_sealed_rows
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.report.leaderboard import leaderboard_csv
 from taskpick.search.report.page import render_report
+from taskpick.search.store.basis import data_sets
 from taskpick.search.store.findings import EnsembleResult, Findings
-from taskpick.search.store.folder import RunFolder
-from taskpick.search.store.opening import data_sets
-from taskpick.search.store.study import Study, TrialRecord
-from taskpick.search.store.summary import Best, FinishedRun, SealedScore, Summary, TrackingLink
+from taskpick.search.store.folder import RunFolder, save_array
+from taskpick.search.store.learned import save_learned
+from taskpick.search.store.study import Provenance, Study, TrialRecord
+from taskpick.search.store.summary import (
+    Best,
+    FinishedRun,
+    PinScore,
+    SealedScore,
+    Summary,
+    TrackingLink,
+)
 from taskpick.search.store.tables import PREDICTIONS_HEADER, csv_text
-from taskpick.spaces.errors import RunError
-from taskpick.spaces.examples import Examples
+from taskpick.spaces.audit.keys import row_key
+from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.files import write_atomically
-from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.prepare import Prepared
-from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.export.model import Model
+from taskpick.spaces.recipe import Recipe
 from taskpick.trainers.statistics.analysis import label_cell
-from taskpick.trainers.statistics.intervals import Score, score_labels
-from taskpick.trainers.statistics.metrics import Labels
+from taskpick.trainers.statistics.intervals import score_predictions
 
 _LIBRARIES = ("taskpick", "torch", "transformers", "ray", "optuna", "mlflow")
 
 
 @dataclass(frozen=True)
 class Ending:
-    spec: Spec
-    prepared: Prepared
+    scope: Scope
     study: Study
     folder: RunFolder
     clock: RunClock
+    workers: Workers
+    provenance: Callable[[Recipe], Provenance]
     link: TrackingLink
 
     def conclude(self) -> Findings:
-        records = self.study.records
+        records, prepared, screening = (
+            self.study.records,
+            self.scope.prepared,
+            self.scope.basis.screening,
+        )
         _require_a_complete_trial(records)
-        return conclude(self.spec, self.prepared.search, records, self.folder.load_predictions)
-
-    def ship_ensemble(self) -> EnsembleResult:
-        spec, prepared, records, folder = self.spec, self.prepared, self.study.records, self.folder
-        ensemble = search_ensemble(spec, prepared.search, records, folder)
-        ship(
-            spec,
+        # The probe reads the training rows, which are scored unless there is a validation set.
+        has_seen_rows = screening is not None and prepared.search.validation is None
+        return conclude(
+            self.scope.spec,
             prepared.search,
             records,
+            self.folder.load_predictions,
+            screened=len(screening.ranking) if screening and has_seen_rows else 0,
+            sharing=_sharing(prepared),
+        )
+
+    def ship_ensemble(self, findings: Findings) -> EnsembleResult:
+        spec, prepared, folder = self.scope.spec, self.scope.prepared, self.folder
+        data, records = prepared.search, self.study.records
+        ensemble = search_ensemble(spec, data, records, folder, learned=findings.learned)
+        members = [self._with_provenance(records[trial]) for trial in ensemble.chosen.trials]
+        ship(
+            spec,
+            data,
+            members,
             folder,
             ensemble,
             credits={
@@ -66,39 +92,45 @@ class Ending:
             text_columns=prepared.text_columns,
             preprocess=prepared.preprocess,
         )
+        save_learned(folder, data, (name for each in members for name in each.recipe.sources))
         return ensemble
 
     def score_sealed_rows(self, findings: Findings, ensemble: EnsembleResult) -> Summary:
-        spec, prepared, study, folder = self.spec, self.prepared, self.study, self.folder
-        data, records, test = prepared.search, study.records, prepared.test
-        details = analysing.analyse_run(spec, data, records, findings, ensemble.chosen, folder)
+        """Score the test and held-out sets, and write the report."""
+        spec, prepared, folder = self.scope.spec, self.scope.prepared, self.folder
+        data, records, test = prepared.search, self.study.records, prepared.test
+        chosen = ensemble.chosen
+        details = analyse_run(spec, data, records, findings, chosen, folder)
 
         # Every choice has been made. Only now are the sealed rows touched.
-        model = Model(folder.model)
-        looks = _count_look(study, [len(records), ensemble.chosen.model_dump(mode="json")])
-        blended, by_member = model.predict_with_members(test.texts)
-        predicted, chosen = test.decode(blended), ensemble.chosen
-        by_trial = {} if chosen.merged else dict(zip(chosen.trials, by_member, strict=True))
-        _save_test_predictions(test, predicted, folder)
+        looks = _count_look(self.study, [len(records), chosen.model_dump(mode="json")])
+        sealed = predict_sealed_rows(
+            spec, prepared, records, findings, chosen, folder, self.workers
+        )
+        outputs = sealed.shipped["test"]
+        _save_test_predictions(test, outputs, folder)
         if test.labels is not None:
-            details.fit = analysing.fit_on("test", test, predicted)
+            details.fit = fit_on("test", test, test.decode(outputs))
 
         statuses = Counter(record.status for record in records)
+        settings = self._settings(findings)
         summary = Summary(
             metric=data.metric,
             trials={status: statuses[status] for status in ("complete", "pruned", "failed")},
-            best=_best(findings),
+            best=_best(findings, settings.get(findings.recommended.recipe.encoder_label)),
             effects=findings.effects,
-            test=SealedScore(**dict(_score(data.metric, test, predicted)), looks=looks),
+            test=SealedScore(**dict(score_predictions(data.metric, test, outputs)), looks=looks),
             mlflow=self.link,
             held_out={
-                name: _score(data.metric, examples, model.predict(examples.texts))
+                name: score_predictions(data.metric, examples, sealed.shipped[name])
                 for name, examples in prepared.held_out.items()
             },
-            baselines=score_baselines(prepared, records, findings, folder, predicted, by_trial),
-            pins=score_pins(spec, prepared, records, folder),
+            baselines=score_baselines(prepared, outputs, sealed.rivals),
+            pins=score_pins(spec, prepared, records, folder, sealed.by_trial, self._earlier_pins()),
             findings=findings,
             ensemble=ensemble,
+            screening=self.scope.basis.screening,
+            settings=settings,
             errors=details.errors.without_text(),
             audit=prepared.audit,
             fingerprints={name: each.fingerprint for name, each in data_sets(prepared).items()},
@@ -109,6 +141,39 @@ class Ending:
         _write_review(FinishedRun(folder, spec, records, summary, details))
         return summary
 
+    def _with_provenance(self, record: TrialRecord) -> TrialRecord:
+        """Work out for a trial of format 1 what later ones record."""
+        if record.provenance or not set(record.recipe.encoder_names) <= set(
+            self.scope.whole.encoder_names
+        ):
+            return record
+        return record.model_copy(update={"provenance": self.provenance(record.recipe)})
+
+    def _settings(self, findings: Findings) -> dict[str, Provenance]:
+        records, best = self.study.records, findings.recommended
+        leaders = (records[each.trials[0]] for each in findings.encoders.values() if each.trials)
+        found = {
+            record.recipe.encoder_label: record.provenance
+            for record in map(self._with_provenance, leaders)
+            if record.provenance
+        }
+        untried = {} if best.trials else {best.recipe.encoder_label: self.provenance(best.recipe)}
+        return untried | found
+
+    def _earlier_pins(self) -> list[PinScore]:
+        with suppress(InputError):
+            return Summary.load(self.folder).pins
+        return []
+
+
+def _sharing(prepared: Prepared) -> dict[str, float]:
+    """Give the share of the target's sentences that each source holds, leaks aside."""
+    data = prepared.search
+    sets = (data.train, data.scored, prepared.test, *prepared.held_out.values())
+    count = len({key for each in sets for texts in each.texts for key in row_key(each.kind, texts)})
+    sources = prepared.audit.sources
+    return {name: min(each.shared_sentences / count, 1) for name, each in sources.items()}
+
 
 def _require_a_complete_trial(records: Sequence[TrialRecord]) -> None:
     if not any(record.status == "complete" for record in records):
@@ -117,29 +182,30 @@ def _require_a_complete_trial(records: Sequence[TrialRecord]) -> None:
 
 
 def _count_look(study: Study, state: Any) -> int:
-    """Noted before scoring. Scoring the same state again after a kill is the same look."""
+    """Count a scoring of the test set before it happens. A repeat after a kill counts once."""
     looks = study.notes.get("looks", [])
     if looks[-1:] != [state]:
         study.note("looks", [*looks, state])
     return len(study.notes["looks"])
 
 
-def _save_test_predictions(test: Examples, predicted: Labels, folder: RunFolder) -> None:
+def _save_test_predictions(test: Examples, outputs: Predictions, folder: RunFolder) -> None:
     gold = [None] * len(test) if test.labels is None else test.labels
-    rows = zip(test.row_numbers, map(label_cell, gold), map(label_cell, predicted), strict=True)
+    cells = (map(label_cell, each) for each in (gold, test.decode(outputs)))
+    rows = zip(test.row_numbers, *cells, strict=True)
     write_atomically(folder.test_predictions, csv_text(PREDICTIONS_HEADER, rows))
+    save_array(folder.test_outputs, outputs)
 
 
-def _score(metric: MetricName, examples: Examples, predicted: Labels) -> Score:
-    if examples.labels is None:
-        return Score(n=len(examples))
-    return score_labels(metric, examples.labels, predicted)
-
-
-def _best(findings: Findings) -> Best:
-    recipe, score = findings.recommended.recipe, findings.recommended.score
+def _best(findings: Findings, used: Provenance | None) -> Best:
+    recipe = findings.recommended.recipe
     return Best(
-        encoder=recipe.encoder, mode=recipe.mode, sources=[*recipe.sources], validation=score
+        encoder=recipe.encoder,
+        mode=recipe.mode,
+        sources=[*recipe.sources],
+        validation=findings.recommended.score,
+        settings=used.settings if used else {},
+        revisions=used.revisions if used else {},
     )
 
 

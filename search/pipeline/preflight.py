@@ -1,15 +1,24 @@
-"""What is settled and shown before the first trial: encoders, defaults and warnings."""
+"""Settles and shows what a run needs before its first trial: encoders, settings and warnings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from taskpick.search.console import say
+from taskpick.search.pipeline.growing import Scope, Start
 from taskpick.search.planning.planner import too_few_trials_warning
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import stored_spec
+from taskpick.search.store.study import Provenance, TrialRecord
+from taskpick.spaces.encoders.listing import prompt_of, seen_sets
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import Prepared
+from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.spec.defaults import default_encoders
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.encoders.files import count_truncated, locate
+from taskpick.trainers.encoders.files import fetchable, locate, revision_of
+from taskpick.trainers.encoders.tokens import count_truncated
 from taskpick.trainers.features.groups import GROUPS
 from taskpick.trainers.training.defaults import resolve_training
 
@@ -26,8 +35,34 @@ def check_ensemble(spec: Spec, data: SearchData) -> None:
         group.build(spec.ensemble, [])
 
 
+def choose_encoders(
+    start: Start, folder: RunFolder, has_gpu: Callable[[], bool]
+) -> tuple[Encoder, ...]:
+    """Give the spec's encoders, or the defaults. A run keeps its first defaults on any hardware."""
+    if given := start.prepared.spec.encoders:
+        return given
+    if folder.spec.exists():
+        return stored_spec(folder).encoders
+    if start.origin is not None:
+        return start.origin.spec.encoders
+    encoders, warnings = fetchable(default_encoders(gpu=has_gpu()))
+    for warning in warnings:
+        say(f"Warning  {warning}")
+    return encoders
+
+
+def provenance(recipe: Recipe, scope: Scope, folders: Mapping[str, Path]) -> Provenance:
+    """Say what a trial of this recipe uses, with every default filled in."""
+    first = folders[recipe.checkpoint]
+    return Provenance(
+        fingerprint=scope.basis.fingerprint(recipe),
+        settings=resolve_training(recipe, scope.prepared.search, first).model_dump(),
+        revisions={name: revision_of(folders[name]) for name in recipe.encoder_names},
+    )
+
+
 def locate_encoders(spec: Spec) -> dict[str, Path]:
-    """Each encoder's folder, downloaded if need be, or one error for all that are unusable."""
+    """Find each encoder's folder, or download it. One error names all that are unusable."""
     folders, problems = {}, []
     for name in spec.encoder_names:
         try:
@@ -39,7 +74,9 @@ def locate_encoders(spec: Spec) -> dict[str, Path]:
     return folders
 
 
-def describe_plan(spec: Spec, prepared: Prepared, folders: Mapping[str, Path]) -> Iterator[str]:
+def describe_plan(
+    spec: Spec, prepared: Prepared, folders: Mapping[str, Path], records: Sequence[TrialRecord] = ()
+) -> Iterator[str]:
     data, search = prepared.search, spec.search
     scoring = (
         f"{len(data.validation):,} validation rows"
@@ -53,22 +90,50 @@ def describe_plan(spec: Spec, prepared: Prepared, folders: Mapping[str, Path]) -
     sizes = ", ".join(f"{name} {len(examples):,}" for name, examples in data.sources.items())
     yield f"Sources  {sizes or 'none'}"
     for encoder in spec.encoders:
-        yield f"Encoder  {_describe_encoder(spec, encoder, data, folders[encoder.name])}"
+        yield f"Encoder  {_describe_encoder(spec, encoder, data, folders[encoder.checkpoint])}"
     budgets = {"trials": search.trials, "minutes": search.minutes, "pins": len(spec.pins) or None}
     budget = ", ".join(f"{size:g} {unit}" for unit, size in budgets.items() if size is not None)
     yield f"Search   {budget}; strategy {search.strategy}, seed {search.seed}"
-    for warning in (*prepared.audit.warnings, too_few_trials_warning(spec)):
-        if warning:
-            yield f"Warning  {warning}"
+    warnings = (
+        *prepared.audit.warnings,
+        too_few_trials_warning(spec),
+        _untried(spec, records),
+        *_seen(spec),
+    )
+    yield from (f"Warning  {warning}" for warning in warnings if warning)
+
+
+def _seen(spec: Spec) -> Iterator[str]:
+    """Warn of each encoder that was pretrained on the target."""
+    for encoder in spec.encoders:
+        if spec.target.use in seen_sets(encoder.checkpoint):
+            yield f"{encoder.label} was trained on {spec.target.use}, so its scores are flattered."
+
+
+def _untried(spec: Spec, records: Sequence[TrialRecord]) -> str | None:
+    """Warn if a run has sources or encoders that no trial has used, and no budget left for them."""
+    tried = {name for each in records for name in (each.recipe.encoder_label, *each.recipe.sources)}
+    names = [n for n in (*spec.sources, *(each.label for each in spec.encoders)) if n not in tried]
+    spent = sum(record.stage != "pin" for record in records)
+    if not names or not spec.search.trials or spent < spec.search.trials:
+        return None
+    return (
+        f"No trial has used {', '.join(names)}, and all {spent} trials are spent. "
+        "Raise search.trials to try them."
+    )
 
 
 def _describe_encoder(spec: Spec, encoder: Encoder, data: SearchData, folder: Path) -> str:
-    training = resolve_training(spec.recipe(encoder, spec.sources), data, folder)
+    recipe = spec.recipe(encoder, spec.sources)
+    training = resolve_training(recipe, data, folder)
     shown = {"learning_rate", "epochs", "source_learning_rate", "source_steps", "source_epochs"}
     settings = ", ".join(
         f"{name} searched" if name in spec.ranges else f"{name} {value:g}"
         for name, value in training.model_dump(include=shown, exclude_none=True).items()
     )
-    cut = count_truncated(folder, data.train, encoder.mode, training.max_length)
-    truncation = f"; {cut:,} of the target's inputs are cut at {training.max_length} tokens"
+    cut = count_truncated(folder, data.train, encoder.mode, training.max_length, prompt_of(recipe))
+    share = f"{cut / len(data.train):.0%}"
+    truncation = (
+        f"; {cut:,} of the target's inputs ({share}) are cut at {training.max_length} tokens"
+    )
     return f"{encoder.label}: {settings}{truncation if cut else ''}"

@@ -11,7 +11,9 @@ from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.spec.model import Spec
 
 _MEMBERS_TESTED = 3
-"""About six members and baselines are scored, by a driver with twice a trial's cores."""
+"""About six members and baselines are scored, two at a time."""
+_ENDING_SECONDS = 12
+"""For the ensemble search, the export and the report."""
 _RECENT_TRIALS = 50
 _MOST_CONFIRMATIONS = 35
 """Five seeds for each of four finalists and three baselines. More is better spent searching."""
@@ -19,6 +21,8 @@ _MOST_CONFIRMATIONS = 35
 
 @dataclass(frozen=True)
 class RunClock:
+    """Measures a run's own time, which stands still between one start and the next."""
+
     origin: float
     """The monotonic time at which the run would have begun, had it never been stopped."""
     minutes: float | None
@@ -40,16 +44,21 @@ class RunClock:
 
     @property
     def left_for_trials(self) -> float | None:
-        """What remains of the budget once time is set aside for the ensemble, export and test."""
+        """Give the seconds that remain once time is set aside for the end of the run."""
         if self.minutes is None:
             return None
         budget = self.minutes * 60
-        timed = [r.scoring_seconds for r in self.records[-_RECENT_TRIALS:] if r.score is not None]
+        recent = [each for each in self.records[-_RECENT_TRIALS:] if each.score is not None]
+        timed = [each.scoring_seconds for each in recent]
         testing = _MEMBERS_TESTED * self.test_load * sum(timed) / max(len(timed), 1)
-        return budget - min(0.4 * budget, 25 + max(0.06 * budget, testing)) - self.spent
+        plain = [r.seconds for r in recent if not r.recipe.sources] or [r.seconds for r in recent]
+        baseline = statistics.median(plain) if plain else 0.0
+        return budget - min(0.4 * budget, _ENDING_SECONDS + testing + baseline) - self.spent
 
 
 class Budget:
+    """Says what a budget of trials, of time or of both still allows."""
+
     def __init__(
         self, spec: Spec, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
     ) -> None:
@@ -68,7 +77,7 @@ class Budget:
         self._typical_seconds = statistics.fmean(timed[-50:]) if timed else 0.0
 
     def fits(self, seconds: float) -> bool:
-        """Whether a trial of this length would end in time. A run's first trial always does."""
+        """Say whether a trial of this length would end in time. A run's first trial always does."""
         return self._seconds_left is None or not self._records or seconds < self._seconds_left
 
     def allows_search(self) -> bool:
@@ -91,6 +100,13 @@ class Budget:
             left = min(left, self._trials_in(seconds))
         return int(left)
 
+    def has_time_to_spare(self) -> bool:
+        """Say whether only the clock stands in the way of more trials."""
+        return self._seconds_left is not None and self._trials_left > 0
+
+    def may_confirm(self) -> bool:
+        return self._reserved_trials(or_else=math.inf) > 0 and self._search.confirm > 0
+
     def trials_left(self) -> int:
         if self._seconds_left is None:
             return int(self._trials_left)
@@ -99,7 +115,7 @@ class Budget:
         return int(min(self._trials_left, self._trials_in(self._seconds_left)))
 
     def _reserved_trials(self, or_else: float = 0) -> float:
-        """`or_else` stands in for the share of a budget that is not counted in trials."""
+        """Count the trials kept for confirmation; `or_else` if the budget is not in trials."""
         trials, share = self._search.trials, self._search.confirm
         left = or_else if trials is None else int(share * trials) - len(self._confirmations)
         return max(min(left, _MOST_CONFIRMATIONS - len(self.confirming)), 0)
@@ -109,7 +125,7 @@ class Budget:
         return spent + max(self._seconds_left or 0.0, 0.0)
 
     def _confirmation_seconds(self) -> float:
-        """What is left of confirmation's share of the time."""
+        """Give what is left of confirmation's share of the time."""
         spent = sum(
             self._typical_seconds if record.status == "running" else record.seconds
             for record in self._confirmations

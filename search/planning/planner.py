@@ -1,7 +1,8 @@
 """Decides each next trial from the records alone: pins, then search, then confirmation."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -9,14 +10,21 @@ import numpy as np
 from taskpick.search.planning.budget import Budget
 from taskpick.search.planning.confirmation import confirmation_plans
 from taskpick.search.sampling.evidence import Evidence, RecipeSpace, running_means
-from taskpick.search.sampling.history import CostModel
+from taskpick.search.sampling.history import CostModel, History
+from taskpick.search.sampling.model import ScoreModel
 from taskpick.search.sampling.strategies import STRATEGIES
-from taskpick.search.store.study import Plan, TrialRecord
+from taskpick.search.store.basis import HeadStart
+from taskpick.search.store.study import Plan, Provenance, TrialRecord
+from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
 
 _MOST_FAILURES = 20
 """With only a time budget, a run ends once this many trials have failed and none has worked."""
+_MOST_RECENT = 400
+"""A proposal reads only this many trials, so that its cost stops growing. Findings read all."""
+_PRIOR_WEIGHT = 0.5
+_TRIES_FOR_A_MEMBER = 3
 _MOSTLY_IN = 0.75
 """Finalists are not chosen until this share of the trials before them has ended."""
 _ENOUGH_TRIALS = 5
@@ -25,54 +33,95 @@ _SMALLEST_MARGIN = 0.02
 
 
 class Planner:
-    """Holds nothing that the records do not give, so a run can be resumed or extended."""
+    """Plans trials. It holds nothing that is not stored, so a run can be resumed or extended.
 
-    def __init__(self, spec: Spec) -> None:
+    `provenance` gives what is recorded of a recipe's trial besides the plan. Trials with a
+    `retired` source cannot be shipped, so `member_from` asks for a complete trial with at least
+    that number, whatever the budget.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        head_start: HeadStart | None = None,
+        provenance: Callable[[Recipe], Provenance] | None = None,
+        retired: Sequence[str] = (),
+        member_from: int | None = None,
+    ) -> None:
+        self.space = RecipeSpace(spec, retired)
         self._spec = spec
-        self._space = RecipeSpace(spec)
-        self._strategy = STRATEGIES[spec.search.strategy](self._space)
+        self._head_start = head_start or HeadStart()
+        self._provenance = provenance
+        self._member_from = member_from
+        self._strategy = STRATEGIES[spec.search.strategy](self.space)
 
     def next(
         self, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
     ) -> Plan | Literal["wait", "done"]:
-        """`records` is every trial in number order, and `slots` is how many run at once."""
-        evidence = Evidence(self._space, records)
+        """Plan one trial. `records` is every trial in order, and `slots` run at once."""
+        # The other strategies must see every trial, or they would try points again.
+        is_model = self._spec.search.strategy == "model"
+        recent = Evidence(self.space, records[-_MOST_RECENT:] if is_model else records)
         budget = Budget(self._spec, records, seconds_left, slots)
-        costs = CostModel(self._space.domain, evidence.history)
-        for plan in self._wishes(evidence, budget, seconds_left):
-            if budget.fits(costs.seconds(evidence.point(plan.recipe)[None])[0]):
-                return plan
-        return "wait" if evidence.history.running.any() else "done"
+        costs = CostModel(self.space.domain, recent.history)
+        owed = self._lacks_a_member(records)
+        for plan in self._wishes(records, recent, budget, seconds_left):
+            if owed or budget.fits(costs.seconds(recent.point(plan.recipe)[None])[0]):
+                provenance = self._provenance and self._provenance(plan.recipe)
+                return plan.model_copy(update={"provenance": provenance})
+        return "wait" if any(record.status == "running" for record in records) else "done"
 
     def expected_trials(
         self, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
     ) -> int:
-        """About how many trials the run will have had at its end, pins included."""
+        """Estimate how many trials the run will have had at its end, pins included."""
         left = Budget(self._spec, records, seconds_left, slots).trials_left()
         return len(records) + len(self._pins_to_run(records)) + left
 
     def _wishes(
-        self, evidence: Evidence, budget: Budget, seconds_left: float | None
+        self,
+        records: Sequence[TrialRecord],
+        recent: Evidence,
+        budget: Budget,
+        seconds_left: float | None,
     ) -> Iterator[Plan]:
-        """Trials in the order in which they are wanted. The first that fits the time is run."""
-        history = evidence.history
-        yield from self._pins_to_run(evidence.records)
-        in_vain = history.failed.sum() >= _MOST_FAILURES and not evidence.complete.any()
+        """Yield trials in the order in which they are wanted. The first that fits is run."""
+
+        def search() -> Plan | None:
+            return self._search_plan(records, recent, seconds_left)
+
+        def confirmations(left: int) -> Iterator[Plan]:
+            whole = recent if len(recent.records) == len(records) else Evidence(self.space, records)
+            return confirmation_plans(whole, budget.confirming, left)
+
+        history = recent.history
+        yield from self._pins_to_run(records)
+        in_vain = history.failed.sum() >= _MOST_FAILURES and not recent.complete.any()
         if in_vain and self._spec.search.trials is None:
             return
         if budget.allows_search():
-            plan = self._search_plan(evidence, seconds_left)
-            if plan is not None:
+            if plan := search():
                 yield plan
             elif history.running.any() and not budget.confirming:
                 return
         left = budget.confirmations_left()
         ready = budget.confirming or (~history.running).sum() >= _MOSTLY_IN * len(history)
-        if left and ready and evidence.complete.any():
-            yield from confirmation_plans(evidence, budget.confirming, left)
+        if left and ready and recent.complete.any():
+            yield from confirmations(left)
         elif left and not history.running.any():
             # There is nothing to confirm, so the trials set aside for it go on searching.
-            yield from filter(None, [self._search_plan(evidence, seconds_left)])
+            yield from filter(None, [search()])
+        elif ready and recent.complete.any() and budget.has_time_to_spare():
+            yield from confirmations(1) if budget.may_confirm() else filter(None, [search()])
+        if self._lacks_a_member(records):
+            plain = self.space.recipe(self.space.domain.decode(self.space.domain.smallest(0)))
+            yield search() or self._plan(plain, len(records))
+
+    def _lacks_a_member(self, records: Sequence[TrialRecord]) -> bool:
+        if self._member_from is None:
+            return False
+        since = [record.status for record in records[self._member_from :]]
+        return len(since) < _TRIES_FOR_A_MEMBER and not {"complete", "running"} & set(since)
 
     def _pins_to_run(self, records: Sequence[TrialRecord]) -> list[Plan]:
         done = [(record.recipe, record.seed) for record in records if record.stage == "pin"]
@@ -83,30 +132,65 @@ class Planner:
             if (recipe, seed) in done:
                 done.remove((recipe, seed))
             else:
-                params = self._space.params(recipe)
+                params = self.space.params(recipe)
                 plans.append(
                     Plan(stage="pin", recipe=recipe, seed=seed, params=params, name=pin.name)
                 )
         return plans
 
-    def _search_plan(self, evidence: Evidence, seconds_left: float | None) -> Plan | None:
-        search, number, domain = self._spec.search, len(evidence.records), self._space.domain
+    def _search_plan(
+        self, records: Sequence[TrialRecord], recent: Evidence, seconds_left: float | None
+    ) -> Plan | None:
+        search, number, domain = self._spec.search, len(records), self.space.domain
+        for recipe, seed in self._head_start.first:
+            is_allowed = domain.allows(recent.point(recipe))
+            if is_allowed and all(record.recipe != recipe for record in records):
+                return self._plan(recipe, number, seed)
         rng = np.random.default_rng(derive_seed(search.seed, "proposal", number))
-        point = self._strategy(domain, evidence.history, rng, seconds_left)
+        history = recent.history
+        if self._head_start.prior and search.strategy == "model":
+            history = history.joined(self._prior(recent))
+        point = self._strategy(domain, history, rng, seconds_left)
         if point is None:
             return None
         params = domain.decode(point)
+        is_owed = self._lacks_a_member(records)
         return Plan(
             stage="search",
-            recipe=self._space.recipe(params),
+            recipe=self.space.recipe(params),
             seed=derive_seed(search.seed, "trial", number),
             params=params,
-            prune_below=pruning_bars(evidence.records) if search.prune else (),
+            prune_below=pruning_bars(recent.records) if search.prune and not is_owed else (),
         )
+
+    def _plan(self, recipe: Recipe, number: int, seed: int | None = None) -> Plan:
+        seed = derive_seed(self._spec.search.seed, "trial", number) if seed is None else seed
+        return Plan(stage="search", recipe=recipe, seed=seed, params=self.space.params(recipe))
+
+    def _prior(self, evidence: Evidence) -> History:
+        """Present an earlier run's scores as trials that count for less.
+
+        More labels raise every score, so each encoder's are moved to the level of this run's. Only
+        proposals see them: the findings rest on this run's trials alone.
+        """
+        domain, own = self.space.domain, evidence.history
+        known = [(r, score) for r, score in self._head_start.prior if self.space.params(r)]
+        points = np.array([evidence.point(recipe) for recipe, _ in known]).reshape(-1, domain.width)
+        scores, count = np.array([score for _, score in known]), len(known)
+        weights, unknown = np.full(count, _PRIOR_WEIGHT), np.full(count, np.nan)
+        prior = History(points, scores, weights, np.zeros(count, dtype=bool), unknown)
+        inside = own.scored & np.isin(domain.encoders(own.points), domain.encoders(points))
+        if not inside.any():
+            return prior
+        gaps = own.scores[inside] - ScoreModel(domain, prior).predict(own.points[inside])
+        encoders = domain.encoders(own.points[inside])
+        by_encoder = {each: np.median(gaps[encoders == each]) for each in set(encoders)}
+        shifts = [by_encoder.get(each, np.median(gaps)) for each in domain.encoders(points)]
+        return replace(prior, scores=scores + shifts)
 
 
 def too_few_trials_warning(spec: Spec) -> str | None:
-    """A warning if the search has fewer trials than unknowns, with half as many again for noise."""
+    """Warn if the search has fewer trials than unknowns, with half as many again for noise."""
     domain, search = RecipeSpace(spec).domain, spec.search
     choices = len(domain.groups)
     if not search.trials or not choices:
@@ -118,12 +202,12 @@ def too_few_trials_warning(spec: Spec) -> str | None:
     return (
         f"search.trials is {search.trials}, too few to tell the effects of "
         f"{choices} source{'s' * (choices != 1)} from noise. "
-        f"Use {enough} or more, or list fewer sources."
+        f"Use {enough} or more, or let search.screen=always choose among them."
     )
 
 
 def pruning_bars(records: Sequence[TrialRecord]) -> tuple[float, ...]:
-    """A bar for each fold but the last, well below where the better half of the trials stood.
+    """Set a bar for each fold but the last, well below where the better half of the trials stood.
 
     The margin is wide, because a pruned trial still uses its place and tells the model less.
     """

@@ -1,6 +1,6 @@
 """Turns a spec into Optuna parameters, and a run's records into the score model's input."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -33,23 +33,35 @@ def source_param(source: str) -> str:
     return f"source.{source}"
 
 
-class RecipeSpace:
-    """The recipes that a search may sample, and their two forms."""
+def retired_sources(spec: Spec, records: Sequence[TrialRecord]) -> tuple[str, ...]:
+    """Name the sources that trials have used and that have since left the spec."""
+    used = dict.fromkeys(name for record in records for name in record.recipe.sources)
+    return tuple(name for name in used if name not in spec.sources)
 
-    def __init__(self, spec: Spec) -> None:
+
+class RecipeSpace:
+    """Converts between the recipes that a search may sample and Optuna parameters.
+
+    A retired source keeps its switch, so that its trials stay evidence, but is never turned on.
+    """
+
+    def __init__(self, spec: Spec, retired: Sequence[str] = ()) -> None:
         self.spec = spec
+        self.retired = frozenset(retired)
+        self.sources = [*spec.sources, *retired]
         self.encoders = {encoder.label: encoder for encoder in spec.encoders}
         self.distributions: dict[str, BaseDistribution] = {
-            **{source_param(name): _SWITCH for name in spec.sources},
+            **{source_param(name): _SWITCH for name in self.sources},
             ENCODER: CategoricalDistribution(list(self.encoders)),
             **{name: _distribution(name, values) for name, values in spec.ranges.items()},
         }
         self.domain = Domain(
             self.distributions,
-            sources=map(source_param, spec.sources),
+            sources=map(source_param, self.sources),
             required=[source_param(name) for name, each in spec.sources.items() if each.required],
             together=[[*map(source_param, group)] for group in spec.search.together],
             max_sources=spec.search.max_sources,
+            retired=[*map(source_param, retired)],
         )
 
     def recipe(self, params: Mapping[str, Setting]) -> Recipe:
@@ -58,9 +70,9 @@ class RecipeSpace:
         return self.spec.recipe(self.encoders[str(params[ENCODER])], sources, drawn)
 
     def params(self, recipe: Recipe) -> Params:
-        """Empty if the recipe has an encoder or a setting that the search cannot draw."""
+        """Give the recipe's parameters, or none if the search could not draw it."""
         params: Params = {
-            **{source_param(name): name in recipe.sources for name in self.spec.sources},
+            **{source_param(name): name in recipe.sources for name in self.sources},
             ENCODER: recipe.encoder_label,
             **{name: getattr(recipe.training, name) for name in self.spec.ranges},
         }
@@ -87,7 +99,7 @@ def _distribution(name: str, values: Range | tuple[Setting, ...]) -> BaseDistrib
 
 
 def _is_whole(name: str, values: Range) -> bool:
-    """The setting's own type decides, because `weight_decay: {low: 0, high: 1}` is not whole."""
+    """Go by the setting's own type, because `weight_decay: {low: 0, high: 1}` is not whole."""
     try:
         return isinstance(getattr(Training.model_validate({name: values.high}), name), int)
     except ValidationError:
@@ -95,14 +107,14 @@ def _is_whole(name: str, values: Range) -> bool:
 
 
 class Evidence:
-    """Row i of `history` is `records[i]`.
+    """Presents records to the score model. Row i of `history` is `records[i]`.
 
     To the model, a pin with an encoder or settings from outside the space is one more encoder.
     """
 
     def __init__(self, space: RecipeSpace, records: Sequence[TrialRecord]) -> None:
         self.space, self.records = space, records
-        self._outsiders: dict[Hashable, int] = {}
+        self._outsiders: dict[str, int] = {}
         rows = [
             space.domain.encode(record.params) if record.params else self.point(record.recipe)
             for record in records
@@ -123,30 +135,34 @@ class Evidence:
 
     def point(self, recipe: Recipe) -> Floats:
         domain = self.space.domain
-        if params := self.space.params(recipe):
-            return np.array(domain.encode(params))
-        setup = (recipe.encoder, recipe.mode, recipe.training)
-        outsider = self._outsiders.setdefault(setup, len(self._outsiders))
-        point = domain.smallest(domain.encoder_count + outsider)
+        setup = self.space.with_sources(recipe, ())
+        if params := self.space.params(setup):
+            point = np.array(domain.encode(params))
+        else:
+            outsider = self._outsiders.setdefault(setup.model_dump_json(), len(self._outsiders))
+            point = domain.smallest(domain.encoder_count + outsider)
         domain.switches(point)[:] = np.isin(domain.sources, [*map(source_param, recipe.sources)])
         return point
 
     def ranked(self) -> list[int]:
-        """The complete trials that could be recommended, by the model's estimate, best first.
+        """Rank the complete trials that could be recommended by the model's estimate, best first.
 
-        A baseline that breaks the spec's rules on sources is left out. A pin never is.
+        A baseline that breaks the spec's rules on sources is left out. A pin is left out only if it
+        has a retired source.
         """
         points = self.history.points
         pins = [record.recipe for record in self.records if record.stage == "pin"]
         allowed = zip(self.records, self.space.domain.allows(points), strict=True)
         eligible = self.complete & [fits or record.recipe in pins for record, fits in allowed]
-        rows = np.flatnonzero(eligible if eligible.any() else self.complete)
+        current = self.space.domain.switches(points) @ self.space.domain.retired == 0
+        choices = (eligible & current, self.complete & current, self.complete)
+        rows = np.flatnonzero(next((each for each in choices if each.any()), self.complete))
         order = np.argsort(-self.model.predict(points[rows]), kind="stable")
         return [int(row) for row in rows[order]]
 
 
 def running_means(records: Sequence[TrialRecord]) -> tuple[Floats, Floats]:
-    """For complete trials: (trials, folds) the mean score of the folds so far, and the scores."""
+    """Return the complete trials' (trials, folds) means of the folds so far, and their scores."""
     complete = [record for record in records if record.status == "complete"]
     folds = max((len(record.fold_scores) for record in complete), default=0)
     complete = [record for record in complete if len(record.fold_scores) == folds]
@@ -157,7 +173,7 @@ def running_means(records: Sequence[TrialRecord]) -> tuple[Floats, Floats]:
 
 
 def _scores(records: Sequence[TrialRecord]) -> tuple[Floats, Floats]:
-    """A pruned trial counts by the folds that it ran, corrected for how hard those folds are."""
+    """Give scores and weights. A pruned trial counts by its folds, allowing for their level."""
     scores = np.array([r.score if r.status == "complete" else None for r in records], np.float64)
     weights = np.ones(len(records))
     means, finals = running_means(records)

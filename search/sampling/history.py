@@ -1,7 +1,7 @@
 """Holds past trials as arrays, and predicts from them a trial's time and its risk of failing."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,8 @@ from taskpick.search.sampling.domain import Domain, Flags, Floats
 
 @dataclass(frozen=True)
 class History:
+    """Holds all that a strategy or the score model sees. Each array has one row a trial."""
+
     points: Floats
     scores: Floats
     """Higher is better. NaN for a trial that failed or is running."""
@@ -23,6 +25,12 @@ class History:
     def __len__(self) -> int:
         return len(self.points)
 
+    def joined(self, other: "History") -> "History":
+        columns = (
+            np.concatenate([getattr(h, f.name) for h in (self, other)]) for f in fields(self)
+        )
+        return History(*columns)
+
     @cached_property
     def scored(self) -> Flags:
         return np.isfinite(self.scores)
@@ -32,7 +40,7 @@ class History:
         return ~self.scored & ~self.running
 
     def repeats(self, points: Floats) -> Floats:
-        """How often each point has been tried."""
+        """Count how often each point has been tried."""
         return np.array([self._counts.get(key, 0) for key in _keys(points)], dtype=np.float64)
 
     @cached_property
@@ -41,13 +49,13 @@ class History:
 
 
 def _keys(points: Floats) -> list[bytes]:
-    """Rounded, because a number changes slightly on its way through a parameter."""
+    """Make points hashable. They are rounded, since a number changes slightly as a parameter."""
     whole = np.ascontiguousarray(np.rint(points * 10_000), dtype=np.int32)
     return list(whole.view(f"V{4 * points.shape[1]}").ravel().tolist())
 
 
 class CostModel:
-    """A ridge regression of log seconds. With no complete trial, everything costs 0."""
+    """Predicts seconds by a ridge regression of their log. With no complete trial, it says 0."""
 
     def __init__(self, domain: Domain, history: History) -> None:
         self._domain = domain
@@ -91,13 +99,13 @@ class FailureModel:
             self._never_worked = (successes == 0) & (failures > 1)
 
     def chance(self, points: Floats) -> Floats:
-        """Roughly the chance that each point gives a score."""
+        """Estimate the chance that each point gives a score."""
         if self._chances is None:
             return np.ones(len(points))
         return np.asarray(np.where(self._values(points), self._chances, 1).min(axis=1))
 
     def doomed(self, points: Floats) -> Floats:
-        """How many of each point's values have failed repeatedly, and never worked."""
+        """Count each point's values that have failed repeatedly, and never worked."""
         if self._chances is None:
             return np.zeros(len(points))
         return np.asarray(self._values(points) @ self._never_worked)

@@ -12,6 +12,10 @@ from taskpick.spaces.examples import Predictions
 from taskpick.spaces.files import remove_atomically, sweep, write_atomically
 
 
+def damaged(path: Path, advice: str = "Restore it, or give a new folder as --out.") -> InputError:
+    return InputError(f"{path} is missing or damaged. {advice}")
+
+
 @dataclass(frozen=True)
 class RunFolder:
     root: Path
@@ -40,6 +44,24 @@ class RunFolder:
     @property
     def test_predictions(self) -> Path:
         return self.root / "test_predictions.csv"
+
+    @property
+    def test_outputs(self) -> Path:
+        """The shipped model's `Predictions` for the test rows, as a NumPy file."""
+        return self.root / "test_outputs.npy"
+
+    @property
+    def splits(self) -> Path:
+        return self.root / "splits.json"
+
+    @property
+    def earlier_splits(self) -> Path:
+        """The splits of the run that `--from` named, which this run's must respect."""
+        return self.root / "earlier-splits.json"
+
+    @property
+    def curve(self) -> Path:
+        return self.root / "curve.json"
 
     @property
     def pin_predictions(self) -> Path:
@@ -74,7 +96,8 @@ class RunFolder:
     def outputs(self) -> list[Path]:
         """Everything that a run overwrites or deletes."""
         files = [self.spec, self.summary, self.trials_table, self.test_predictions, self.report]
-        files += [self.pin_predictions, self.details]
+        files += [self.pin_predictions, self.details, self.test_outputs, self.splits]
+        files += [self.earlier_splits, self.curve, self.root / "learned_rows.npz"]
         return [*files, self.model, self.weights(0).parent, self._predictions(0).parent]
 
     def weights(self, trial: int) -> Path:
@@ -93,20 +116,25 @@ class RunFolder:
             remove_atomically(self.weights(trial))
 
     def save_predictions(self, trial: int, predictions: Predictions) -> None:
-        buffer = io.BytesIO()
-        np.save(buffer, predictions, allow_pickle=False)
-        write_atomically(self._predictions(trial), buffer.getvalue())
+        save_array(self._predictions(trial), predictions)
 
     def load_predictions(self, trial: int) -> Predictions:
-        """A complete trial's predictions for `SearchData.scored`."""
-        path = self._predictions(trial)
-        try:
-            predictions: Predictions = np.load(path, allow_pickle=False)
-        except (FileNotFoundError, EOFError, ValueError) as error:
-            raise InputError(
-                f"{path} is missing or damaged. Restore it, or give a new folder as --out."
-            ) from error
-        return predictions
+        """Load a complete trial's predictions for `SearchData.scored`."""
+        return load_array(self._predictions(trial))
 
     def _predictions(self, trial: int) -> Path:
         return self.root / "predictions" / f"{trial}.npy"
+
+
+def save_array(path: Path, predictions: Predictions) -> None:
+    buffer = io.BytesIO()
+    np.save(buffer, predictions, allow_pickle=False)
+    write_atomically(path, buffer.getvalue())
+
+
+def load_array(path: Path) -> Predictions:
+    try:
+        predictions: Predictions = np.load(path, allow_pickle=False)
+    except (FileNotFoundError, EOFError, ValueError) as error:
+        raise damaged(path) from error
+    return predictions

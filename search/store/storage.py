@@ -1,9 +1,10 @@
 """Connects to the database that holds a run's study: SQLite in its folder, or PostgreSQL."""
 
+import sqlite3
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import optuna
@@ -15,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import URL
 
 from taskpick.search.console import without_secrets
-from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.folder import RunFolder, damaged
 from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.files import replacing, write_atomically
 
@@ -36,7 +37,7 @@ def sqlite_address(path: Path) -> str:
 
 
 def public_address(address: str) -> str:
-    """A PostgreSQL address without its password, which `PGPASSWORD` or `~/.pgpass` can supply."""
+    """Strip a PostgreSQL address of its password, which `PGPASSWORD` or `~/.pgpass` can supply."""
     try:
         url = sqlalchemy.make_url(address)
     except (sqlalchemy.exc.ArgumentError, ValueError):
@@ -53,8 +54,21 @@ def public_address(address: str) -> str:
     return public
 
 
+def check_storage(folder: RunFolder, address: str | None) -> None:
+    """Refuse an address that is not PostgreSQL's, or a run that keeps its study elsewhere."""
+    if address is None:
+        return
+    public_address(address)
+    if folder.study.exists() and not folder.study_link.exists():
+        raise InputError(
+            f"the run in {folder.root} keeps its study in {folder.study.name}. "
+            "Leave out tracking.storage, or give a new folder as --out."
+        )
+
+
 def create_study(folder: RunFolder, address: str | None) -> None:
-    """Unless the folder has one. Then an address only says where its server is now."""
+    """Create the study. If the folder has one, `address` only says where its server is now."""
+    check_storage(folder, address)
     if address is None:
         if not folder.study.exists():
             with replacing(folder.study) as aside, _storage(sqlite_address(aside), new=True) as db:
@@ -65,11 +79,6 @@ def create_study(folder: RunFolder, address: str | None) -> None:
         link = _Link(address=address, study=_read_link(folder).study)
         with _server(address) as storage:
             _require_study(storage, link)
-    elif folder.study.exists():
-        raise InputError(
-            f"the run in {folder.root} keeps its study in {folder.study.name}. "
-            "Leave out tracking.storage, or give a new folder as --out."
-        )
     else:
         link = _Link(address=address, study=f"{_NAME}-{uuid.uuid4().hex[:12]}")
         with _server(address, new=True) as storage:
@@ -79,25 +88,35 @@ def create_study(folder: RunFolder, address: str | None) -> None:
 
 @contextmanager
 def connect(folder: RunFolder) -> Iterator[tuple[RDBStorage, str]]:
-    """The database, and the study's name in it."""
+    """Yield the database, and the study's name in it."""
     if folder.study_link.exists():
         link = _read_link(folder)
         with _server(link.address) as storage:
             _require_study(storage, link)
             yield storage, link.study
         return
-    try:
-        with _storage(sqlite_address(folder.study)) as storage:
-            yield storage, _NAME
-    except sqlalchemy.exc.DatabaseError as error:
-        if getattr(error.orig, "sqlite_errorname", "") not in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
-            raise
-        raise _damaged(folder.study) from error
+    _check_intact(folder.study)
+    with _storage(sqlite_address(folder.study)) as storage:
+        yield storage, _NAME
+
+
+def _check_intact(path: Path) -> None:
+    """Check the whole file first, since Optuna would meet a bad page only in mid-run."""
+    with closing(sqlite3.connect(path)) as database:
+        try:
+            [(verdict,), *_] = database.execute("PRAGMA quick_check")
+            tables = database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+        except sqlite3.DatabaseError as error:
+            if not error.sqlite_errorname.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+                raise
+            raise damaged(path) from error
+    if verdict != "ok" or not tables:
+        raise damaged(path)
 
 
 @contextmanager
 def server_lock(folder: RunFolder) -> Iterator[None]:
-    """Copies of a run folder share a study on a server, so the folder's lock is not enough."""
+    """Lock a study on a server, which copies of a run folder would otherwise share."""
     if not folder.study_link.exists():
         yield
         return
@@ -110,7 +129,7 @@ def server_lock(folder: RunFolder) -> Iterator[None]:
 
 
 def clear_study(storage: RDBStorage, study_id: int) -> None:
-    """In one transaction. Deleting and creating the study would leave none if cut in two."""
+    """Delete every trial and note in one transaction, which Optuna has no public call for."""
     with storage.scoped_session() as session, session.begin():
         for model in (models.TrialModel, models.StudyUserAttributeModel):
             for row in session.query(model).filter_by(study_id=study_id).all():
@@ -153,7 +172,7 @@ def _read_link(folder: RunFolder) -> _Link:
     try:
         return _Link.model_validate_json(folder.study_link.read_bytes())
     except ValidationError as error:
-        raise _damaged(folder.study_link) from error
+        raise damaged(folder.study_link) from error
 
 
 def _require_study(storage: RDBStorage, link: _Link) -> None:
@@ -164,7 +183,3 @@ def _require_study(storage: RDBStorage, link: _Link) -> None:
             f"{link.address} has no study {link.study}. Give the database that the run began "
             "with as tracking.storage, or a new folder as --out."
         ) from None
-
-
-def _damaged(path: Path) -> InputError:
-    return InputError(f"{path} is damaged. Restore it, or give a new folder as --out.")

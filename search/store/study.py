@@ -1,5 +1,7 @@
 """Keeps every trial of a run in an Optuna study, which is the one source of truth about the run."""
 
+import itertools
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,9 +10,9 @@ from typing import Any, Literal
 import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import TrialState
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.folder import RunFolder, damaged
 from taskpick.search.store.storage import clear_study, connect
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.recipe import Recipe
@@ -18,7 +20,7 @@ from taskpick.spaces.spec.model import Setting
 
 Stage = Literal["pin", "search", "confirm"]
 Status = Literal["running", "complete", "pruned", "failed"]
-FORMAT = 1
+FORMAT = 2
 _STATES: dict[Status, TrialState] = {
     "running": TrialState.RUNNING,
     "complete": TrialState.COMPLETE,
@@ -27,8 +29,21 @@ _STATES: dict[Status, TrialState] = {
 }
 
 
+class Provenance(BaseModel):
+    """Records what a trial really used, where its recipe leaves that open."""
+
+    model_config = ConfigDict(frozen=True)
+
+    fingerprint: str
+    """A hash of the recipe, its sources' rows, the target's rows and folds, and nothing else."""
+    settings: dict[str, Setting]
+    """The training settings, with the defaults filled in."""
+    revisions: dict[str, str | None]
+    """Each encoder's commit on the hub; `None` for a folder."""
+
+
 class Plan(BaseModel):
-    """A trial that has been decided on."""
+    """Describes a trial that has been decided on."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
@@ -40,10 +55,12 @@ class Plan(BaseModel):
     name: str | None = None
     """A pin's name, or a confirmation trial's role."""
     prune_below: tuple[float, ...] = ()
+    provenance: Provenance | None = None
+    """`None` for a trial of format 1."""
 
 
 class TrialRecord(Plan):
-    """A plan and what came of it. Predictions and weights are files in the run folder."""
+    """Adds to a plan what came of it. Predictions and weights are files in the run folder."""
 
     number: int
     status: Status = "running"
@@ -62,7 +79,7 @@ class TrialRecord(Plan):
 
     @property
     def cause(self) -> str | None:
-        """The start of `reason`: the kind of failure, without its details."""
+        """Give the start of `reason`: the kind of failure, without its details."""
         return self.reason and self.reason.partition(":")[0]
 
 
@@ -74,7 +91,7 @@ def refuse_newer_format(found: int, path: Path) -> None:
 
 
 class Study:
-    """Trial records, each kept in its Optuna trial, and notes about the run as a whole."""
+    """Keeps each trial's record in its Optuna trial, and notes about the run as a whole."""
 
     def __init__(self, storage: optuna.storages.RDBStorage, name: str, path: Path) -> None:
         self._storage = storage
@@ -83,7 +100,12 @@ class Study:
         refuse_newer_format(self.notes.get("format", FORMAT), path)
         trials = storage.get_all_trials(self._id, deepcopy=False)
         self._open = {t.number for t in trials if t.state == TrialState.RUNNING}
+        self._distributions = {k: v for trial in trials for k, v in trial.distributions.items()}
         self.records = [TrialRecord.model_validate(t.user_attrs["record"]) for t in trials]
+
+    @property
+    def has_results(self) -> bool:
+        return any(record.status in ("complete", "pruned") for record in self.records)
 
     def note(self, name: str, value: Any) -> None:
         self._storage.set_study_user_attr(self._id, name, value)
@@ -92,17 +114,25 @@ class Study:
     def start(
         self, plan: Plan, distributions: Mapping[str, BaseDistribution], now: float
     ) -> TrialRecord:
-        """One transaction, so that a kill never leaves a trial with half its parameters."""
+        """Add a running trial, in one transaction, so that a kill never leaves half of one."""
         record = TrialRecord(**dict(plan), number=len(self.records), started_at=now)
+        keys = {name: self._key(name, distributions[name]) for name in plan.params}
         trial = optuna.trial.create_trial(
             state=TrialState.RUNNING,
-            params=plan.params,
-            distributions={name: distributions[name] for name in plan.params},
+            params={keys[name]: value for name, value in plan.params.items()},
+            distributions={key: distributions[name] for name, key in keys.items()},
             user_attrs={"record": record.model_dump(mode="json")},
         )
         self._storage.create_new_trial(self._id, trial)
         self.records.append(record)
         return record
+
+    def _key(self, name: str, distribution: BaseDistribution) -> str:
+        """Name a parameter for Optuna, which refuses new choices under an old name."""
+        keys = (f"{name}@{count}" if count > 1 else name for count in itertools.count(1))
+        return next(
+            k for k in keys if self._distributions.setdefault(k, distribution) == distribution
+        )
 
     def finish(self, record: TrialRecord) -> None:
         trial_id = self._storage.get_trial_id_from_study_id_trial_number(self._id, record.number)
@@ -116,6 +146,7 @@ class Study:
         clear_study(self._storage, self._id)
         self.records.clear()
         self.notes.clear()
+        self._distributions.clear()
         self.note("format", FORMAT)
 
     def repair(self) -> None:
@@ -134,4 +165,8 @@ def open_study(folder: RunFolder) -> Iterator[Study]:
             "Give the folder that was passed to `taskpick run` as --out."
         )
     with connect(folder) as (storage, name):
-        yield Study(storage, name, folder.study)
+        try:
+            study = Study(storage, name, folder.study)
+        except (KeyError, json.JSONDecodeError, ValidationError) as error:
+            raise damaged(folder.study) from error
+        yield study

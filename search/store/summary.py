@@ -12,20 +12,29 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from taskpick.search.store.findings import Effect, EnsembleResult, Findings
-from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.folder import RunFolder, damaged
 from taskpick.search.store.opening import stored_spec
-from taskpick.search.store.study import FORMAT, TrialRecord, open_study, refuse_newer_format
+from taskpick.search.store.screening import Screening
+from taskpick.search.store.study import (
+    FORMAT,
+    Provenance,
+    TrialRecord,
+    open_study,
+    refuse_newer_format,
+)
 from taskpick.spaces.audit.report import Audit
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.recipe import Mode
-from taskpick.spaces.spec.model import Spec
+from taskpick.spaces.spec.model import Setting, Spec
 from taskpick.trainers.statistics.alignment import Alignment
 from taskpick.trainers.statistics.analysis import Analysis
 from taskpick.trainers.statistics.breakdown import Category
 from taskpick.trainers.statistics.comparisons import Lead
 from taskpick.trainers.statistics.intervals import Score
+
+_WRITE_AGAIN = "Repeat the `taskpick run` command, which writes it again and keeps every trial."
 
 
 class Best(BaseModel):
@@ -35,6 +44,9 @@ class Best(BaseModel):
     mode: Mode
     sources: list[str]
     validation: float
+    settings: dict[str, Setting] = {}
+    """The training settings that it used, with the defaults filled in."""
+    revisions: dict[str, str | None] = {}
 
 
 class SealedScore(Score):
@@ -50,9 +62,9 @@ class Baseline(BaseModel):
     """Its label; `None` for a baseline that needs no encoder."""
     validation: float | None = None
     trial: int | None = None
-    """The trial whose weights were scored on the test set."""
+    """The trial whose weights were scored; `None` if they were trained for this table."""
     test: Score | None = None
-    """`None` where the weights were not kept, or the test set has no labels."""
+    """`None` where its training failed, or the test set has no labels."""
     lead: Lead | None = None
     """Of the shipped model over this one, on the test set."""
 
@@ -86,6 +98,10 @@ class Summary(BaseModel):
     pins: list[PinScore] = []
     findings: Findings
     ensemble: EnsembleResult
+    screening: Screening | None = None
+    """How a large shelf was cut to the sources that were searched."""
+    settings: dict[str, Provenance] = {}
+    """By encoder label: what that encoder's best recipe used."""
     errors: Analysis | None = None
     """Of the shipped model's validation predictions, with users' text left out."""
     audit: Audit
@@ -106,9 +122,14 @@ class Summary(BaseModel):
                 f"{folder.root} has no {folder.summary.name}, so it is not a finished run. "
                 "`taskpick leaderboard` shows one that is under way."
             )
-        content = json.loads(folder.summary.read_bytes())
-        refuse_newer_format(content["format"], folder.summary)
-        return cls.model_validate(content)
+        try:
+            content = json.loads(folder.summary.read_bytes())
+            refuse_newer_format(content["format"], folder.summary)
+            return cls.model_validate(content)
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(folder.summary, _WRITE_AGAIN) from error
 
 
 class Fit(BaseModel):
@@ -135,12 +156,10 @@ class Details(BaseModel):
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
-        if not folder.details.exists():
-            raise InputError(
-                f"{folder.details} is missing. To have it written again, delete "
-                f"{folder.summary.name} and repeat the `taskpick run` command."
-            )
-        return cls.model_validate_json(folder.details.read_bytes())
+        try:
+            return cls.model_validate_json(folder.details.read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise damaged(folder.details, _WRITE_AGAIN) from error
 
 
 @dataclass(frozen=True)
@@ -153,7 +172,7 @@ class FinishedRun:
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
-        """While a run is being extended, this is the run as it last finished."""
+        """Load the run. While it is being extended, this is the run as it last finished."""
         with open_study(folder) as study:
             summary = Summary.load(folder)
             records = study.records[: sum(summary.trials.values())]

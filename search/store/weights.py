@@ -1,6 +1,6 @@
 """Keeps the weights of the leading trials, within a count and a disk cap."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import Plan, TrialRecord
@@ -9,17 +9,25 @@ from taskpick.spaces.spec.ensemble import Ensemble
 
 
 class WeightShelf:
-    def __init__(self, folder: RunFolder, settings: Ensemble) -> None:
+    def __init__(
+        self, folder: RunFolder, settings: Ensemble, retired: Collection[str] = ()
+    ) -> None:
+        self._retired = set(retired)
         self._folder = folder
         self._settings = settings
 
     def score_to_beat(self, plan: Plan, records: Sequence[TrialRecord]) -> float:
-        """Below this, a trial's weights would be deleted on arrival, so they need not travel."""
-        leaders = self._leaders(records)
+        """Give the score below which weights would be deleted on arrival, and need not travel."""
+        leaders = [each for each in self._leaders(records) if self._is_current(each)]
         if self._is_pinned(plan) or len(leaders) < self._settings.keep:
             return float("-inf")
         alike = [each for each in leaders if each.recipe.encoder_label == plan.recipe.encoder_label]
         return min(_score(leaders[-1]), max(map(_score, alike), default=float("-inf")))
+
+    def has_a_member(self, records: Sequence[TrialRecord]) -> bool:
+        """Say whether any trial that could be shipped has weights."""
+        kept = (records[n] for n in self._folder.trials_with_weights() if n < len(records))
+        return any(map(self._is_current, kept))
 
     def store(self, trial: int, files: Mapping[str, bytes | memoryview]) -> None:
         with replacing(self._folder.weights(trial)) as aside:
@@ -35,16 +43,22 @@ class WeightShelf:
                 remove_atomically(weights)
 
     def _leaders(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
-        """Most wanted first. Up to half the places go to each encoder's best trial, because
-        members of different encoders add most to an ensemble."""
+        """Order the trials that have weights, most wanted first.
+
+        Up to half the places go to each encoder's best trial, because members of different encoders
+        add most to an ensemble. Trials with a retired source come last.
+        """
         kept = (records[n] for n in self._folder.trials_with_weights() if n < len(records))
         usable = (each for each in kept if each.status == "complete" and not self._is_pinned(each))
         ranked = sorted(usable, key=_score, reverse=True)
         bests: dict[str, TrialRecord] = {}
-        for record in ranked:
+        for record in filter(self._is_current, ranked):
             bests.setdefault(record.recipe.encoder_label, record)
         reserved = {record.number for record in [*bests.values()][: self._settings.keep // 2]}
-        return sorted(ranked, key=lambda record: record.number not in reserved)
+        return sorted(ranked, key=lambda r: (not self._is_current(r), r.number not in reserved))
+
+    def _is_current(self, plan: Plan) -> bool:
+        return self._retired.isdisjoint(plan.recipe.sources)
 
     def _is_pinned(self, plan: Plan) -> bool:
         return plan.stage == "pin" and plan.name in self._settings.pinned_members

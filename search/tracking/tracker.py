@@ -4,8 +4,8 @@ import time
 from dataclasses import replace
 
 from taskpick.search.report.page import render_report
+from taskpick.search.store.basis import data_sets
 from taskpick.search.store.folder import RunFolder
-from taskpick.search.store.opening import data_sets
 from taskpick.search.store.study import Study, TrialRecord
 from taskpick.search.store.summary import Details, FinishedRun, Summary
 from taskpick.search.tracking import entries

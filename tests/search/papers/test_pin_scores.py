@@ -1,9 +1,7 @@
-import shutil
-
 import pytest
 from scipy.stats import pearsonr
 
-from taskpick.search.analysis.sealed import score_pins
+from taskpick.search.analysis.sealed import reported_members, score_pins
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.errors import InputError
@@ -12,6 +10,8 @@ from taskpick.spaces.prepare import prepare
 from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers.member import load_member
 from taskpick.trainers.outcome import TrialRequest
+from taskpick.trainers.training.baselines import stored
+from taskpick.trainers.training.engine import Engine
 from taskpick.trainers.training.trial import run_trial
 
 
@@ -53,7 +53,10 @@ def test_pins_are_scored_on_every_set_that_they_can_be(keys, tmp_path):
     prepared = prepare(spec)
     records = list(train_pins(spec, prepared, folder))
 
-    one, both = score_pins(spec, prepared, records, folder)
+    sets = {**prepared.held_out, "test": prepared.test}
+    assert reported_members(spec, records) == {0, 1}
+    by_trial = {n: stored(Engine(), folder.weights(n), sets).predictions for n in (0, 1)}
+    one, both = earlier = score_pins(spec, prepared, records, folder, by_trial)
     assert (one.name, one.published, both.published) == ("one", {"internal": 0.5}, {})
     sizes = {"validation": 30, "internal": 10, "test": 20}
     assert {part: score.n for part, score in both.obtained.items()} == sizes
@@ -66,15 +69,19 @@ def test_pins_are_scored_on_every_set_that_they_can_be(keys, tmp_path):
     assert both.obtained["test"].score == pytest.approx(pearsonr(test.gold, mean)[0], abs=1e-5)
     assert len(folder.pin_predictions.read_text().splitlines()) == 1 + 2 * 60
 
-    shutil.rmtree(folder.weights(0))
+    # Once a member's weights have gone, what was obtained with them stays.
+    lines = sorted(folder.pin_predictions.read_text().splitlines())
+    assert score_pins(spec, prepared, records, folder, {}, earlier) == earlier
+    assert sorted(folder.pin_predictions.read_text().splitlines()) == lines
+
     records[1] = records[1].model_copy(update={"status": "failed"})
-    one, both = score_pins(spec, prepared, records, folder)
+    one, both = score_pins(spec, prepared, records, folder, {})
     assert (list(one.obtained), both.obtained) == (["validation"], {})
 
 
 def test_without_published_figures_nothing_is_scored(keys, tmp_path):
     spec, folder = load_spec(keys | {"pins": [{}], "ensemble": {}}), RunFolder(tmp_path)
-    assert score_pins(spec, prepare(spec), [], folder) == []
+    assert score_pins(spec, prepare(spec), [], folder, {}) == []
     assert not folder.pin_predictions.exists()
 
 

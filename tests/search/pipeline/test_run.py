@@ -8,10 +8,14 @@ import optuna
 import pytest
 from mlflow import MlflowClient
 from scipy.stats import pearsonr
+from sentence_transformers import SentenceTransformer
 
 import taskpick.search
+from taskpick.search.pipeline.dry_run import estimate_cost
+from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
+from taskpick.trainers.member import load_member
 
 
 def read_csv(path):
@@ -207,3 +211,48 @@ def test_a_printed_pin_gives_its_trials_score_again(finished_run, cli, tmp_path)
     cli("run", tmp_path / "pinned.yaml", "--out", tmp_path / "run")
     [again] = read_csv(tmp_path / "run" / "trials.csv")
     assert (again["sources"], again["validation"]) == (best["sources"], best["validation"])
+
+
+def test_the_test_table_has_the_headline_comparisons(finished_run):
+    summary, data = finished_run.summary, finished_run.spec.parent
+    baselines = {each["name"]: each for each in summary["baselines"]}
+    for name in ("recommended recipe", "no sources", "untrained encoder", "TF-IDF cosine"):
+        own, lead = baselines[name]["test"], baselines[name]["lead"]
+        assert lead["mean"] == pytest.approx(summary["test"]["score"] - own["score"])
+        assert lead["low"] <= lead["mean"] <= lead["high"]
+        assert f"{name}" in finished_run.stdout
+
+    test = read_csv(data / "test.csv")
+    gold, encoder = column(test, "score"), SentenceTransformer(summary["best"]["encoder"])
+    vectors = (encoder.encode([row[name] for row in test]) for name in ("sentence1", "sentence2"))
+    cosines = encoder.similarity_pairwise(*vectors)
+    untrained = baselines["untrained encoder"]["test"]["score"]
+    assert untrained == pytest.approx(pearsonr(gold, cosines)[0], abs=1e-3)
+
+    recommended = baselines["recommended recipe"]
+    if recommended["trial"] is not None:
+        member = load_member(finished_run.out / "weights" / str(recommended["trial"]))
+        predicted = member.predict([(row["sentence1"], row["sentence2"]) for row in test])
+        assert recommended["test"]["score"] == pytest.approx(pearsonr(gold, predicted)[0], abs=1e-4)
+
+
+def test_the_settings_that_were_used_are_recorded(finished_run):
+    best = finished_run.summary["best"]
+    used = {name: best["settings"][name] for name in ("learning_rate", "epochs", "source_steps")}
+    assert used == {"learning_rate": 3e-4, "epochs": 1, "source_steps": 10}
+    [revision] = best["revisions"].values()
+    assert len(revision) == 40
+    card = (finished_run.out / "model" / "README.md").read_text()
+    assert "0.0003" in card and revision[:7] in card
+
+
+def test_a_dry_run_refuses_what_the_run_would(finished_run, copied_run, tmp_path):
+    def refused(match, *overrides, out=copied_run):
+        with pytest.raises(InputError, match=match):
+            estimate_cost(finished_run.spec, overrides, RunFolder(out))
+
+    refused("training.epochs: was 1", "training.epochs=2")
+    refused("is not a PostgreSQL address", "tracking.storage=mysql://x", out=tmp_path / "new")
+    refused("is a file", out=finished_run.spec)
+    refused("largest node", "resources.cpus=999", out=tmp_path / "new")
+    assert not (tmp_path / "new").exists()

@@ -7,6 +7,7 @@ from optuna.trial import create_trial
 from taskpick.search.planning.planner import Planner, too_few_trials_warning
 from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.sampling.strategies import STRATEGIES
+from taskpick.search.store.basis import HeadStart
 from taskpick.search.store.study import Plan, TrialRecord
 from taskpick.spaces.spec.model import Spec
 
@@ -36,9 +37,9 @@ def outcome(plan):
     return {"status": "complete", "score": folds.mean(), "fold_scores": folds.tolist()}
 
 
-def run(spec, records=(), *, slots=1, cost=lambda plan: 10.0, idle=None):
+def run(spec, records=(), *, slots=1, cost=lambda plan: 10.0, idle=None, **options):
     """The engine's loop on a pretend clock. Records are stored as JSON, as in a run folder."""
-    planner, records, ends = Planner(spec), list(records), {}
+    planner, records, ends = Planner(spec, **options), list(records), {}
     now = max((record.run_seconds for record in records), default=0.0)
     while True:
         left = spec.search.minutes and 60 * spec.search.minutes - now
@@ -199,3 +200,31 @@ def test_warns_of_too_few_trials_and_names_a_number_that_is_enough():
     assert "Use 10 or more" in too_few_trials_warning(spec_with(trials=6))
     for search in ({"trials": 10}, {"trials": 0}, {"minutes": 1}):
         assert too_few_trials_warning(spec_with(**search)) is None
+
+
+def test_an_added_source_gets_the_added_budget_and_a_removed_one_none():
+    old = run(spec_with(sources=("stsb", "rqe", "mqp"), trials=16))
+    records = run(spec_with(sources=("rqe", "mqp", "sick"), trials=24), old, retired=["stsb"])
+    added = [record.recipe.sources for record in records[16:]]
+    assert records[:16] == old and len(added) == 8
+    assert not any("stsb" in sources for sources in added)
+    assert 0 < sum("sick" in sources for sources in added) < 8
+
+
+def test_an_earlier_runs_scores_steer_the_first_trials():
+    spec = spec_with(encoders=("good", "poor"), trials=6, confirm=0)
+    old = run(spec_with(encoders=("good", "poor"), trials=30, confirm=0, prune=False))
+    best = spec.recipe(spec.encoders[0], ["stsb", "sick"])
+    # The earlier run had fewer labels, and so lower scores throughout.
+    prior = tuple((record.recipe, record.score - 0.1) for record in old)
+    records = run(spec, head_start=HeadStart(first=((best, 7),), prior=prior))
+    assert (records[0].recipe, records[0].seed) == (best, 7)
+    assert {record.recipe.encoder for record in records} == {"good"}
+    assert "poor" in {record.recipe.encoder for record in run(spec)}
+
+
+def test_a_timed_run_goes_on_until_no_trial_fits():
+    records = run(
+        spec_with(minutes=5), slots=2, cost=lambda plan: 7.0 + 9 * len(plan.recipe.sources)
+    )
+    assert 300 - 20 < max(record.run_seconds for record in records) <= 310

@@ -64,8 +64,8 @@ def test_a_second_run_is_refused_but_a_reader_is_not(folder):
 
 def test_a_newer_format_is_refused(folder):
     with claim(folder) as study:
-        study.note("format", 2)
-    with pytest.raises(InputError, match="has format 2"), open_study(folder):
+        study.note("format", 99)
+    with pytest.raises(InputError, match="has format 99"), open_study(folder):
         pass
 
 
@@ -109,3 +109,33 @@ def test_a_large_test_set_takes_time_from_the_trials():
 def test_text_in_csv_cannot_become_a_formula():
     text = csv_text(["a"], [["=1+1", "@x", "-1", -0.5, 'say "a,b"']])
     assert list(csv.reader(io.StringIO(text)))[1] == ["'=1+1", "'@x", "-1", "-0.5", 'say "a,b"']
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: b"not a database" * 100,
+        lambda content: content[: len(content) // 2],
+        lambda content: content[:8192] + bytes(len(content) - 8192),
+        lambda content: content.replace(b'"recipe"', b'"recipX"'),
+    ],
+)
+def test_a_damaged_study_is_named(folder, damage):
+    with claim(folder) as study:
+        study.start(PLAN, SPACE, now=1.0)
+    folder.study.write_bytes(damage(folder.study.read_bytes()))
+    with (
+        pytest.raises(InputError, match=r"study\.db is missing or damaged\. Restore"),
+        claim(folder),
+    ):
+        pass
+
+
+def test_clearing_a_study_uses_optunas_private_tables(folder):
+    """`optuna.storages._rdb.models` has `TrialModel` and `StudyUserAttributeModel`."""
+    with claim(folder) as study:
+        study.note("old", 1)
+        study.start(PLAN, SPACE, now=1.0)
+        study.reset()
+    assert (optuna_study(folder).trials, list(optuna_study(folder).user_attrs)) == ([], ["format"])

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from taskpick.search.store.folder import RunFolder
-from taskpick.search.store.summary import Summary
+from taskpick.search.store.summary import FinishedRun, Summary
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
 
@@ -45,3 +45,13 @@ def test_a_newer_format_is_refused(stored, file, load):
     (stored / file).write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match=r"has format 99.*Upgrade taskpick"):
         load(stored)
+
+
+@pytest.mark.parametrize("file", ["summary.json", "details.json"])
+@pytest.mark.parametrize("content", ["", '{"format": 1', "[]", '{"format": 1}'])
+def test_a_damaged_file_is_named_with_what_to_do(stored, file, content):
+    (stored / file).write_text(content)
+    with pytest.raises(
+        InputError, match=f"{file} is missing or damaged. Repeat the `taskpick run`"
+    ):
+        FinishedRun.load(RunFolder(stored))

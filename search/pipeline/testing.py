@@ -1,0 +1,141 @@
+"""Has the workers predict the sealed rows: with the shipped model, its baselines and the pins."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from taskpick.search.analysis.sealed import BySet, Rival, reported_members
+from taskpick.search.ensembling.pool import Design, Pool
+from taskpick.search.execution.workers import Folder, Job, Workers
+from taskpick.search.store.findings import (
+    FINALIST,
+    NO_SOURCES,
+    RECOMMENDED,
+    UNTRAINED,
+    Entry,
+    Findings,
+)
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.study import TrialRecord
+from taskpick.spaces.prepare import Prepared
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.seeds import derive_seed
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.outcome import TrialRequest
+from taskpick.trainers.training import baselines
+from taskpick.trainers.training.engine import Engine
+
+
+@dataclass(frozen=True)
+class SealedPredictions:
+    shipped: BySet
+    rivals: list[Rival]
+    by_trial: dict[int, BySet]
+    """For the members of the pins that are reported."""
+
+
+def predict_sealed_rows(
+    spec: Spec,
+    prepared: Prepared,
+    records: Sequence[TrialRecord],
+    findings: Findings,
+    chosen: Entry,
+    folder: RunFolder,
+    workers: Workers,
+) -> SealedPredictions:
+    """The recommended recipe and no sources are trained here if no trial kept their weights."""
+    data, sets = prepared.search, {**prepared.held_out, "test": prepared.test}
+    unlabelled = {name: replace(each, labels=None) for name, each in sets.items()}
+    test = {"test": unlabelled["test"]}
+    kept = [records[number] for number in folder.trials_with_weights() if number < len(records)]
+    jobs: dict[Hashable, Job] = {}
+
+    def member(trial: int, *, shipped: bool = False) -> Hashable:
+        # A shipped member has its trial's weights, unless its folds were merged.
+        key = (trial, shipped and chosen.merged)
+        path = folder.model / "members" / str(trial) if shipped else folder.weights(trial)
+        arguments = (baselines.stored, Folder(path), unlabelled)
+        jobs.setdefault(key, Job(_resources(spec, records[trial].recipe), arguments))
+        return key
+
+    members = [member(trial, shipped=True) for trial in chosen.trials]
+    pinned = reported_members(spec, records)
+    by_trial = {each.number: member(each.number) for each in kept if each.number in pinned}
+    best = findings.recommended
+    seed = records[best.trials[-1]].seed if best.trials else derive_seed(spec.search.seed, "test")
+    wanted: list[tuple[Rival, Hashable]] = []
+    for name, recipe, validation in _rivals(findings):
+        own = [each.number for each in kept if (each.recipe, each.status) == (recipe, "complete")]
+        trial = max(own, key=lambda number: (number in chosen.trials, number), default=None)
+        needed = replace(data, sources={source: data.sources[source] for source in recipe.sources})
+        key: Hashable = None
+        if prepared.test.labels is None:
+            trial = None
+        elif name == UNTRAINED:
+            trial, key = None, name
+            jobs[key] = Job(recipe, (baselines.untrained, recipe, needed, test))
+        elif trial is not None:
+            key = member(trial)
+        elif name in (RECOMMENDED, NO_SOURCES):
+            key = recipe.model_dump_json()
+            jobs[key] = Job(recipe, (baselines.trained, TrialRequest(recipe, seed), needed, test))
+        wanted.append((Rival(name, recipe.label, validation, trial), key))
+
+    # Training takes longest, so it starts first.
+    order = sorted(jobs, key=lambda key: isinstance(key, tuple))
+    done: dict[Hashable, baselines.Tested] = dict(
+        zip(order, workers.run_jobs(_call, [jobs[key] for key in order]), strict=True)
+    )
+    stored = {trial: folder.load_predictions(trial) for trial in chosen.trials}
+    pool = Pool(spec.ensemble, data, stored, spec.search.seed)
+    design = Design(tuple(chosen.trials), tuple(chosen.features), chosen.combiner)
+    return SealedPredictions(
+        {
+            name: pool.predict(design, rows, [done[key].predictions[name] for key in members])
+            for name, rows in sets.items()
+        },
+        [_filled(rival, done.get(key)) for rival, key in wanted],
+        {trial: done[key].predictions for trial, key in by_trial.items()},
+    )
+
+
+def _call(engine: Engine, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(engine, *arguments)
+
+
+def _resources(spec: Spec, recipe: Recipe) -> Recipe | None:
+    """Name the recipe for a job, unless it is that of a pin that has left the spec."""
+    encoders = (*spec.encoders, *(pin.encoder for pin in spec.pins if pin.encoder))
+    return recipe if recipe.encoder_label in {each.label for each in encoders} else None
+
+
+def _rivals(findings: Findings) -> list[tuple[str, Recipe, float | None]]:
+    """List what the shipped model is compared with, each with any validation score."""
+    best = findings.recommended
+    plain = best.recipe.model_copy(update={"sources": (), "weights": {}})
+    rerun: Mapping[str, tuple[Recipe, float | None]] = {
+        role: (each.recipe, each.score)
+        for each in findings.finalists
+        for role in findings.roles_of(each)
+        if role != FINALIST
+    }
+    always = {
+        RECOMMENDED: (best.recipe, best.score),
+        NO_SOURCES: (plain, best.score if plain == best.recipe else None),
+    }
+    rivals = {**always, **rerun, UNTRAINED: (plain, None)}
+    return [(name, recipe, score) for name, (recipe, score) in rivals.items()]
+
+
+def _filled(rival: Rival, tested: baselines.Tested | None) -> Rival:
+    if tested is None:
+        return rival
+    label = rival.recipe
+    if rival.name == UNTRAINED:
+        how = "frozen, under a linear head" if tested.has_fitted_head else "as it is"
+        label = f"{label.partition(': ')[0]}: {how}"
+    return rival._replace(
+        recipe=label,
+        validation=tested.validation if rival.validation is None else rival.validation,
+        predictions=tested.predictions.get("test"),
+    )

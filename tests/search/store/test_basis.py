@@ -1,0 +1,129 @@
+"""What may change in a run folder, and what a run of format 1 becomes. Nothing is trained."""
+
+import csv
+import runpy
+from pathlib import Path
+
+import optuna
+import pytest
+
+from taskpick.search.pipeline.growing import Scope, read_data
+from taskpick.search.pipeline.stored import stored_data
+from taskpick.search.planning.planner import Planner
+from taskpick.search.sampling.evidence import retired_sources
+from taskpick.search.store.basis import register
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import claim
+from taskpick.search.store.storage import sqlite_address
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.spec.load import load_spec
+
+write_search = runpy.run_path(str(Path(__file__).with_name("stored") / "make.py"))["write_search"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return RunFolder(tmp_path / "run")
+
+
+@pytest.fixture
+def start(tmp_path, folder):
+    """Opens the folder as a run would, and records a made-up trial for each subset given."""
+    path = write_search(tmp_path)
+
+    def start(*overrides, trials=()):
+        spec = load_spec(path, overrides)
+        begun = read_data(spec, folder)
+        with claim(folder) as study:
+            scope = Scope.of(begun, spec.encoders, study, folder)
+            register(scope.basis, scope.whole, scope.prepared, study, folder)
+            planner = Planner(scope.spec, retired=retired_sources(scope.spec, study.records))
+            for sources in trials:
+                recipe = scope.spec.recipe(spec.encoders[-1], sources)
+                plan = planner._plan(recipe, len(study.records))
+                record = study.start(plan, planner.space.distributions, now=0.0)
+                study.finish(record.model_copy(update={"status": "complete", "score": 0.5}))
+            return scope, study.records
+
+    return start
+
+
+def test_a_fingerprint_depends_only_on_what_the_trial_used(start):
+    before, [record] = start(trials=[["similar"]])
+    grown, _ = start("sources.style={path: note_style.csv}", "sources.parts.max_rows=20")
+    assert grown.basis.fingerprint(record.recipe) == before.basis.fingerprint(record.recipe)
+    with_parts = before.spec.recipe(before.spec.encoders[0], ["parts"])
+    assert grown.basis.fingerprint(with_parts) != before.basis.fingerprint(with_parts)
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [
+        ("sources.similar.max_rows=50", "the rows of sources.similar"),
+        ("sources.similar.weight=2", "sources.similar.weight: was 1.0, is now 2.0"),
+        ("target.folds=3", "target.folds: was 2, is now 3"),
+        ("target.max_rows=100", "the rows of target(.|\n)*add --from"),
+        ("encoders.0.training={epochs: 3}", "encoders: was"),
+    ],
+)
+def test_what_a_trial_used_may_not_change(start, override, named):
+    start(trials=[["similar"]])
+    with pytest.raises(InputError, match=named):
+        start(override)
+
+
+def test_a_run_without_results_starts_afresh(start):
+    start()
+    scope, _ = start("target.folds=3")
+    assert len(scope.prepared.search.folds) == 3
+
+
+def test_sources_keep_their_order_when_others_are_put_before_them(start):
+    start(trials=[["similar", "parts"]])
+    sources = "{a: same_dose.csv, parts: {path: order_parts.conll, max_rows: 50}, similar: {path: similar_orders.csv, max_rows: 100}}"  # noqa: E501
+    scope, [record] = start(f"sources={sources}")
+    assert list(scope.spec.sources) == ["similar", "parts", "a"]
+    assert scope.spec.recipe(scope.spec.encoders[0], ["parts", "similar"]) == record.recipe
+
+
+def test_a_study_with_an_added_encoder_is_still_an_ordinary_one(start, folder):
+    start(trials=[[]])
+    both = "encoders=[{name: ./encoder, mode: bi}, {name: ./encoder, mode: cross}]"
+    start(both, trials=[[]])
+    _, records = start(both, trials=[["parts"]])
+    assert [each.recipe.mode for each in records] == ["bi", "cross", "cross"]
+    trials = optuna.load_study(study_name=None, storage=sqlite_address(folder.study)).trials
+    assert trials[0].params["encoder"] == "encoder-bi"
+    assert trials[2].params["encoder@2"] == "encoder-cross"
+
+
+def test_a_later_held_out_set_loses_the_rows_that_trials_trained_on(start, tmp_path):
+    before, _ = start(trials=[["similar"]])
+    source = before.prepared.search.sources["similar"]
+    fresh = [(f"{word} is a word here", f"{word} went by at noon") for word in "abcdef"]
+    with (tmp_path / "later.csv").open("w", newline="") as file:
+        rows = [(*texts, n % 5 + 0.5) for n, texts in enumerate([*source.texts[:4], *fresh])]
+        csv.writer(file).writerows([("sentence1", "sentence2", "score"), *rows])
+    for _ in range(2):
+        grown, _ = start("target.held_out.later={path: later.csv}")
+        assert grown.prepared.search.sources["similar"].fingerprint == source.fingerprint
+        assert list(grown.prepared.held_out["later"].texts) == fresh
+        assert "later: 4 rows are left out" in grown.prepared.audit.warnings[-1]
+
+
+def test_stored_data_is_refused_once_the_file_has_changed(start, folder, tmp_path):
+    scope, _ = start(trials=[[]])
+    again = stored_data(folder, ["similar"])
+    assert again.search.folds == scope.prepared.search.folds
+    assert list(again.search.sources) == ["similar"]
+    lines = (tmp_path / "train.csv").read_text().splitlines()
+    (tmp_path / "train.csv").write_text("\n".join(lines[:-3]))
+    with pytest.raises(InputError, match="has changed since the run"):
+        stored_data(folder)
+
+
+def test_lost_splits_are_named(start, folder):
+    start(trials=[[]])
+    folder.splits.unlink()
+    with pytest.raises(InputError, match=r"splits\.json is missing or damaged"):
+        start()
