@@ -2,13 +2,16 @@
 
 A source's stage depends on the encoder, the source's rows and the stage's settings. It does not
 depend on the target, on any seed or on the machine, so one cache serves every run. Stages that
-start from the same weights can be averaged (Wortsman et al. 2022; Choshen et al. 2022).
+start from the same weights can be averaged (Wortsman et al. 2022).
 """
 
 import math
 from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
 
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.recipe import Mode
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.heads import Head, head_for
@@ -33,15 +36,31 @@ _SETTINGS = {
     "clip",
     "dropout",
 }
-_STEPS = 300
 _MOST_PASSES = 4
 _SEED = 0
 _TASK = "source"
 _HEAD = "head:"
 
 
+class _Length(NamedTuple):
+    widest: float
+    steps: dict[Mode, int]
+    words: float = math.inf
+    """A source whose rows are longer than this gets fewer steps, in proportion."""
+
+
+# Encoders of MiniLM's size are the default on a CPU, so their stages are held to a minute or two.
+_LENGTHS = (
+    _Length(256, {"cross": 300, "bi": 300}),
+    _Length(512, {"cross": 128, "bi": 64}, words=24),
+    _Length(math.inf, {"cross": 300, "bi": 300}),
+)
+
+
 @dataclass(frozen=True)
 class SourceStage:
+    """What one source taught the pretrained encoder."""
+
     change: difference.Difference
     head: Head
     curve: Curve
@@ -81,9 +100,7 @@ def _plan(setup: Setup, name: str) -> tuple[Examples, Training, str]:
     """Work out the stage's rows, its settings and its key in the cache."""
     given = setup.recipe.training
     rows = stage_rows(setup.data.sources[name], given)
-    # The multi-task stage's default length grows with the target, so it cannot be used here.
-    most = _MOST_PASSES * math.ceil(len(rows) / given.source_batch_size)
-    steps = None if given.source_epochs else given.source_steps or min(_STEPS, most)
+    steps = None if given.source_epochs else given.source_steps or _default_steps(setup, rows)
     # Decay would change every embedding row, and all would have to be stored.
     training = setup.training.model_copy(update={"source_steps": steps, "weight_decay": 0.0})
     inputs = {
@@ -93,6 +110,15 @@ def _plan(setup: Setup, name: str) -> tuple[Examples, Training, str]:
         "training": training.model_dump(include=_SETTINGS),
     }
     return rows, training, stage_cache.key_of(inputs)
+
+
+def _default_steps(setup: Setup, rows: Examples) -> int:
+    """Choose a length without the target, on which the multi-task stage's default depends."""
+    body, training = setup.pretrained, setup.training
+    length = next(each for each in _LENGTHS if body.parts[0].width <= each.widest)
+    words = fmean(min(len(" ".join(texts).split()), training.max_length) for texts in rows.texts)
+    steps = math.ceil(length.steps[body.mode] * min(1, length.words / max(words, 1)))
+    return min(steps, _MOST_PASSES * math.ceil(len(rows) / training.source_batch_size))
 
 
 def _train(

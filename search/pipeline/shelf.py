@@ -1,0 +1,118 @@
+"""Screens a spec's sources, or trains their stages ahead of time, on Ray's workers."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+from taskpick.search.console import say
+from taskpick.search.execution.cluster import Cluster
+from taskpick.search.execution.signals import sigterm_interrupts
+from taskpick.search.execution.workers import Job, Workers
+from taskpick.search.pipeline.preflight import locate_encoders
+from taskpick.search.planning.screening import screen
+from taskpick.search.store.screening import Screening
+from taskpick.spaces.catalog.fetch import NotAvailable
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.prepare import Prepared, prepare
+from taskpick.spaces.sources import SourceHandle
+from taskpick.spaces.spec.defaults import default_encoders, with_default_budget
+from taskpick.spaces.spec.load import load_spec
+from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.shelf.jobs import Built, build_stage
+from taskpick.trainers.shelf.rows import stage_rows
+
+
+class ShelfEntry(NamedTuple):
+    source: str
+    encoder: str
+    """Its label."""
+    built: Built
+
+
+def screen_on(
+    workers: Workers, spec: Spec, prepared: Prepared, *, also_stored: bool = False
+) -> Screening:
+    """Run the screen, with its stages and probes on these workers."""
+
+    def run_jobs(function: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+        return workers.run_jobs(function, (Job(arguments[0], arguments) for arguments in jobs))
+
+    return screen(spec, prepared, run_jobs, say, also_stored=also_stored)
+
+
+def screen_spec(
+    path: str | os.PathLike[str], overrides: Sequence[str], address: str | None
+) -> Screening:
+    """Screen a spec's sources, however few they are, without starting a run."""
+    prepared = prepare(with_default_budget(load_spec(path, overrides)), sources=())
+    if not prepared.spec.sources:
+        raise InputError(f"{path} has no sources to screen. Add some, or write `sources: auto`.")
+    with _workers(prepared.spec, address) as (spec, workers):
+        return screen_on(workers, spec, prepared, also_stored=True)
+
+
+def build_for_spec(
+    path: str | os.PathLike[str], overrides: Sequence[str], address: str | None
+) -> Iterator[ShelfEntry]:
+    """Train a stage of each of a spec's sources, cleared of its target's rows as a run would."""
+    prepared = prepare(load_spec(path, overrides), sources=())
+
+    def read(name: str) -> Examples | str:
+        with_it = prepared.with_sources([name])
+        return with_it.audit.skipped.get(name) or with_it.search.sources[name]
+
+    return _build(prepared.spec, read, address)
+
+
+def build_for_catalog(
+    names: Sequence[str], overrides: Sequence[str], address: str | None
+) -> Iterator[ShelfEntry]:
+    """Train a stage of each named catalog set. `overrides` give the encoders and settings."""
+    # A spec needs a target, but this one is never read.
+    spec = load_spec({"target": {"use": names[0]}, "sources": [*names]}, overrides)
+
+    def read(name: str) -> Examples | str:
+        try:
+            return SourceHandle(name, spec.sources[name]).examples()
+        except NotAvailable as error:
+            return str(error)
+
+    return _build(spec, read, address)
+
+
+def _build(
+    given: Spec, read: Callable[[str], Examples | str], address: str | None
+) -> Iterator[ShelfEntry]:
+    """`read` gives a source's rows, or why it is skipped. Each is read when its turn comes."""
+    asked: deque[tuple[str, str]] = deque()
+    skipped: list[ShelfEntry] = []
+
+    def jobs(spec: Spec) -> Iterator[Job]:
+        for name in spec.sources:
+            rows = read(name)
+            for encoder in spec.encoders:
+                if isinstance(rows, str):
+                    skipped.append(ShelfEntry(name, encoder.label, Built(f"skipped: {rows}")))
+                    continue
+                recipe = spec.recipe(encoder, [name])
+                asked.append((name, encoder.label))
+                yield Job(recipe, (recipe, stage_rows(rows, recipe.training)))
+
+    with _workers(given, address) as (spec, workers):
+        for built in workers.run_jobs(build_stage, jobs(spec)):
+            yield ShelfEntry(*asked.popleft(), built)
+    yield from skipped
+
+
+@contextmanager
+def _workers(spec: Spec, address: str | None) -> Iterator[tuple[Spec, Workers]]:
+    """Fill in the spec's encoders as a run would, and start workers for them."""
+    with sigterm_interrupts(), closing(Cluster(address)) as cluster:
+        if not spec.encoders:
+            encoders = default_encoders(gpu=cluster.has_gpu(spec.resources))
+            spec = spec.model_copy(update={"encoders": encoders})
+        with Workers(spec, cluster, locate_encoders(spec), say=say) as workers:
+            yield spec, workers
