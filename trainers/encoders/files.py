@@ -1,7 +1,6 @@
 """Finds an encoder's folder, downloading it if need be, and lists its files. It needs no torch."""
 
 import hashlib
-import os
 import re
 import shutil
 import warnings
@@ -9,7 +8,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from taskpick.spaces.catalog.fetch import data_folders
+from taskpick.spaces.catalog.fetch import data_folders, is_offline
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import replacing
 from taskpick.spaces.recipe import split_revision
@@ -209,7 +208,7 @@ def _from_hub(checkpoint: str) -> Path:
             absent = _not_cached(name, cached)
             if absent == []:
                 return cached
-        if not _offline():
+        if not is_offline():
             # A cached commit is completed, so that a run that goes on keeps its weights.
             return _download(name, cached.name if cached else revision)
         cause = "downloads are switched off"
@@ -229,10 +228,6 @@ def _from_hub(checkpoint: str) -> Path:
             stacklevel=1,
         )
     return cached
-
-
-def _offline() -> bool:
-    return os.environ.get("TASKPICK_OFFLINE", "").lower() in ("1", "true", "yes", "on")
 
 
 def _not_cached(name: str, snapshot: Path) -> list[str] | None:
