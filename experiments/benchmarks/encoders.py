@@ -40,15 +40,10 @@ LARGE = (
     "cross-encoder/stsb-distilroberta-base",
     "cross-encoder/nli-MiniLM2-L6-H768",
     "cross-encoder/stsb-roberta-base",
-    "answerdotai/ModernBERT-base",
 )
 # No listed encoder has been trained on any of these.
-SCORES = (
-    ("ehr_rel", "answers_students", "bio_simlex"),
-    ("umnsrs_similarity", "biosses", "mayosrs"),
-)
-CLASSES = (("medication_questions", "sick_entailment"), ("trec", "mqp"))
-TAGS = (("ncbi_disease",), ("wnut17",))
+SCORES = (("ehr_rel", "answers_students"), ("umnsrs_similarity", "biosses"))
+CLASSES = (("medication_questions",), ("trec", "ncbi_disease"))
 
 
 class Study(NamedTuple):
@@ -68,13 +63,8 @@ def as_listed(names: Sequence[str]) -> dict[str, Recipe]:
     return {use(name).encoder_label: use(name) for name in names}
 
 
-def by_epochs(*counts: int) -> dict[str, Recipe]:
-    return {f"minilm-bi, {count} epochs": use(MINILM, epochs=count) for count in counts}
-
-
 STUDIES = {
     "small": Study(as_listed(SMALL), SCORES, together=3),
-    "large": Study(as_listed((*SMALL, *LARGE)), SCORES, together=4),
     "starts": Study(
         {
             "marco-minilm-cross, untrained": use(MARCO, epochs=0),
@@ -89,13 +79,21 @@ STUDIES = {
             **as_listed((MINILM,)),
             **{
                 f"minilm-lora8-bi, rate {rate:g}": use(MINILM, lora=8, learning_rate=rate)
-                for rate in (1e-4, 1e-3, 3e-3)
+                for rate in (1e-4, 1e-3)
             },
         },
         SCORES,
     ),
-    "classes": Study(by_epochs(3, 10, 20), CLASSES),
-    "tags": Study(by_epochs(3, 10, 20), TAGS),
+    "epochs": Study({f"minilm-bi, {n} epochs": use(MINILM, epochs=n) for n in (3, 10)}, CLASSES),
+    # Two epochs, fewer than their default, keep these within reach of a CPU.
+    "large": Study(
+        {
+            **as_listed(SMALL),
+            **{f"{use(n).encoder_label}, 2 epochs": use(n, epochs=2) for n in LARGE},
+        },
+        SCORES,
+        together=4,
+    ),
 }
 
 
