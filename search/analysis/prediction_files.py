@@ -12,20 +12,21 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS, Kind, LabelType
 from taskpick.spaces.reading.cells import number
-from taskpick.spaces.reading.formats import open_table
+from taskpick.spaces.reading.folders import open_path
 from taskpick.spaces.reading.header import take_header
 from taskpick.spaces.reading.inputs import Inputs, read_labels
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.labels import class_key, parse_classes
 from taskpick.spaces.reading.read import read_examples
-from taskpick.spaces.reading.table import shown
+from taskpick.spaces.reading.table import Wanted, shown
 from taskpick.spaces.spec.data import Column, DataReference
 from taskpick.trainers.statistics.ranking import positive_class
 
 PREDICTION, PROBABILITY = "prediction", "p_"
 """These name the columns that `predict --out` adds. A class's name follows `PROBABILITY`."""
 
-_TAG = re.compile(r"O|[BI]-\S+")
+_TAG = re.compile(r"O|[BI]-\S.*")
+_BETWEEN_TAGS = re.compile(r"\s+(?=O(?:\s|$)|[BI]-)")
 _TABLES = (".csv", ".xlsx")
 
 
@@ -61,7 +62,7 @@ def read_predictions(path: Path) -> PredictionFile:
 
 def _read_table(path: Path) -> PredictionFile | None:
     """Read a table as `predict --out` writes it, or return `None` if this is another file."""
-    table = open_table(path, labelled=False)
+    table = next(open_path(path, Wanted(labelled=False)))
     take_header(table, [PREDICTION])
     names = table.names or ()
     if PREDICTION not in names or len(names) == 1 or names == PREDICTIONS_HEADER:
@@ -111,7 +112,7 @@ def _likely_kind(gold: Examples, given: PredictionFile) -> Kind:
     """Take zeros and ones for classes, unless the predictions lie between them."""
     if set(gold.classes) == {"0", "1"} and any(number(c) not in (0, 1) for _, c in given.cells):
         return "similarity"
-    tags = {tag for name in gold.classes for tag in name.split()}
+    tags = {tag for name in gold.classes for tag in split_tags(name)}
     return "tagging" if tags and all(map(_TAG.fullmatch, tags)) else gold.kind
 
 
@@ -192,8 +193,13 @@ def _probability(given: PredictionFile, line: int, cell: str) -> float:
     return value
 
 
+def split_tags(line: str) -> tuple[str, ...]:
+    """Split a row's tags, whose types may hold spaces, as in `O B-Side effect O`."""
+    return tuple(_BETWEEN_TAGS.split(line.strip()))
+
+
 def _tags(cell: str) -> tuple[str, ...] | None:
-    tags = tuple(cell.split())
+    tags = split_tags(cell)
     return tags if tags and all(map(_TAG.fullmatch, tags)) else None
 
 
