@@ -64,7 +64,7 @@ def _loose_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     with suppress(csv.Error):
         # The lines may end inside a cell, whose row is then not whole.
         *whole, cut = _csv_reader([*lines, '"'], delimiter)
-        if len(whole) > 1:
+        if len(whole) > 1 or (whole and len(cut) == 1):
             return whole
         if len(cut) > 1:
             return [*whole, cut]
@@ -95,6 +95,9 @@ def _support(lines: Sequence[str], delimiter: str) -> tuple[float, int]:
         if not named and (len(regular) < max(2, 0.8 * len(body)) or not labelled):
             return 0, 0
         share *= 0.9
+    if len(_regular(divided)) == len(body) and any("\n" in cell for row in body for cell in row):
+        # Only the true delimiter makes even rows of cells that span lines.
+        share += 1
     return share, -sum(cell.count('"') % 2 for cells in divided for cell in cells)
 
 
@@ -130,8 +133,8 @@ class _Quotes:
         self._labels = [c for c in columns if c.numbers or c.repeats_few_words]
         # Rows of the wrong width under standard quotes, less those under literal ones.
         self._misfits = 0
-        # The first line of a quoted cell whose lines are all whole rows by themselves.
-        self._swallowing = 0
+        # Where the quoted cells start whose lines are all whole rows by themselves.
+        self._swallowing: list[int] = []
         # A quoted cell runs over lines that are not.
         self._wrapped = False
         # A quote stands where a standard writer would not leave one.
@@ -155,12 +158,13 @@ class _Quotes:
             return self._misfits > 0 if self._misfits else self._bare and not self._doubled
         if self._bare or self._misfits or self._doubled:
             return self._bare or self._misfits > 0
-        # Corpora with tabs seldom quote their cells, and spreadsheets with commas always do.
+        # Corpora with tabs seldom quote their cells, but stray quotes seldom pair up twice.
+        literal = tabs and len(self._swallowing) == 1
         self.notes.append(
-            f"The quotes that open on line {self._swallowing} enclose lines that look like rows. "
-            f"They were read as {'rows' if tabs else 'one cell'}; xlsx or JSON leaves no doubt."
+            f"The quotes from line {self._swallowing[0]} enclose lines that look like rows. "
+            f"They were read as {'rows' if literal else 'one cell'}; xlsx or JSON leaves no doubt."
         )
-        return tabs
+        return literal
 
     def _gather(self) -> int | None:
         """Read with standard quotes, and return the line where that fails, if it does."""
@@ -196,7 +200,7 @@ class _Quotes:
         if len(lines) == 1:
             fits = len(split[0]) == self._width
         elif fits := all(map(self._is_whole_row, split)):
-            self._swallowing = self._swallowing or number
+            self._swallowing.append(number)
         else:
             self._wrapped = True
         self._misfits += fits - (len(cells) == self._width)

@@ -21,7 +21,7 @@ _NOT_DATA = re.compile(
     r"|.*\.(md|pdf|py|conf|dtd|key|crc)",
     re.IGNORECASE,
 )
-_SHARD = re.compile(r"\d-of-\d|part|shard|chunk", re.IGNORECASE)
+_SHARD = re.compile(r"\d-of-\d|(part|shard|chunk)[-_]?\d", re.IGNORECASE)
 
 
 def open_path(path: Path, wanted: Wanted) -> Iterator[Table]:
@@ -155,7 +155,8 @@ def _notes(files: dict[str, File]) -> dict[str, File]:
     if len(texts) < max(2, len(files) / 2):
         return {}
     stems = [plain_name(file.path).stem for file in texts.values()]
-    if all(names.split_in(stem) or _SHARD.match(stem) or "-of-" in stem for stem in stems):
+    by_split = {*map(names.split_in, stems)}
+    if (None not in by_split and len(by_split) > 1) or all(map(_SHARD.search, stems)):
         return {}
     first = next(iter(texts.values()))
     return {} if conll.read_conll(first, Wanted()) or read_pubtator(first, Wanted()) else texts

@@ -57,3 +57,30 @@ def test_a_dataframe_keeps_its_text_and_drops_missing_labels():
     frame = pandas.DataFrame({"text": ["NA", "007", "x"], "label": [1, None, 0]}, index=[7, 3, 5])
     examples = read_examples(DataReference(data=frame)).examples
     assert (examples.texts, examples.labels) == ([("NA",), ("x",)], ["1", "0"])
+
+
+def test_offline_a_cached_hub_set_is_read_and_nothing_is_counted(dataset, tmp_path, monkeypatch):
+    counted, load = [], datasets.load_dataset
+
+    def watched(*names, **keys):
+        counted.append(datasets.config.HF_UPDATE_DOWNLOAD_COUNTS)
+        return load(*names, **keys)
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", True)
+    monkeypatch.setattr(datasets, "load_dataset", watched)
+    monkeypatch.setenv("TASKPICK_OFFLINE", "1")
+    with pytest.raises(InputError, match="downloads are switched off"):
+        read_examples(DataReference(hub="wardpairs"))
+    dataset.to_parquet(str(tmp_path / "wardpairs" / "train.parquet"))
+    read_examples(DataReference(hub=str(tmp_path / "wardpairs")))
+    assert len(read_examples(DataReference(hub="wardpairs")).examples) == 2
+    assert counted and not any(counted)
+
+
+def test_a_hub_set_is_read_at_its_revision(dataset, monkeypatch):
+    def load(name, config, revision):
+        return {"train": dataset.select([0] if revision == "v1" else [0, 2])}
+
+    monkeypatch.setattr(datasets, "load_dataset", load)
+    assert len(read_examples(DataReference(hub="ward/pairs", revision="v1")).examples) == 1

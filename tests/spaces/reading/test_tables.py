@@ -232,3 +232,21 @@ def test_workbooks_that_would_fill_the_memory_are_refused(read, monkeypatch):
         archive.writestr("xl/sharedStrings.xml", " " * 5_000_000)
     with pytest.raises(InputError, match="holds more than"):
         read(content.getvalue())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(read, encoding):
+    reading = read((HEAD + f"{'word ' * 200},b c,1\n" * 1100 + "café,a b,3.5\n").encode(encoding))
+    assert reading.examples.texts[-1] == ("café", "a b")
+    assert any("Windows-1252" in note for note in reading.notes) == (encoding == "cp1252")
+
+
+def test_bytes_that_change_their_encoding_are_named_by_line(read):
+    start = (HEAD + f"é{'word ' * 200},b c,1\n" * 1100).encode()
+    with pytest.raises(InputError, match="line 1102: the bytes are not UTF-8"):
+        read(start + "café,a b,3\n".encode("cp1252"))
+
+
+def test_a_stray_control_character_does_not_change_the_encoding(rows):
+    text = "the nurse’s note\x12"
+    assert rows(f"{HEAD}{BODY}{text},a b,3\n")[-1] == (text, "a b", 3)
