@@ -1,14 +1,19 @@
 """Makes an encoder with random weights and pairs that it can learn, for checks with no network."""
 
+import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import transformers
 
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import Fold, SearchData
+from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.loading import loading
+from taskpick.trainers.outcome import TrialRequest
 
 _SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _SPOKEN_WORDS = 200
@@ -62,3 +67,14 @@ def made_up_pairs(rows: int) -> Examples:
         texts.append(tuple(" ".join(f"w{word}" for word in text) for text in pair))
         labels.append(float((np.concatenate(pair) == 0).mean()))
     return Examples("similarity", texts, labels)
+
+
+def trial(encoder: Path, rows: int = 128, **settings: Any) -> tuple[TrialRequest, SearchData]:
+    """Make a trial that learns made-up pairs in one fit, scores the first 64, and keeps nothing."""
+    pairs = made_up_pairs(rows)
+    scored = pairs.take(range(min(rows, 64)))
+    fold = Fold(tuple(range(rows)), tuple(range(len(scored))))
+    training = Training(**{"epochs": 2, "learning_rate": 1e-3, **settings})
+    recipe = Recipe(encoder=str(encoder), mode="cross", training=training)
+    data = SearchData(pairs, scored, (fold,), {}, "pearson")
+    return TrialRequest(recipe, 0, keep_above=math.inf), data

@@ -34,7 +34,7 @@ class Engine:
         )
 
     def hold_to(self, share: float) -> None:
-        """Limit this process to a share of its card's memory, above 0 and up to 1.
+        """Limit this process to a share of its card's memory. 0, or 1 or more, lifts the limit.
 
         With less than a whole card, running out of memory raises `torch.OutOfMemoryError`. With a
         whole one, training goes on in smaller parts of each batch.

@@ -43,9 +43,7 @@ class Allowance:
         return float(max(own - CONTEXT_BYTES, own / 4))
 
     def hold_to(self, share: float) -> None:
-        if not share > 0:
-            raise ValueError(f"a share of a card must be above 0, and is {share}")
-        self.share = min(share, 1.0)
+        self.share = share if 0 < share < 1 else 1.0
         if self.device.type == "cuda":
             whole = torch.cuda.get_device_properties(self.device).total_memory
             fraction = 1.0 if self.share == 1 else self.bytes / whole

@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from taskpick.trainers.doctor import Report, checks, examine
+from taskpick.trainers.training.device_adam import DeviceAdam
+
+
+def statuses(report):
+    return {check.name: check.status for check in report.checks}
+
+
+def test_a_cpu_passes_with_no_network(monkeypatch, capsys):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    report = examine("cpu")
+    found = statuses(report)
+    assert report.passed and (found["training"], found["graphs"]) == ("passed", "skipped")
+    assert min(report.pairs_per_second[name] for name in ("taskpick", "Trainer")) > 0
+    assert Report.model_validate_json(report.model_dump_json()) == report
+    assert capsys.readouterr().out == ""
+
+
+def test_a_wrong_update_and_an_error_each_fail_their_own_check(monkeypatch):
+    apply = DeviceAdam.apply
+    monkeypatch.setattr(DeviceAdam, "apply", lambda update, factor: apply(update, 0.8 * factor))
+    monkeypatch.setattr(checks, "pairs_per_second", lambda *_: 1 / 0)
+    report = examine("cpu")
+    failed = {check.name: check.detail for check in report.checks if check.status == "failed"}
+    assert not report.passed and set(failed) == {"training", "speed"}
+    assert "off by" in failed["training"] and "ZeroDivisionError" in failed["speed"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_card_that_torch_cannot_use_is_named():
+    report = examine("cuda")
+    assert not report.passed and "CUDA build" in report.checks[0].detail
+    assert {check.status for check in report.checks[1:]} == {"skipped"}
+
+
+def test_what_a_driver_imports_needs_no_torch():
+    names = "taskpick.trainers.doctor, taskpick.trainers.training.cards"
+    code = f"import sys, {names}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

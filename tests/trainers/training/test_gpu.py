@@ -1,0 +1,74 @@
+"""What only a card can show. `pytest -m gpu` runs these."""
+
+import numpy as np
+import pytest
+import torch
+
+from taskpick.trainers.doctor import examine
+from taskpick.trainers.encoders.network import Network
+from taskpick.trainers.member import load_member
+from taskpick.trainers.outcome import TrialRequest
+from taskpick.trainers.training.engine import Engine
+from taskpick.trainers.training.schedule import target_schedule
+
+KINDS = ("similarity", "pair_class", "text_class", "tagging")
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
+]
+
+
+def losses(outcome):
+    return [loss for curve in outcome.losses.values() for _, loss in curve]
+
+
+def test_the_doctor_skips_and_fails_nothing():
+    assert [check for check in examine("cuda").checks if check.status != "passed"] == []
+
+
+@pytest.mark.parametrize("mode", ["cross", "bi"])
+def test_a_replayed_step_never_waits_for_the_device(recipe, search_data, mode):
+    setup = Engine("cuda").setup(recipe(mode), search_data())
+    body = setup.resident.start_from(setup.pretrained)
+    task, schedule = setup.target_task(body, range(48)), target_schedule("t", 48, setup.training, 0)
+    with setup.resident.steps(body, {"t": task}, schedule, setup.training, 1e-3) as step:
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            loss = step(task, schedule[0].rows, 1.0)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite() and setup.resident.graphs.count
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "adamax"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_graphs_change_no_result(recipe, search_data, monkeypatch, kind, optimizer):
+    monkeypatch.setenv("TASKPICK_STAGE_CACHE_GB", "0")
+    chosen = recipe(sources=KINDS, source_steps=12, dropout=0.1, optimizer=optimizer)
+    replayed = Engine("cuda").run(TrialRequest(chosen, 0), search_data(kind))
+    monkeypatch.setenv("TASKPICK_CUDA_GRAPHS", "0")
+    plain = Engine("cuda").run(TrialRequest(chosen, 0), search_data(kind))
+    assert replayed.warning is None
+    assert losses(replayed) == pytest.approx(losses(plain), rel=0.05)
+
+
+def test_training_outlives_a_capture_that_reads_from_the_device(recipe, search_data, monkeypatch):
+    encode = Network.encode
+
+    def reading(body, batches):
+        assert batches[0].mask.any()
+        return encode(body, batches)
+
+    monkeypatch.setattr(Network, "encode", reading)
+    with pytest.warns(RuntimeWarning, match="without CUDA graphs"):
+        outcome = Engine("cuda").run(TrialRequest(recipe(dropout=0.1), 0), search_data())
+    assert outcome.status == "complete"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_gpu_trial_learns_and_predicts_alike_on_a_cpu(trial, recipe, search_data, saved, kind):
+    data, chosen = search_data(kind, rows=96), recipe(sources=KINDS, epochs=6, learning_rate=1e-3)
+    outcome = trial(chosen, data, keep_above=0, device="cuda")
+    assert outcome.score > 0.9
+    on_each = (load_member(saved(outcome), d).predict(data.train.texts) for d in ("cuda", "cpu"))
+    np.testing.assert_allclose(*on_each, rtol=1e-3, atol=1e-3)
