@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# Compiling every installed module takes minutes, and most are never imported.
+# Compiling every installed module takes minutes, and most are never imported. Those that
+# are must be kept once compiled, or each worker process spends a quarter minute on them.
 PIP_INSTALL := -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 # Two processes of one thread each. A file stays in one process, so its fixtures are made once.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 CAPPED := mlflow optuna "ray[default,tune]" torch transformers
