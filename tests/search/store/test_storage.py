@@ -103,7 +103,8 @@ def test_a_large_test_set_takes_time_from_the_trials():
     done = TrialRecord(**dict(PLAN), number=0, status="complete", score=1, scoring_seconds=1)
     small, large, vast = (RunClock.resumed(0, [done], 10, load) for load in (1, 50, 5000))
     set_aside = [600 - clock.spent - clock.left_for_trials for clock in (small, large, vast)]
-    assert set_aside == pytest.approx([61, 175, 240], abs=5)
+    # 12 s and three members' scoring, up to 40% of the budget.
+    assert set_aside == pytest.approx([15, 162, 240], abs=1)
 
 
 def test_text_in_csv_cannot_become_a_formula():
