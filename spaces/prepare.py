@@ -38,6 +38,8 @@ from taskpick.spaces.spec.data import HeldOut, Target
 from taskpick.spaces.spec.model import Spec
 
 _ALL_LEAKED = "every row is also in the target"
+_NOT_HERE = "it could not be downloaded"
+_UNREADABLE = "it could not be read"
 
 
 @dataclass(frozen=True)
@@ -132,10 +134,11 @@ class _ReadSources:
             with findings.about(f"sources.{name}", handle.source):
                 try:
                     found = clear_source(handle, index, self.rules, self.spec.search.seed)
-                except NotAvailable as error:
+                except InputError as error:
                     if needed or not handle.source.optional:
                         raise
-                    skipped[name] = f"it could not be downloaded ({error})"
+                    failed = _NOT_HERE if isinstance(error, NotAvailable) else _UNREADABLE
+                    skipped[name] = f"{failed} ({error})"
                     continue
                 if not found.examples:
                     # Near copies are a judgement, which should not stop a run.
@@ -197,14 +200,18 @@ def _assemble(target: _SplitTarget, read: _ReadSources) -> Prepared:
 
 def _skip_warnings(skipped: Mapping[str, str]) -> list[str]:
     leaked = [name for name, reason in skipped.items() if reason == _ALL_LEAKED]
-    missing = [name for name in skipped if name not in leaked]
+    missing = [name for name, reason in skipped.items() if reason.startswith(_NOT_HERE)]
     warnings = [f"Skipped, because {_ALL_LEAKED}: {', '.join(leaked)}."] if leaked else []
     if missing:
         warnings.append(
             f"Skipped: {', '.join(missing)}. For {missing[0]}, {skipped[missing[0]]}. "
             "`taskpick data fetch` gathers catalog sets for a machine with no network."
         )
-    return warnings
+    return warnings + [
+        f"{name}: Skipped, because {reason}. Mend it, or give it an entry of its own in `sources`."
+        for name, reason in skipped.items()
+        if reason.startswith(_UNREADABLE)
+    ]
 
 
 def _prepare_target(splitter: Splitter, first_rows: int | None, findings: Findings) -> _SplitTarget:

@@ -21,7 +21,7 @@ PLANTED = 300
 CASES: dict[str, list[tuple[str, str | None, str | None]]] = {
     "tune": [
         ("stsb", "dev", "train"),
-        ("sick", "dev", "train"),
+        ("sick", None, None),
         ("mrpc", "test", "train"),
         ("qqp_sample", "dev", "test"),
         ("biowic", None, None),
@@ -67,7 +67,14 @@ def prefix(words: list[str], chance: random.Random, vocabulary: Sequence[str]) -
     return ["Q:", *words]
 
 
-EDITS: dict[str, Edit] = {"word": change_word, "typo": mistype, "accent": accent, "prefix": prefix}
+# Each edit, with how many of a row's texts get it.
+EDITS: dict[str, tuple[Edit, int]] = {
+    "word": (change_word, 2),
+    "one side": (change_word, 1),
+    "typo": (mistype, 2),
+    "accent": (accent, 2),
+    "prefix": (prefix, 2),
+}
 
 
 def read(name: str, split: str | None = None) -> Examples:
@@ -82,15 +89,18 @@ def target_and_source(name: str, ours: str | None, theirs: str | None) -> tuple[
     return whole.take(order[::2]), whole.take(order[1::2])
 
 
-def planted_copies(target: Examples, edit: Edit) -> list[Texts]:
-    """Copy some of the target's rows, with the edit made in each of a row's texts."""
+def planted_copies(target: Examples, edit: Edit, sides: int) -> list[Texts]:
+    """Copy some of the target's rows, with the edit made in the first `sides` of a row's texts."""
     chance = random.Random(0)
     words = (word.lower() for row in target.texts for text in row for word in text.split())
     vocabulary = [word for word in words if word.isalpha()]
     rows = chance.sample(list(target.texts), min(PLANTED, len(target)))
     if target.form.shape == "words":
         return [tuple(edit(list(row), chance, vocabulary)) for row in rows]
-    return [tuple(" ".join(edit(t.split(), chance, vocabulary)) for t in row) for row in rows]
+    return [
+        (*(" ".join(edit(text.split(), chance, vocabulary)) for text in row[:sides]), *row[sides:])
+        for row in rows
+    ]
 
 
 def found_share(copies: list[Texts], others: Sequence[Texts], target: Examples) -> float:
@@ -99,17 +109,16 @@ def found_share(copies: list[Texts], others: Sequence[Texts], target: Examples) 
 
 
 def accuracy(cases: Sequence[tuple[str, str | None, str | None]]) -> None:
-    print("Found: with the copies among the source's own rows / as a source of their own.")
-    print(f"{'set':<20}{'target':>7}{'source':>7}{'removed':>9}", *(f"{e:>12}" for e in EDITS))
+    """Print the share of a source's own rows that go, and of copies planted among them."""
+    print(f"{'set':<20}{'target':>7}{'source':>7}{'removed':>9}", *(f"{e:>9}" for e in EDITS))
     for name, ours, theirs in cases:
         target, source = target_and_source(name, ours, theirs)
         copies = find_copies(source, target)
         removed = len(copies.near) / (len(source) - len(copies.exact))
         shares = []
-        for edit in EDITS.values():
-            planted = planted_copies(target, edit)
-            among, alone = (found_share(planted, others, target) for others in (source.texts, ()))
-            shares.append(f"{among:>7.1%}/{alone:.0%}".rjust(12))
+        for edit, sides in EDITS.values():
+            planted = planted_copies(target, edit, sides)
+            shares.append(f"{found_share(planted, source.texts, target):>9.1%}")
         print(f"{name:<20}{len(target):>7}{len(source):>7}{removed:>9.2%}", *shares, flush=True)
 
 

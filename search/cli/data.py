@@ -8,7 +8,7 @@ import typer
 
 from taskpick.search.cli.options import JsonFlag
 from taskpick.search.console import print_json, printable, progress, results
-from taskpick.spaces.errors import InputError, RunError, suggest_name
+from taskpick.spaces.errors import InputError, suggest_name
 from taskpick.spaces.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from taskpick.spaces.spec.model import Spec
 
 commands = typer.Typer()
-catalog_commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-commands.add_typer(catalog_commands, name="data", help="List and download public data sets.")
 
 _SHOWN_ROWS = 5
 _CHECKED_ROWS = 300_000
@@ -141,51 +139,6 @@ def _prepare_quickly(spec: "Spec") -> "Prepared":
         prepared = prepared.with_sources(waiting[:_SOURCES_AT_ONCE])
         del waiting[:_SOURCES_AT_ONCE]
     return prepared
-
-
-@catalog_commands.command("list")
-def list_catalog(as_json: JsonFlag = False) -> None:
-    """Show the catalog: names for `use`, with their licences."""
-    from taskpick.search.cli.data_views import catalog_facts, catalog_lines
-
-    if as_json:
-        print_json(catalog_facts())
-    else:
-        _print_lines(catalog_lines(catalog_facts()))
-
-
-@catalog_commands.command()
-def fetch(
-    names: Annotated[
-        list[str] | None, typer.Argument(help="Catalog names. By default, the default sources.")
-    ] = None,
-    to: Annotated[
-        Path | None, typer.Option(help="A folder for TASKPICK_DATA_DIR, instead of the cache.")
-    ] = None,
-) -> None:
-    """Download catalog data sets and check their hashes."""
-    from taskpick.search.cli.data_views import download_progress
-    from taskpick.spaces.catalog.entries import catalog
-    from taskpick.spaces.catalog.fetch import NotAvailable, data_folders, fetch_entry
-    from taskpick.spaces.spec.model import DEFAULT_SOURCES
-
-    wanted = names or DEFAULT_SOURCES
-    for name in wanted:
-        if name not in catalog():
-            raise InputError(f"{name!r} is not in the catalog. {suggest_name(name, catalog())}")
-    failures = []
-    for name in wanted:
-        entry = catalog()[name]
-        progress.print(f"{name}: {entry.credit}. Licence: {entry.licence}.")
-        try:
-            with download_progress() as report:
-                paths = fetch_entry(entry, to or data_folders()[-1], report)
-        except NotAvailable as error:
-            failures.append(f"  {name}: {error}")
-        else:
-            _print_lines([*map(str, paths)])
-    if failures:
-        raise RunError("\n".join(["not fetched; the same command tries them again:", *failures]))
 
 
 def _read(**options: Any) -> "Reading":

@@ -1,14 +1,10 @@
 """This module lays out what `peek` and `check` print."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from taskpick.search.console import progress
 from taskpick.spaces.audit.report import Audit, SourceAudit, TargetAudit
-from taskpick.spaces.catalog.entries import PinnedFile, catalog
-from taskpick.spaces.catalog.fetch import Progress, is_present
 from taskpick.spaces.reading.read import Reading
 
 _MOST_SOURCES = 20
@@ -104,7 +100,7 @@ def _source_lines(sources: Mapping[str, SourceAudit]) -> list[str]:
 
 def _shortened(audit: Audit, everything: bool) -> list[str]:
     """Keep every warning about the target or the whole, and the first few about single sources."""
-    starts = tuple(f"{name}: " for name in audit.sources)
+    starts = tuple(f"{name}: " for name in (*audit.sources, *audit.skipped))
     single = [warning for warning in audit.warnings if warning.startswith(starts)]
     hidden = set() if everything else set(single[_MOST_SOURCES:])
     kept = [warning for warning in audit.warnings if warning not in hidden]
@@ -130,50 +126,6 @@ def _target_lines(target: TargetAudit) -> list[str]:
         ),
     ]
     return [*lines, "", *_aligned(rows)]
-
-
-def catalog_facts() -> list[dict[str, Any]]:
-    return [
-        {
-            "name": name,
-            **entry.model_dump(include={"kind", "about", "licence", "credit"}),
-            "rows": entry.rows,
-            "splits": entry.split_names,
-            "present": is_present(entry),
-        }
-        for name, entry in catalog().items()
-    ]
-
-
-def catalog_lines(entries: Sequence[Mapping[str, Any]]) -> list[str]:
-    rows = [
-        (
-            entry["name"],
-            entry["kind"],
-            f"{entry['rows']:,}",
-            _listed(entry["splits"]),
-            "yes" if entry["present"] else "no",
-            f"{entry['about']} ({entry['credit']}; licence: {entry['licence']})",
-        )
-        for entry in entries
-    ]
-    return _aligned([("name", "kind", "rows", "splits", "here", "about"), *rows])
-
-
-@contextmanager
-def download_progress() -> Iterator[Progress]:
-    from rich import progress as bars
-
-    columns = (bars.TextColumn("{task.description}"), bars.BarColumn(), bars.DownloadColumn())
-    tasks: dict[str, bars.TaskID] = {}
-
-    def report(file: PinnedFile, received: int) -> None:
-        if file.path not in tasks:
-            tasks[file.path] = display.add_task(file.path, total=file.size)
-        display.update(tasks[file.path], completed=received)
-
-    with bars.Progress(*columns, console=progress) as display:
-        yield report
 
 
 def _listed(values: Sequence[Any]) -> str:

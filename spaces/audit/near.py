@@ -4,9 +4,9 @@ Two sentences are close if they differ only by accents, a leading label such as 
 typos and changed words. A row is close to another if each of its sentences is.
 
 Some data sets are built from close rows on purpose: SICK swaps single words, and clinical orders
-fill in templates. So a close row is a *variant*, and no copy, if it changes a negation, or if
-what it says in place of the other's words is said by unrelated rows too. Variants count as copies
-only where a data set has far more of them than the indexed rows have among each other.
+fill in templates. So a close row is a *variant*, and no copy, if each change is of a negation or
+says what unrelated rows say too. Variants count as copies only where a data set has far more of
+them than the indexed rows have among each other.
 """
 
 import re
@@ -31,6 +31,8 @@ _SHORTEST_TYPO = 4
 """In a shorter word, a changed letter makes another word."""
 _TEMPLATE_TIES = 3
 """A row that is equally close to this many is one more filling of their template."""
+_BUILT_FROM_VARIANTS = 0.1
+"""Where this share of the indexed rows are close to another, less shows a row to be a variant."""
 _USAGE_ROWS = 10_000
 """At most this many rows of a data set show what changes are usual."""
 
@@ -69,7 +71,8 @@ class _Match(NamedTuple):
     """The letters of each sentence in which a word changed."""
     phrases: list[Phrase]
     """Each changed word, between its neighbours."""
-    negated: bool
+    negations: list[Phrase]
+    """Those of the phrases in which a negation came or went."""
 
 
 class _Usage:
@@ -133,8 +136,14 @@ class NearIndex:
             def is_usual(part: str | Phrase) -> bool:
                 return self._usage.has(part, (match.row, *itself)) or others.has(part)
 
-            usual = any(map(is_usual, match.sentences)) or all(map(is_usual, match.phrases))
-            return match.negated or usual
+            if any(map(is_usual, match.sentences)):
+                return True
+            if all(phrase in match.negations or is_usual(phrase) for phrase in match.phrases):
+                return True
+            # A lone new word need then be usual beside only one of its neighbours.
+            first, *further = match.phrases
+            half_usual = not further and (is_usual(first[:2]) or is_usual(first[1:]))
+            return half_usual and self._close_share > _BUILT_FROM_VARIANTS
 
         return [match.row for match in found if not (match.phrases and is_variant(match))]
 
@@ -163,7 +172,7 @@ class NearIndex:
         """List the changed words, unless the sentences are not close."""
         sentences: list[str] = []
         phrases: list[Phrase] = []
-        negated = False
+        negations: list[Phrase] = []
         in_row = sum(max(len(ours.words), len(theirs.words)) for ours, theirs in aligned)
         for ours, theirs in aligned:
             if ours.letters == theirs.letters:
@@ -177,14 +186,15 @@ class NearIndex:
                     typos += 1
                 else:
                     changes.append(ours.phrases[edit.src_pos])
-                    negated |= bool(_NEGATION.fullmatch(new) or _NEGATION.fullmatch(old))
+                    if _NEGATION.fullmatch(new) or _NEGATION.fullmatch(old):
+                        negations.append(changes[-1])
             words = max(len(ours.words), len(theirs.words))
             too_short = words < _FEWEST_WORDS or in_row < _FEWEST_WORDS_IN_ROW
             if not 0 < max(typos, len(changes)) <= _most_edits(words) or (changes and too_short):
                 return None
             sentences += [ours.letters] if changes else []
             phrases += changes
-        return _Match(row, sentences, phrases, negated)
+        return _Match(row, sentences, phrases, negations)
 
 
 def _unaccented(text: str) -> str:
@@ -211,10 +221,11 @@ def _sentence(text: str) -> _Sentence:
 
 
 def _parts(row: Texts) -> set[str | Phrase]:
-    """Return the letters of each of a row's sentences, and its words alone and in phrases."""
+    """Return the letters of each of a row's sentences, and its words in ones, twos and threes."""
     parts: set[str | Phrase] = set()
     for sentence in map(_sentence, row):
-        parts.update([sentence.letters], zip(sentence.words), sentence.phrases)
+        halves = (phrase[:2] for phrase in sentence.phrases)
+        parts.update([sentence.letters], zip(sentence.words), sentence.phrases, halves)
     return parts
 
 

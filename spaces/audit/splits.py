@@ -1,7 +1,8 @@
 """This module draws samples and splits that stay the same when rows are added or reordered.
 
 Each row, or group of rows, draws a lot from its own content and the seed. A part takes the lowest
-lots until it is full, so new rows can push out only the old ones with the highest lots.
+lots until it is full, so new rows can push out only the old ones with the highest lots. A test
+share is as large as the lots below that share make it, so that new rows push out none.
 """
 
 from collections import Counter
@@ -66,6 +67,14 @@ class Groups:
 
     def rows(self, chosen: NDArray[np.bool_]) -> list[int]:
         return [*np.flatnonzero(chosen[self.of_row]).tolist()]
+
+    def rows_below(self, free: NDArray[np.bool_], share: float, seed: int) -> int:
+        """Count the rows of the free groups whose lots lie in the lowest `share` of all values."""
+        return int(self.sizes[free & (lots(self.numbers, seed) / 2.0**64 < share)].sum())
+
+    def deviation(self, share: float) -> float:
+        """Return the standard deviation, in rows, of `rows_below` for all the groups."""
+        return float(np.sqrt(share * (1 - share) * (self.sizes**2).sum()))
 
     def draw(
         self, free: NDArray[np.bool_], size: int, seed: int, slack: float

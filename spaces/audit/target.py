@@ -20,9 +20,13 @@ from taskpick.spaces.spec.data import HeldOut, Target
 
 _FEWEST_ROWS = 2
 """A correlation needs two."""
-_SLACK = 1.0
-"""How many standard deviations a label's count in a carved set may be from its share."""
+_TEST_SLACK = 2.0
+"""How many standard deviations the test set's size, and each label's count in it, may be from
+their shares. Holding them closer would move old test rows when new rows are added."""
 _TESTED, _LEARNT = 1, -1
+
+_Marks = NDArray[np.bool_]
+"""One flag for each group."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,14 @@ class Splitter:
                 + (", or that crosses the earlier run's test split." if self.earlier else ".")
             )
 
-        place = self._shuffle if self.rules == 1 else self._draw
-        parts, scored = place(examples, rows, groups, sizes, folds)
+        if self.rules == 1:
+            parts, scored = self._shuffle(examples, groups, sizes, folds)
+        else:
+            lotted = self._groups(examples, rows, groups, "test" in carve)
+            tested, learnt = self._settled(lotted, rows)
+            if "test" in carve and (share := carve["test"].share):
+                sizes = self._steady_sizes(lotted, tested, learnt, sizes, share, folds)
+            parts, scored = self._draw(lotted, tested, learnt, sizes, folds)
         for name, part in parts.items():
             _check_filled(f"{name} split", part)
             if abs(len(part) - sizes[name]) > max(2, sizes[name] / 10):
@@ -180,23 +190,46 @@ class Splitter:
         named = zip(self._cells(examples), rows.keys, strict=True)
         return key_numbers((cell.encode(),) if cell else key for cell, key in named)
 
-    def _draw(
-        self,
-        examples: Examples,
-        rows: Rows,
-        linked: list[int],
-        sizes: Mapping[str, int],
-        folds: int,
-    ) -> tuple[dict[str, list[int]], list[list[int]]]:
-        """Return the positions in each split, and each fold's positions among the training rows."""
+    def _groups(self, examples: Examples, rows: Rows, linked: list[int], has_test: bool) -> Groups:
         numbers = self._numbers(examples, rows)
         groups = Groups.of(examples, linked, numbers)
+        if not (has_test and self.earlier):
+            return groups
+        # Where the earlier run had split a group, its two sides are placed apart.
         sides = np.array(self._sides(rows))
-        if "test" in sizes and self.earlier:
-            # Where the earlier run had split a group, its two sides are placed apart.
-            torn = np.isin(groups.of_row, groups.of_row[sides == _LEARNT]) & (sides == _TESTED)
-            groups = Groups.of(examples, (2 * groups.of_row + torn).tolist(), numbers)
+        torn = np.isin(groups.of_row, groups.of_row[sides == _LEARNT]) & (sides == _TESTED)
+        return Groups.of(examples, (2 * groups.of_row + torn).tolist(), numbers)
+
+    def _settled(self, groups: Groups, rows: Rows) -> tuple[_Marks, _Marks]:
+        """Mark the groups that the earlier run tested on, and those that it learnt from."""
+        sides = np.array(self._sides(rows))
         tested, learnt = (np.bincount(groups.of_row, sides == s) > 0 for s in (_TESTED, _LEARNT))
+        return tested, learnt
+
+    def _steady_sizes(
+        self,
+        groups: Groups,
+        tested: _Marks,
+        learnt: _Marks,
+        sizes: Mapping[str, int],
+        share: float,
+        folds: int,
+    ) -> dict[str, int]:
+        """Let the lots set the test's size, so that a row's side does not depend on other rows.
+
+        Unlucky lots are overruled: the size stays within `_TEST_SLACK` and half of the share's.
+        """
+        seed, asked = derive_seed(self.seed, "split", "test"), sizes["test"]
+        drawn = int(groups.sizes[tested].sum()) + groups.rows_below(~tested & ~learnt, share, seed)
+        leeway = int(min(_TEST_SLACK * groups.deviation(share), asked / 2))
+        spare = (sizes["train"] - _FEWEST_ROWS * folds) // 2
+        size = min(max(drawn, asked - leeway, _FEWEST_ROWS), asked + min(leeway, spare))
+        return {**sizes, "train": sizes["train"] + asked - size, "test": size}
+
+    def _draw(
+        self, groups: Groups, tested: _Marks, learnt: _Marks, sizes: Mapping[str, int], folds: int
+    ) -> tuple[dict[str, list[int]], list[list[int]]]:
+        """Return the positions in each split, and each fold's positions among the training rows."""
         free = ~tested
         chosen = {}
         # The test set is drawn first, so that it is the same whatever else is carved out.
@@ -204,9 +237,9 @@ class Splitter:
             seed = derive_seed(self.seed, "split", name)
             if name == "test":
                 room = sizes[name] - int(groups.sizes[tested].sum())
-                chosen[name] = tested | groups.draw(free & ~learnt, max(0, room), seed, _SLACK)
+                chosen[name] = tested | groups.draw(free & ~learnt, max(0, room), seed, _TEST_SLACK)
             else:
-                chosen[name] = groups.draw(free, sizes[name], seed, _SLACK)
+                chosen[name] = groups.draw(free, sizes[name], seed, slack=1)
             free = free & ~chosen[name]
         parts = {name: groups.rows(chosen.get(name, free)) for name in sizes}
         scored = []
@@ -218,12 +251,7 @@ class Splitter:
         return parts, scored
 
     def _shuffle(
-        self,
-        examples: Examples,
-        rows: Rows,
-        linked: list[int],
-        sizes: Mapping[str, int],
-        folds: int,
+        self, examples: Examples, linked: list[int], sizes: Mapping[str, int], folds: int
     ) -> tuple[dict[str, list[int]], list[list[int]]]:
         """Do as `_draw` does, by rules 1."""
         dealt = deal(examples, linked, [*sizes.values()], derive_seed(self.seed, "split", "target"))

@@ -104,7 +104,7 @@ class Source(DataReference):
     keep_leaks: bool = False
     """Keep the rows that are also in the target. They are still reported."""
     optional: bool = False
-    """Skip this source with a warning if it cannot be downloaded, or if all of it leaks."""
+    """Skip this source with a warning if it cannot be downloaded or read, or if all of it leaks."""
 
 
 class HeldOut(DataReference):

@@ -1,13 +1,10 @@
-"""The commented spec that `taskpick init` writes."""
+"""This module holds the commented spec that `taskpick init` writes."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
 import yaml
-
-from taskpick.spaces.catalog.entries import catalog
-from taskpick.spaces.spec.model import DEFAULT_SOURCES
 
 _TEMPLATE = """\
 # A taskpick spec. Only `target` is required, and paths are relative to this file.
@@ -19,10 +16,11 @@ target:
   # validation: {{share: 0.15}}   # without it, trials are scored on out-of-fold predictions
   # group: patient_id           # rows with the same value stay on one side of every split
 
-# Candidate data sets. `taskpick data list` shows the catalog and its licences.
-sources:
-{sources}
-  # mine: {{path: other.tsv, max_rows: 2000}}
+# Candidate data sets. `auto` is the catalog's sets that suit the target; `taskpick data list` shows
+# their licences. A list may add files, folders and globs, or name catalog sets alone:
+#   sources: [auto, other.tsv, shelf/, {{notes: {{path: notes.csv, max_rows: 2000}}}}]
+#   sources: [stsb, mqp]
+sources: auto
 
 # Candidate encoders, by Hugging Face id or folder. By default they suit the hardware.
 # encoders:
@@ -36,11 +34,9 @@ search:
 
 
 def spec_template(target: Mapping[str, Any]) -> str:
+    """Write a spec whose `target` has the given keys."""
     keys = (f"  {key}: {_scalar_or_list(value)}" for key, value in target.items())
-    sources = (
-        f"  {f'{name}: {{use: {name}}}':<22}# {catalog()[name].about}" for name in DEFAULT_SOURCES
-    )
-    return _TEMPLATE.format(target="\n".join(keys), sources="\n".join(sources))
+    return _TEMPLATE.format(target="\n".join(keys))
 
 
 def _scalar_or_list(value: Any) -> str:

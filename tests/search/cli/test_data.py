@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from taskpick.search.cli.app import app
-from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.errors import InputError
 
 
 @pytest.fixture
@@ -38,11 +38,24 @@ def test_init_writes_a_spec_that_check_accepts(taskpick, tmp_path):
         taskpick(*init)
 
 
-def test_fetch_copies_from_the_mirror_and_list_shows_it(taskpick, data_dir, monkeypatch):
-    taskpick("data", "fetch", "biosses", "--to", "carry")
-    monkeypatch.setenv("TASKPICK_DATA_DIR", "carry")
-    entries = json.loads(taskpick("data", "list", "--json"))
-    assert [entry["name"] for entry in entries if entry["present"]] == ["biosses"]
-    assert "GPL-3.0" in taskpick("data", "list")
-    with pytest.raises(RunError, match=r"mqp: .*downloads are switched off"):
-        taskpick("data", "fetch", "mqp")
+def test_check_is_short_for_many_sources_and_downloads_none(taskpick, tmp_path, monkeypatch):
+    monkeypatch.delenv("TASKPICK_DATA_DIR", raising=False)
+    monkeypatch.setenv("TASKPICK_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "shelf").mkdir()
+    (tmp_path / "shelf" / "words.txt").write_text("not\nlabelled\n")
+    for source in range(40):
+        rows = "".join(f"a {source} {n},b {n},{n}.5\n" for n in range(4))
+        leak = "b left 3 0m,right 3,1\n" * (source == 17)
+        (tmp_path / "shelf" / f"s{source}.csv").write_text(f"text1,text2,score\n{rows}{leak}")
+    taskpick("init", "my: pairs.csv", "--label", "label")
+    assert "stsb" in json.loads(taskpick("check", "taskpick.yaml", "--json"))["unread"]
+    check = ("check", "taskpick.yaml", "sources=[auto, shelf]")
+    printed = taskpick(*check)
+    assert "40 sources read (40 similarity), with 161 rows; 1 of them leak" in printed
+    assert "\ns17 " in printed and "\ns18 " not in printed
+    assert "warning: words: Skipped, because it could not be read" in printed
+    assert "Not read (not on this machine)" in printed
+    assert "\ns18 " in taskpick(*check, "--all")
+    monkeypatch.setattr("taskpick.search.cli.data._CHECKED_ROWS", 50)
+    facts = json.loads(taskpick("check", "taskpick.yaml", "sources=shelf", "--json"))
+    assert (len(facts["sources"]), len(facts["unread"])) == (20, 21)

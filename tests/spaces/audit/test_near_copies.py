@@ -43,6 +43,7 @@ def warned(prepared, words):
         (("Q: cough", "fever"), True),
         (("hypertensoin", "Sjögren syndrome"), True),
         (("The patient reports no chest pain at night", SECOND), False),
+        (("The patient reports no chest pain at night", SECOND.replace("café", "bar")), True),
         (("The patient describes back pain at night", SECOND), False),
         ((FIRST, "Nothing of the kind was ever said here"), False),
         (("hypotension", "Sjogren syndrome"), False),
@@ -94,6 +95,14 @@ def test_other_fillings_of_a_template_are_not_copies():
     assert find_copies(examples(rows[:30]), examples(rows[30:])).positions == []
     copied = [(a.replace("Take", "Swallow"), b) for a, b in rows[30:]]
     assert len(find_copies(examples(copied), examples(rows[30:])).near) == 30
+
+
+def test_a_lone_new_word_is_a_variant_only_in_data_built_from_variants():
+    row = ("A man is slicing the bread outside", "Somebody prepares some food")
+    rows = [(FIRST, SECOND), (row[0].replace("slicing", "baking"), row[1]), ("He is slicing", "Ha")]
+    assert find_copies(examples([row]), examples(rows)).near == [0]
+    variant = (FIRST.replace("reports", "denies"), SECOND)
+    assert find_copies(examples([row]), examples([*rows, variant])).near == []
 
 
 def test_a_source_that_is_all_variants_is_all_copies():

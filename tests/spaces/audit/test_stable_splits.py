@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from taskpick.spaces.audit.keys import lots, row_hash
 from taskpick.spaces.audit.splits import Groups, Splits
+from taskpick.spaces.audit.target import Splitter
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.prepare import prepare
+from taskpick.spaces.spec.data import HeldOut, Target
 from taskpick.spaces.spec.load import load_spec
 
 GROUPED = ("sentence1", "sentence2", "score", "patient")
@@ -58,16 +60,57 @@ def test_the_order_of_rows_does_not_matter(save, keys):
     assert places(first) != places(split(save("a.csv", rows, GROUPED), seed=1, **keys))
 
 
-@pytest.mark.parametrize("keys", [{}, {"group": "patient"}])
-def test_added_rows_leave_the_test_set_in_place(save, keys):
-    rows = [(*row, f"p{n % 75}") for n, row in enumerate(pairs(range(200)))]
-    paths = save("old.csv", rows[:150], GROUPED), save("new.csv", rows[::-1], GROUPED)
-    kept = []
-    for seed in range(8):
-        old, new = (set(split(path, seed, **keys).test.texts) for path in paths)
-        assert (len(old), len(new)) == pytest.approx((30, 40), abs=bool(keys))
-        kept.append(len(old & new) / len(old))
-    assert np.mean(kept) >= 0.9
+def grown(kind, count):
+    """Rows of one kind, three to a patient and two to a first sentence."""
+    patients = {"patient": [f"p{n // 3}" for n in range(count)]}
+    if kind == "tagging":
+        tags = [("O", "O" if n % 4 else "B-x") for n in range(count)]
+        return Examples(kind, [("w", str(n)) for n in range(count)], tags, ("O", "B-x", "I-x"))
+    texts = [(f"left {n // 2}", f"right {n}") for n in range(count)]
+    if kind == "similarity":
+        return Examples(kind, texts, [n * 7 % 11 / 2 for n in range(count)], columns=patients)
+    labels = ["aaaaaabbbc"[n % 10] for n in range(count)]
+    return Examples(kind, texts, labels, ("a", "b", "c"), columns=patients)
+
+
+def carved_test(examples, seed, part, **keys):
+    splitter = Splitter(Target(path="t.csv", **keys), seed, rules=2)
+    return splitter.divide(examples, {"test": part}).splits["test"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "count"),
+    [
+        ("similarity", {}, 200),
+        ("similarity", {}, 600),
+        ("pair_class", {}, 200),
+        ("tagging", {}, 200),
+        ("pair_class", {"group": "patient"}, 200),
+        ("similarity", {"group_by_sentence": True}, 200),
+    ],
+)
+def test_added_rows_leave_the_test_set_in_place(kind, keys, count):
+    before, after = grown(kind, 150), grown(kind, count).take(range(count)[::-1])
+    for seed in range(12):
+        old, new = (carved_test(e, seed, HeldOut(share=0.2), **keys) for e in (before, after))
+        assert len(set(old.texts) & set(new.texts)) >= 0.9 * len(old)
+
+
+def test_a_test_share_is_near_its_size_and_a_count_is_exact():
+    examples = grown("pair_class", 100)
+    tests = [carved_test(examples, seed, HeldOut(share=0.2)) for seed in range(60)]
+    sizes = [*map(len, tests)]
+    assert min(sizes) >= 12 and max(sizes) <= 28 and np.mean(sizes) == pytest.approx(20, abs=1.5)
+    assert all(set(test.labels) == {"a", "b", "c"} for test in tests)
+    assert {len(carved_test(examples, seed, HeldOut(rows=20))) for seed in range(5)} == {20}
+
+
+@pytest.mark.parametrize("count", [8, 9, 10, 13, 20])
+def test_the_lots_leave_a_small_target_enough_for_its_test_and_folds(count):
+    for seed in range(15):
+        assert (
+            2 <= len(carved_test(grown("similarity", count), seed, HeldOut(share=0.2))) <= count - 6
+        )
 
 
 def test_the_test_set_is_the_same_whatever_else_is_carved_out(save):
