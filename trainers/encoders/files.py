@@ -6,7 +6,6 @@ import shutil
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
 
 from taskpick.spaces.catalog.fetch import data_folders, is_offline
 from taskpick.spaces.errors import InputError
@@ -18,12 +17,10 @@ from taskpick.trainers.encoders.settings import (
     INPUT_FILES,
     MODULES_FILE,
     PROMPTS_FILE,
+    read_config,
     read_modules,
     read_settings,
 )
-from taskpick.trainers.encoders.settings import POOLING_FILE as POOLING_FILE
-from taskpick.trainers.encoders.settings import longest_input as longest_input
-from taskpick.trainers.encoders.settings import read_config as read_config
 
 _VOCABULARIES = (
     "tokenizer.json",
@@ -147,13 +144,6 @@ def copy_to_mirror(checkpoint: str, root: Path) -> Path:
         if revision := revision_of(folder):
             (aside / _REVISION_FILE).write_text(revision, encoding="utf-8")
     return copy
-
-
-def count_truncated(*arguments: Any, **options: Any) -> int:
-    from importlib import import_module
-
-    tokens = import_module("taskpick.trainers.encoders.tokens")
-    return int(tokens.count_truncated(*arguments, **options))
 
 
 def _places(folder: Path) -> list[str]:

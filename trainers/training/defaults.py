@@ -1,4 +1,4 @@
-"""The training settings that a recipe leaves open. No torch, so the driver can import this."""
+"""Chooses the training settings that a recipe leaves open. It needs no torch."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from taskpick.spaces.recipe import Mode, Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.encoders.files import longest_input, read_config
+from taskpick.trainers.encoders.settings import longest_input, read_config
 
 
 class _Size(NamedTuple):
@@ -32,7 +32,7 @@ _TEMPERATURE = 5.0
 
 
 def resolve_training(recipe: Recipe, data: SearchData, folder: Path) -> Training:
-    """The recipe's settings with the open ones filled in. None depends on the sources.
+    """Return the recipe's settings with the open ones filled in. None depends on the sources.
 
     `clip`, `dropout` and `micro_batch_size` may stay `None`, which for them is a choice, and so
     does one of `source_steps` and `source_epochs`.

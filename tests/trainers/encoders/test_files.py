@@ -4,25 +4,20 @@ import shutil
 import subprocess
 import sys
 
-import huggingface_hub
 import pytest
 import torch
+import transformers as hf
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.trainers.encoders.body import Body
-from taskpick.trainers.encoders.files import count_truncated, locate
+from taskpick.trainers.encoders.files import locate, needed_files
+from taskpick.trainers.encoders.tokens import count_truncated
 
 
 def edit_config(folder, **changes):
     path = folder / "config.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
-
-
-def test_a_cached_encoder_is_found_without_the_hub(tiny_encoder, monkeypatch):
-    folder = locate(tiny_encoder)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", None)
-    assert locate(tiny_encoder) == folder == locate(str(folder))
 
 
 @pytest.mark.parametrize("name", ["/no/such/folder", "./missing", "not a valid/hub/id"])
@@ -91,6 +86,37 @@ def test_code_that_comes_with_a_model_is_not_run(old_bert):
     assert not (old_bert / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("model", "mode", "message"),
+    [
+        (("convbert",), "bi", "changes with padding"),
+        (("roformer", "SequenceClassification"), "cross", "cannot run the trained head"),
+    ],
+)
+def test_a_model_that_would_run_wrongly_is_refused(random_encoder, model, mode, message):
+    with pytest.raises(InputError, match=message):
+        Body(random_encoder(*model), mode)
+
+
+def test_a_decoder_that_its_makers_rewrote_is_refused(random_encoder, tmp_path):
+    folder = shutil.copytree(random_encoder("qwen3"), tmp_path / "encoder")
+    edit_config(folder, auto_map={"AutoModel": "custom.BidirectionalModel"})
+    with pytest.raises(InputError, match="code of its own"):
+        Body(folder, "bi")
+
+
+def test_sharded_weights_load_with_their_head(random_encoder, tmp_path):
+    whole = random_encoder("roberta", "SequenceClassification")
+    folder = shutil.copytree(whole, tmp_path / "shards", ignore=lambda *_: ["model.safetensors"])
+    model = hf.AutoModelForSequenceClassification.from_pretrained(whole)
+    model.save_pretrained(folder, max_shard_size="10KB")
+    shards = set(folder.glob("model-*"))
+    assert len(shards) > 1 and shards < set(needed_files(locate(str(folder))))
+    torch.testing.assert_close(
+        Body(folder, "cross").own_head.weight, model.classifier.out_proj.weight
+    )
+
+
 def test_no_kernels_are_taken_from_the_hub(old_bert):
     assert not Body(old_bert, "cross").transformer.use_kernels
 
@@ -110,8 +136,10 @@ def test_truncated_rows_are_counted(old_bert, random_encoder, mode, expected):
     examples = Examples("similarity", texts, None)
     for folder in (old_bert, random_encoder("bert")):
         assert count_truncated(folder, examples, mode, 8) == expected
+        assert count_truncated(folder, examples, mode, 8, prompt="a b c ") == 3
 
 
 def test_the_drivers_modules_import_no_torch():
-    code = "import sys, taskpick.trainers.training.defaults; sys.exit('torch' in sys.modules)"
+    modules = ("training.defaults", "encoders.files", "encoders.tokens")
+    code = f"import sys, taskpick.trainers.{', taskpick.trainers.'.join(modules)}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,19 +1,46 @@
+import string
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from taskpick.trainers.encoders.loading import Vocabulary, load_tokenizer
 from taskpick.trainers.encoders.tokens import tokenize, tokenize_words
 
+LETTERS = string.ascii_lowercase * 2
 
-@pytest.fixture(params=["bert", "roberta", "xlnet"])
+
+@pytest.fixture(scope="module", params=["bert", "roberta", "xlnet", "gpt2"])
 def vocabulary(request, random_encoder):
     return Vocabulary(load_tokenizer(random_encoder(request.param)))
 
 
-def test_pairs_are_cut_as_the_stock_tokenizer_cuts_them(vocabulary, pairs):
-    rows = tokenize(vocabulary.backend, pairs, "together", 24)
-    expected = vocabulary.stock(pairs, truncation=True, max_length=24)["input_ids"]
-    assert [row.sequences[0][0].tolist() for row in rows] == expected
+@given(st.integers(1, 30), st.integers(0, 30), st.integers(8, 21))
+def test_texts_are_cut_as_the_stock_tokenizer_cuts_them(vocabulary, first, second, max_length):
+    pair = (" ".join(LETTERS[:first]), " ".join(LETTERS[::-1][:second]))
+    for reading, row, text in (("together", pair, pair), ("apart", pair[:1], pair[0])):
+        [found] = tokenize(vocabulary.backend, [row], reading, max_length)
+        cut = {"truncation": True, "max_length": max_length, "return_token_type_ids": True}
+        stock = vocabulary.stock([text], **cut)
+        assert found.sequences[0].tolist() == [*stock["input_ids"], *stock["token_type_ids"]]
+
+
+def test_text_that_is_cut_off_never_reaches_the_tokenizer_all_at_once(vocabulary):
+    class Watched:
+        encode, sizes = vocabulary.backend.encode, []
+
+        def encode_batch_fast(self, texts, **options):
+            encodings = vocabulary.backend.encode_batch_fast(texts, **options)
+            assert not any(each.overflowing for each in encodings)
+            self.sizes.append(sum(map(len, texts)))
+            return encodings
+
+    long = ("one dose " * 100_000, "a day " * 100_000)
+    rows = tokenize(Watched(), [long, long], "together", 24)
+    [short] = tokenize(vocabulary.backend, [(long[0][:900], long[1][:900])], "together", 24)
+    assert max(Watched.sizes) == 100_000
+    assert all(np.array_equal(row.sequences, short.sequences) for row in rows)
 
 
 @pytest.mark.parametrize("max_length", [8, 100])

@@ -1,0 +1,45 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from taskpick.search.cli.encoders import commands
+from taskpick.spaces.catalog.entries import catalog
+from taskpick.spaces.encoders.listing import known_encoders, reference, seen_sets
+from taskpick.spaces.spec.defaults import default_encoders
+
+
+def test_the_list_names_real_sets_and_references():
+    for name, entry in known_encoders().items():
+        assert set(entry.seen) <= set(catalog())
+        assert entry.reference is None or f"{{{entry.reference}," in reference(name)
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_every_default_is_listed_tested_and_in_its_own_mode(gpu):
+    for encoder in default_encoders(gpu=gpu):
+        entry = known_encoders()[encoder.name]
+        assert (entry.tested, entry.mode) == (True, encoder.mode)
+
+
+@pytest.mark.parametrize(
+    ("name", "has_seen"),
+    [
+        ("cross-encoder/stsb-roberta-base", True),
+        ("Cross-Encoder/STSB-roberta-base@main", True),
+        ("cross-encoder/stsb-roberta-large", True),
+        ("/models/stsb-roberta-base/", True),
+        ("/data/stsb/my-encoder", False),
+        ("roberta-base", False),
+    ],
+)
+def test_a_checkpoint_that_has_seen_stsb_is_known_by_list_or_name(name, has_seen):
+    assert ("stsb" in seen_sets(name)) == has_seen
+
+
+def test_the_command_shows_every_encoder():
+    table = CliRunner().invoke(commands, ["encoders", "list"]).stdout
+    assert all(name in table for name in known_encoders()) and "untested" in table
+    entries = json.loads(CliRunner().invoke(commands, ["encoders", "list", "--json"]).stdout)
+    on_cpu = {entry["name"] for entry in entries if "cpu" in entry["default_on"]}
+    assert on_cpu == {encoder.name for encoder in default_encoders(gpu=False)}

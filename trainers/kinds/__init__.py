@@ -1,1 +1,0 @@
-"""What each kind of label needs: a head, its loss and its predictions."""
