@@ -8,8 +8,10 @@ import json
 import logging
 import os
 import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -25,16 +27,23 @@ def parse_arguments() -> argparse.Namespace:
         "measure",
         nargs="?",
         default="training",
-        choices=["training", "prediction", "quality", "memory"],
-        help="training or prediction speed, Pearson over five seeds, or memory at a million pairs",
+        choices=["training", "prediction", "trials", "counts", "quality", "memory"],
+        help="the speed of training steps, of prediction or of whole trials on a shared device, "
+        "what a GPU would be asked to do, Pearson over five seeds, or memory at a million pairs",
     )
     parser.add_argument(
         "--encoder",
         action="append",
         choices=list(CPU_STEPS),
-        help="may be repeated; by default BERT-tiny, and for the two speeds MiniLM too",
+        help="may be repeated; by default BERT-tiny, and for speeds MiniLM too; on a GPU, MiniLM "
+        "and BERT-base",
     )
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument(
+        "--made-up", action="store_true", help="random weights and made-up pairs: needs no network"
+    )
+    parser.add_argument("--workers", type=int, default=1, help="processes, for `trials`")
+    parser.add_argument("--no-graphs", action="store_true", help="take a GPU's steps plainly")
     parser.add_argument("--threads", type=int, default=1, help="for every contender (default 1)")
     parser.add_argument("--rounds", type=int, default=3, help="turns each contender takes")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine: not the clock")
@@ -42,27 +51,45 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure(encoder: str, options: argparse.Namespace) -> dict[str, Any]:
-    from throughput_support import measurements
-    from throughput_support.workload import Workload
+def inputs(encoder: str, made_up: bool, scratch: Path) -> tuple[Path, Any, Any]:
+    """Return the encoder's folder, pairs to train on and pairs to predict."""
+    if made_up:
+        from taskpick.trainers import specimen
 
+        sizes = {TINY: specimen.BERT_TINY, MINILM: specimen.MINILM, BASE: specimen.BERT_BASE}
+        pairs, folder = specimen.made_up_pairs(7000), scratch / encoder
+        specimen.write_encoder(folder, sizes[encoder], dropout=0.1)
+        return folder, pairs.take(range(5500)), pairs.take(range(5500, 7000))
     from taskpick.spaces.reading.read import read_examples
     from taskpick.spaces.spec.data import DataReference
     from taskpick.trainers.encoders.files import locate
 
-    splits = (DataReference(use="stsb", split=split) for split in ("train", "dev"))
-    train, dev = (read_examples(split).examples for split in splits)
+    train, dev = (read_examples(DataReference(use="stsb", split=s)) for s in ("train", "dev"))
+    return locate(encoder), train.examples, dev.examples
+
+
+def measure(encoder: str, options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
+    folder, train, dev = inputs(encoder, options.made_up, scratch)
+    if options.measure == "counts":
+        from throughput_support.counts import count
+
+        return {"encoder": encoder, **count(str(folder), train, not options.no_graphs)}
+    from throughput_support import measurements
+    from throughput_support.sharing import shared_trials
+    from throughput_support.workload import Workload
+
     clock = time.process_time if options.cpu_time else time.perf_counter
-    work = Workload(locate(encoder), train, options.device, clock)
+    work = Workload(folder, train, options.device, clock)
     steps = CPU_STEPS[encoder] if options.device == "cpu" else GPU_STEPS
     choices = {
         "training": lambda: measurements.training_speed(work, steps, options.rounds),
         "prediction": lambda: measurements.prediction_speed(work, dev, options.rounds),
+        "trials": lambda: shared_trials(work, options.workers, min(steps, 60), options.rounds),
         "quality": lambda: measurements.quality(work, dev),
         "memory": lambda: measurements.prediction_memory(work),
     }
     setting = {"encoder": encoder, "device": options.device, "threads": options.threads}
-    return {**setting, **choices[options.measure]()}
+    return {**setting, "made_up": options.made_up, **choices[options.measure]()}
 
 
 def show(result: dict[str, Any], indent: str = "") -> None:
@@ -81,21 +108,27 @@ def main() -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     os.environ["TQDM_DISABLE"] = "1"
     os.environ["USE_HUB_KERNELS"] = "NO"  # Or the peers might download and run compiled code.
+    if options.no_graphs:
+        os.environ["TASKPICK_CUDA_GRAPHS"] = "0"
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("always", "Training goes on without CUDA graphs")
     import torch
 
-    from taskpick.search.execution.worker import keep_freed_memory
+    if options.device == "cpu" and options.measure != "counts":
+        from taskpick.search.execution.worker import keep_freed_memory
 
-    keep_freed_memory()  # As taskpick's workers do. The peers gain from it too.
+        keep_freed_memory()  # As taskpick's workers do. The peers gain from it too.
     if options.device == "cuda" and not torch.cuda.is_available():
         sys.exit("--device cuda: torch finds no GPU. Leave the option out to use the CPU.")
     torch.set_num_threads(options.threads)
-    is_speed = options.measure in ("training", "prediction")
+    is_speed = options.measure in ("training", "prediction", "trials")
+    usual = [MINILM, BASE] if options.device == "cuda" else [TINY, MINILM]
     results = []
-    for encoder in options.encoder or ([TINY, MINILM] if is_speed else [TINY]):
+    for encoder in options.encoder or (usual if is_speed else [TINY]):
         print(f"Measuring {options.measure} with {encoder}", file=sys.stderr)
-        results.append(measure(encoder, options))
+        with tempfile.TemporaryDirectory() as scratch:
+            results.append(measure(encoder, options, Path(scratch)))
         if not options.json:
             show(results[-1])
     if options.json:

@@ -1,1 +1,1 @@
-"""The contenders and measurements of `throughput.py`."""
+"""Holds the contenders and measurements of `throughput.py`."""

@@ -14,38 +14,41 @@ import numpy as np
 import sentence_transformers as st
 import torch
 import transformers as hf
-from datasets import Dataset
 from sentence_transformers.cross_encoder.losses import MSELoss
 from sentence_transformers.sentence_transformer.losses import CosineSimilarityLoss
 from torch.utils.data import SequentialSampler
 
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.recipe import Mode
+from taskpick.spaces.recipe import Mode, Recipe
+from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.devices import half_precision
-from taskpick.trainers.encoders.tokens import reading_of
-from taskpick.trainers.training.stepper import Stepper
-from taskpick.trainers.training.task import new_task
+from taskpick.trainers.training.engine import Engine
+from taskpick.trainers.training.schedule import target_schedule
 from throughput_support.workload import BATCH, MAX_LENGTH, WARM_STEPS, Batches, Workload
 
 _RATE = 5e-5
 
 
 def time_taskpick(work: Workload, batches: Batches, mode: Mode, half: bool = True) -> float:
-    body = Body(work.folder, mode).to(work.device)
-    rows = body.tokenize(work.pairs.texts, reading_of("similarity", mode), MAX_LENGTH)
-    task = new_task(body, work.pairs, rows)
+    training = Training(half_precision=half, max_length=MAX_LENGTH)
+    recipe = Recipe(encoder=str(work.folder), mode=mode, training=training)
+    rows = tuple(range(len(work.pairs)))
+    data = SearchData(work.pairs, None, (Fold(rows, rows),), {}, "pearson")
+    setup = Engine(work.device).setup(recipe, data)
+    body = setup.resident.start_from(setup.pretrained)
+    task = setup.target_task(body, rows)
     task.calibrate(body)
-    stamps = []
     # The embedding rows of the whole set are trained, as in a full epoch, not just these batches'.
-    with body.training_on(rows, 1.0):
-        stepper = Stepper(body.train(), [task.head], Training(half_precision=half), _RATE)
-        for number, batch in enumerate(batches, 1):
-            stepper.step(task, np.array(batch), 1.0)
-            if number in (WARM_STEPS, len(batches)):
-                stamps.append(work.now())
-    return stamps[1] - stamps[0]
+    epoch = target_schedule("all", len(rows), Training(epochs=1), 0)
+    with setup.resident.steps(body.train(), {"all": task}, epoch, setup.training, _RATE) as step:
+        # A worker records its graphs once for all its trials, so that is not timed.
+        for batch in batches[:WARM_STEPS] if work.device == "cpu" else [*batches, *batches]:
+            step(task, np.array(batch), 1.0)
+        started = work.now()
+        for batch in batches[WARM_STEPS:]:
+            step(task, np.array(batch), 1.0)
+        return work.now() - started
 
 
 def time_trainer(work: Workload, batches: Batches, half: bool = False) -> float:
@@ -71,7 +74,7 @@ def time_bi_encoder(work: Workload, batches: Batches) -> float:
 
 @contextlib.contextmanager
 def stock_trainer(work: Workload, pairs: Examples, **settings: Any) -> Iterator[hf.Trainer]:
-    """The Hugging Face `Trainer`, on pairs tokenised beforehand and padded batch by batch."""
+    """Make the Hugging Face `Trainer`, on pairs tokenised beforehand and padded batch by batch."""
     hf.set_seed(settings.get("seed", 0))
     tokenizer = hf.AutoTokenizer.from_pretrained(work.folder)
     model = hf.AutoModelForSequenceClassification.from_pretrained(work.folder, num_labels=1)
@@ -80,9 +83,10 @@ def stock_trainer(work: Workload, pairs: Examples, **settings: Any) -> Iterator[
         yield hf.Trainer(model, arguments, train_dataset=data, processing_class=tokenizer)
 
 
-def tokenised(tokenizer: Any, pairs: Examples) -> Dataset:
+def tokenised(tokenizer: Any, pairs: Examples) -> list[dict[str, Any]]:
     columns = tokenizer(list(pairs.texts), truncation=True, max_length=MAX_LENGTH)
-    return Dataset.from_dict({**columns, "label": list(pairs.gold)})
+    columns = {**columns, "label": pairs.gold}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 @contextlib.contextmanager
@@ -108,6 +112,8 @@ def _arguments(
 def _time_library(
     work: Workload, batches: Batches, model: Any, loss: Any, trainer: Any, arguments_class: Any
 ) -> float:
+    from datasets import Dataset  # Not every GPU image has it.
+
     pairs = _in_order(work, batches)
     first, second = zip(*pairs.texts, strict=True)
     data = Dataset.from_dict({"a": first, "b": second, "label": [g / 5 for g in pairs.gold]})

@@ -1,9 +1,10 @@
-"""Training speed, prediction speed, and the score that training reaches."""
+"""Measures training speed, prediction speed, and the score that training reaches."""
 
 import statistics
 import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ _HALF_ON_A_CPU = ("taskpick cross", "taskpick bi", _PEER_HALF)
 
 def training_speed(work: Workload, steps: int, rounds: int) -> Result:
     tokenizer = AutoTokenizer.from_pretrained(work.folder)
-    lengths = [len(ids) for ids in contenders.tokenised(tokenizer, work.pairs)["input_ids"]]
+    lengths = [len(row["input_ids"]) for row in contenders.tokenised(tokenizer, work.pairs)]
     shuffled = typical_batches(lengths, steps, grouped=False)
     grouped = typical_batches(lengths, steps, grouped=True)
     entries = {
@@ -45,6 +46,8 @@ def training_speed(work: Workload, steps: int, rounds: int) -> Result:
         "taskpick bi": (partial(contenders.time_taskpick, mode="bi"), shuffled),
         "sentence-transformers bi": (contenders.time_bi_encoder, shuffled),
     }
+    if not find_spec("datasets"):  # The trainers of sentence-transformers need it.
+        entries = {name: each for name, each in entries.items() if "sentence" not in name}
     half = half_precision(torch.device(work.device))
     if half and work.device == "cpu":
         entries[_OURS_FULL] = partial(contenders.time_taskpick, mode="cross", half=False), shuffled
@@ -60,12 +63,13 @@ def training_speed(work: Workload, steps: int, rounds: int) -> Result:
         tokens = sum(lengths[i] + name.endswith(" bi") for b in batches[WARM_STEPS:] for i in b)
         ceiling = ceilings[half if work.device != "cpu" or name in _HALF_ON_A_CPU else None]
         shares[name] = 6 * weights * config.num_hidden_layers * tokens / seconds[name] / ceiling
-    ours, fastest = rates["taskpick cross"], max(rates[name] for name in _CROSS_PEERS)
+    ours, fastest = rates["taskpick cross"], max(rates.get(name, 0) for name in _CROSS_PEERS)
     ratios = {
         "ratio": ours / rates["Trainer"],
         "ratio_to_fastest_peer": ours / max(fastest, rates.get(_PEER_HALF, 0)),
-        "bi_ratio": rates["taskpick bi"] / rates["sentence-transformers bi"],
     }
+    if "sentence-transformers bi" in rates:
+        ratios["bi_ratio"] = rates["taskpick bi"] / rates["sentence-transformers bi"]
     if _OURS_FULL in rates:
         ratios["float32_ratio"] = rates[_OURS_FULL] / rates["Trainer"]
         ratios["float32_ratio_to_fastest_peer"] = rates[_OURS_FULL] / fastest
@@ -78,7 +82,7 @@ def training_speed(work: Workload, steps: int, rounds: int) -> Result:
 
 
 def quality(work: Workload, dev: Examples, seeds: int = 5) -> Result:
-    """Pearson on `dev` after the same training of a cross-encoder, by taskpick and by `Trainer`."""
+    """Score a cross-encoder on `dev` after the same training by taskpick and by `Trainer`."""
     training = Training(learning_rate=3e-4, epochs=2, dropout=0.1)
     scores: dict[str, list[float]] = {"taskpick": [], "Trainer": []}
     for seed in range(seeds):
@@ -101,7 +105,7 @@ def quality(work: Workload, dev: Examples, seeds: int = 5) -> Result:
 
 
 def prediction_speed(work: Workload, dev: Examples, rounds: int) -> Result:
-    """One exported model, run by taskpick and by sentence-transformers."""
+    """Time one exported model, run by taskpick and by sentence-transformers."""
     first, second = map(list, zip(*dev.texts, strict=True))
 
     def peer_bi(model: Any) -> Any:
@@ -131,7 +135,7 @@ def prediction_speed(work: Workload, dev: Examples, rounds: int) -> Result:
 
 
 def prediction_memory(work: Workload, pairs: int = 1_000_000, chunk: int = 10_000) -> Result:
-    """Resident memory while a `bi` member is fed pairs whose texts never repeat."""
+    """Measure resident memory while a `bi` member is fed pairs whose texts never repeat."""
     megabytes = {}
     with tempfile.TemporaryDirectory() as folder:
         _export(work, "bi", Path(folder))
@@ -144,7 +148,7 @@ def prediction_memory(work: Workload, pairs: int = 1_000_000, chunk: int = 10_00
 
 
 def _alternate(runs: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """Each run's median seconds. Taking turns spreads the machine's drift over all of them."""
+    """Return each run's median seconds. Taking turns spreads the machine's drift over all."""
     seconds = np.array([[run() for run in runs.values()] for _ in range(rounds)])
     return dict(zip(runs, np.median(seconds, axis=0).tolist(), strict=True))
 
@@ -157,7 +161,7 @@ def _time(work: Workload, load: Callable[[], Any], run: Callable[[Any], Any]) ->
 
 
 def _matrix_rate(work: Workload, precision: torch.dtype | None) -> float:
-    """The best of a few large square products, in floating-point operations a second."""
+    """Time the best of a few large square products, in floating-point operations a second."""
     size = 1024 if work.device == "cpu" else 8192
     matrix = torch.randn(size, size, device=work.device, dtype=precision)
     return 2 * size**3 / min(_time(work, lambda: matrix, matrix.mm) for _ in range(20))

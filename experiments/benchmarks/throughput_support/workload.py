@@ -1,4 +1,4 @@
-"""What every contender is given."""
+"""Defines what every contender is given."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Workload:
 
 
 def typical_batches(lengths: Sequence[int], steps: int, *, grouped: bool) -> Batches:
-    """Warm-up batches, then `steps` of a whole epoch's, spread from its narrowest to its widest.
+    """Choose warm-up batches, then `steps` of an epoch's, from its narrowest to its widest.
 
     So a few steps pad as the epoch does, and grouping by length gets its full benefit.
     """
