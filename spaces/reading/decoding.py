@@ -1,4 +1,4 @@
-"""Turns a file's bytes into text, within the size limits, whether or not they are packed."""
+"""Opens files within the size limits, packed or not. charset-normalizer names their encoding."""
 
 import gzip
 import io
@@ -21,26 +21,23 @@ _CHUNK = 1 << 20
 _GZIP = b"\x1f\x8b"
 # With every code page on offer, the few accents of an English file are often read as another's.
 _ENCODINGS = {
-    "utf_32": "UTF-32",
-    "utf_16": "UTF-16",
     "ascii": "UTF-8",
     "utf_8": "UTF-8",
-    "cp1252": "Windows-1252",
+    "utf_16": "UTF-16",
     "utf_16_le": "UTF-16-LE",
-    "utf_16_be": "UTF-16-BE",
+    "utf_32": "UTF-32",
+    "cp1252": "Windows-1252",
 }
-SAVE_AS_UTF8 = 'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
+_SAVE_AS_UTF8 = 'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
 
 
 def encoding_of(content: bytes, where: Path) -> str:
     """Name the encoding of some bytes, in a form that suits both people and `bytes.decode`."""
     # Tables hold more signs and digits than the prose that the default settings are made for.
-    offered = list(_ENCODINGS)
-    matches = from_bytes(content, steps=1, chunk_size=1 << 14, threshold=1, cp_isolation=offered)
-    if not matches:
-        raise InputError(f"{where}: this is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AS_UTF8}")
-    # The best match comes first, but the library can rank Windows-1252 above sound UTF-8.
-    return min((_ENCODINGS[match.encoding] for match in matches), key=lambda name: name != "UTF-8")
+    match = from_bytes(content, threshold=0.5, cp_isolation=list(_ENCODINGS)).best()
+    if match is None:
+        raise InputError(f"{where}: this is not UTF-8, UTF-16 or Windows-1252 text. {_SAVE_AS_UTF8}")
+    return _ENCODINGS[match.encoding]
 
 
 @dataclass(frozen=True)
@@ -101,12 +98,8 @@ class File:
 
     @cached_property
     def encoding(self) -> str:
-        # A large file is not held whole, and its ASCII pieces fit any encoding.
-        # Going through them all also checks the size before any line is read.
-        telling = b""
-        for chunk in self.chunks():
-            telling = telling or (b"" if chunk.isascii() else chunk)
-        return encoding_of(telling or self.start, self.path)
+        # A large file is not held whole, so a piece with an accent stands for it.
+        return encoding_of(min(self.chunks(), key=bytes.isascii, default=b""), self.path)
 
     def text(self) -> str:
         """Return the whole text, with its line ends as they are."""
@@ -151,7 +144,7 @@ class File:
         line += error.object[: error.start].count(b"\n")
         return InputError(
             f"{self.path}, line {line}: the bytes are not {self.encoding}, like those before "
-            f"them. {SAVE_AS_UTF8}"
+            f"them. {_SAVE_AS_UTF8}"
         )
 
 

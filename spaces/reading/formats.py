@@ -57,9 +57,8 @@ def open_file(file: File, wanted: Wanted) -> Table:
     read, table = next((read, table) for read in FORMATS if (table := read(file, wanted)))
     if read not in _WITH_PARTS:
         table.split = wanted.split
-    if read not in _BINARY and file.encoding == "Windows-1252":
+    if read not in _BINARY and file.encoding in ("Windows-1252", "UTF-16-LE"):
         table.notes.append(
-            "The text is not UTF-8, and was read as Windows-1252. If its accents look wrong, "
-            "save it as UTF-8."
+            f"The text was read as {file.encoding}. If its letters look wrong, save it as UTF-8."
         )
     return table
