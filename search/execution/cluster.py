@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shutil
+import signal
 import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from taskpick.search.console import without_secrets
 from taskpick.search.execution.nodes import Cards, try_cards
 from taskpick.search.execution.placement import CARD_BYTES, Node, has_gpu
 from taskpick.search.execution.private import private_ray
-from taskpick.search.execution.signals import sigterm_interrupts
+from taskpick.search.execution.signals import handle_sigterm, sigterm_interrupts
 from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.spec.running import Resources
 
@@ -48,10 +49,17 @@ class Cluster:
             return
         self._connection.enter_context(sigterm_interrupts())
         if not ray.is_initialized():
-            self._connection.enter_context(
-                private_ray() if self.is_private else joined_ray(self._address)
-            )
-            self._connection.enter_context(sigterm_interrupts())
+            # `ray.init` installs handlers for SIGTERM: one exits, the other dumps the stack.
+            try:
+                self._connection.enter_context(
+                    private_ray() if self.is_private else joined_ray(self._address)
+                )
+            except SystemExit as stop:
+                if stop.code == signal.SIGTERM:
+                    raise KeyboardInterrupt from None
+                raise
+            finally:
+                handle_sigterm()
         self._connected = True
 
     def close(self) -> None:

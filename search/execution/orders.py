@@ -3,8 +3,9 @@
 The driver imports this module, so torch is imported only inside the functions that workers run.
 """
 
+import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from taskpick.search.execution.placement import Demand
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from taskpick.trainers.training.engine import Engine
 
 EngineMaker = Callable[[Demand, bool, Mapping[str, str]], Any]
+
+_SENT_VARIABLES = ("TASKPICK_CUDA_GRAPHS", "TASKPICK_STAGE_CACHE_GB")
+"""Set on the driver, these hold on every node. Those that name folders stay each node's own."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,9 @@ class Order:
     encoders: Mapping[str, Shipment]
     """By checkpoint."""
     make_engine: EngineMaker
+    variables: Mapping[str, str] = field(
+        default_factory=lambda: {k: v for k, v in os.environ.items() if k in _SENT_VARIABLES}
+    )
 
 
 def make_engine(demand: Demand, has_card: bool, locations: Mapping[str, str]) -> "Engine":

@@ -67,10 +67,6 @@ class Placement:
         return replace(self, demands={**self.demands, label: grown})
 
     @property
-    def has_usable_gpu(self) -> bool:
-        return has_gpu(self.nodes)
-
-    @property
     def unmet(self) -> dict[str, Demand]:
         return {label: each for label, each in self.demands.items() if not self._capacity(each)}
 

@@ -18,14 +18,15 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from taskpick.search.console import NO_TELEMETRY
 
 # If Ray renames one of these, `patch` raises, so none comes back unnoticed.
-_SWITCHED_OFF = (
+SWITCHED_OFF = (
     # Even with the dashboard off, its process asks the cloud metadata addresses where it is.
     "ray._private.node.Node.start_api_server",
     # These two cost seconds at the start, and there is nothing to scale or to forward.
     "ray._private.node.Node.start_monitor",
     "ray._private.node.Node.start_log_monitor",
 )
-_SET_FALSE = (
+# Ray reads these two from the environment, but on import, which may be long before a run.
+SET_FALSE = (
     "ray._private.ray_constants.ENABLE_RAY_CLUSTER",
     # Under `uv run`, Ray would copy the current folder and install packages for its workers.
     "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV",
@@ -66,9 +67,9 @@ def _start() -> None:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
     with ExitStack() as patches:
-        for name in _SWITCHED_OFF:
+        for name in SWITCHED_OFF:
             patches.enter_context(mock.patch(name))
-        for name in _SET_FALSE:
+        for name in SET_FALSE:
             patches.enter_context(mock.patch(name, False))
         patches.enter_context(mock.patch.dict(os.environ, environment))
         AuthenticationTokenLoader.instance().reset_cache()

@@ -82,11 +82,13 @@ class Worker(tune.Trainable):
 
     def _get_ready(self) -> None:
         order = self._order
+        os.environ.update(order.variables)
         with _without_garbage_collection():
             if self._engine is None:
                 # A worker that was given no GPU can still see them all.
                 has_card = bool(ray.get_gpu_ids())
                 self._engine = order.make_engine(order.demand, has_card, self._locations)
+                gc.freeze()  # Later collections need not walk through the libraries.
             for checkpoint, shipment in order.encoders.items():
                 if checkpoint not in self._locations:
                     self._locations[checkpoint] = str(shipment.cached_copy())

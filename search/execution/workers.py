@@ -14,7 +14,7 @@ from taskpick.search.execution import orders, reasons
 from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.nodes import mismatch
 from taskpick.search.execution.orders import Call, EngineMaker, Order
-from taskpick.search.execution.placement import Placement, may_use_gpus, place
+from taskpick.search.execution.placement import Placement, has_gpu, may_use_gpus, place
 from taskpick.search.execution.reasons import Failure
 from taskpick.search.execution.shipping import Folder, Shipment, Shipper
 from taskpick.spaces.recipe import Recipe
@@ -134,6 +134,8 @@ class Workers:
                     self._say(f"Warning  {flight.name} is tried again ({answer.reason})")
                     return
                 answer = TrialOutcome("failed", reason=answer.reason, seconds=flight.seconds)
+            if answer.warning:
+                self._warn(answer.warning)
             trials.finish(number, answer)
 
         minutes = self._spec.resources.trial_minutes
@@ -226,12 +228,11 @@ class Workers:
 
             self._pool = Pool()
         demand = self._placement.demand(flight.label)
-        if demand.gpus and self._placement.has_usable_gpu:
+        if demand.gpus and has_gpu(self._placement.nodes):
             demand = replace(demand, avoid=tuple(sorted(self._cluster.unusable_gpus)))
-        ticket = next(self._tickets)
-        self._pool.submit(ticket, replace(flight.order, demand=demand))
-        order = replace(flight.order, demand=self._placement.demand(flight.label))
+        ticket, order = next(self._tickets), replace(flight.order, demand=demand)
         self._flights[ticket] = replace(flight, order=order, since=None)
+        self._pool.submit(ticket, order)
 
     def _cancel(self, ticket: int) -> _Flight:
         if self._pool:
@@ -261,11 +262,12 @@ class Workers:
         if not (isinstance(answer, Failure) and answer.kind == "gpu memory" and 0 < share < 1):
             flight.on_answer(flight, answer)
             return
-        self._placement = self._placement.with_more_than(share, flight.label)
-        larger = self._placement.demand(flight.label).gpus
+        placement = self._placement.with_more_than(share, flight.label)
+        larger = placement.demand(flight.label).gpus
         self._say(
             f"Warning  {flight.name} ran out of memory, and is sent again with {larger:g} GPU"
         )
+        self._adopt(placement)
         self._send(flight)
 
     def _end_overdue(self) -> bool:
@@ -278,8 +280,12 @@ class Workers:
     def _follow_nodes(self) -> bool:
         if time.monotonic() - self._nodes_checked < _NODE_CHECK_SECONDS:
             return False
-        before, self._placement = self._placement, replace(self._placement, nodes=self._survey())
         self._nodes_checked = time.monotonic()
+        return self._adopt(replace(self._placement, nodes=self._survey()))
+
+    def _adopt(self, placement: Placement) -> bool:
+        """Go on with this placement, and tell whether it differs from the last."""
+        before, self._placement = self._placement, placement
         if changed := str(self._placement) != str(before):
             self._say(f"Workers  {self._placement}")
         return changed

@@ -1,4 +1,4 @@
-"""The `resources` and `tracking` sections: where trials run and where they are logged."""
+"""Defines the `resources` and `tracking` sections: where trials run and where they are logged."""
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -11,13 +11,15 @@ class Resources(Section):
     cpus: PositiveFloat | None = None
     """CPUs for each trial."""
     gpus: NonNegativeFloat | None = None
-    """GPUs for each trial; a fraction shares a card."""
+    """GPUs for each trial: a fraction shares a card, and 0 uses none. By default, as many trials
+    share a card as its memory and its node's cores allow."""
     parallel: PositiveInt | None = None
     """The most trials at once. With 1, a search repeats exactly."""
     trial_minutes: PositiveFloat | None = None
     """A trial that runs longer is stopped and recorded as failed."""
     autoscale: bool = False
-    """Nodes come on demand, so ask for trials that do not fit yet, up to `parallel` at once."""
+    """Nodes come on demand, so ask for trials that do not fit yet, up to `parallel` at once.
+    With `gpus` above 0, that includes a first GPU node."""
 
 
 class Tracking(Section):

@@ -15,8 +15,11 @@ import pytest
 
 from taskpick.search.execution.coordinator import Coordinator
 from taskpick.search.planning.budget import RunClock
+from taskpick.search.planning.planner import Planner
+from taskpick.search.store.basis import Basis, register
 from taskpick.search.store.folder import RunFolder
-from taskpick.search.store.opening import claim, register
+from taskpick.search.store.opening import claim
+from taskpick.search.store.weights import WeightShelf
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.spec.load import load_spec
 
@@ -49,8 +52,9 @@ def start_run(spec_path, prepared, tmp_path):
             held.close()
             spec = load_spec(spec_path, ["search.strategy=random", *overrides])
             study = held.enter_context(claim(folder))
-            register(spec, prepared, study, folder)
-            return spec, study, Coordinator(spec, study, folder, RunClock(time.monotonic(), None))
+            register(Basis.of(spec, prepared), spec, prepared, study, folder)
+            clock, shelf = RunClock(time.monotonic(), None), WeightShelf(folder, spec.ensemble)
+            return spec, study, Coordinator(Planner(spec), study, folder, clock, shelf)
 
         yield start
 

@@ -15,8 +15,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-pytestmark = pytest.mark.slow
-
 RAY = Path(sys.executable).with_name("ray")
 HOST = "10.77.0.1"
 HEAD = f"{HOST}:6379"
@@ -57,6 +55,68 @@ def start_node(environment, cut_off, background, tmp_path):
     return start
 
 
+DRIVER = """
+import json, os, sys
+from contextlib import closing
+from pathlib import Path
+
+from taskpick.search.execution import cluster, nodes
+from taskpick.search.execution.workers import Folder, Job, Workers
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.spec.load import load_spec
+
+def stand_in_for_torch():
+    return nodes.Cards(2**36) if "HAS_CARD" in os.environ else nodes.Cards(0, "old driver")
+
+def look(locations, member, examples):
+    [encoder] = locations.values()
+    return {
+        "member": str(member),
+        "read": [(member / "fold0" / "weights").read_text(), examples.texts[0][0]],
+        "encoder": sorted(os.listdir(encoder)),
+        "variables": [os.environ.get(name) for name in ("HAS_CARD", "TASKPICK_STAGE_CACHE_GB")],
+    }
+
+data, cluster.try_cards = Path(sys.argv[1]), stand_in_for_torch
+spec = load_spec(data / "search.yaml")
+folders = {spec.encoders[0].checkpoint: data / "encoder"}
+job = Job(spec.encoders[0], (Folder(data / "member"), Examples("text_class", [("a row",)], None)))
+with (
+    closing(cluster.Cluster(sys.argv[2])) as joined,
+    Workers(spec, joined, folders, make_engine=lambda demand, card, where: where) as workers,
+):
+    (data / "seen.json").write_text(json.dumps([*workers.run_jobs(look, [job] * 2)]))
+"""
+
+
+def test_a_job_and_its_files_reach_the_node_whose_card_works(
+    start_node, environment, cut_off, background, write_search, tmp_path, project
+):
+    data = tmp_path / "driver"
+    (data / "member" / "fold0").mkdir(parents=True)
+    (data / "member" / "fold0" / "weights").write_text("learned")
+    write_search(data, resources={"parallel": 1})
+    (data / "encoder" / "optimizer.pt").touch()
+
+    # Ray prefers the driver's own node, so only taskpick keeps the job off it.
+    size = ("--num-cpus=1", "--num-gpus=1")
+    start_node("head", "--head", *size, "--include-dashboard=false")
+    start_node("far", f"--address={HEAD}", *size, hidden=[data, project / ".dev"], HAS_CARD="yes")
+    command = (*cut_off, sys.executable, "-c", DRIVER, data, HEAD)
+    run = background(*command, env=environment | {"TASKPICK_STAGE_CACHE_GB": "0"})
+    run.ends_with(0)
+
+    warning, plan = run.output.splitlines()
+    assert "that torch cannot use (old driver)" in warning
+    assert plan == "Workers  1 at once, each with 1 CPU and 1 GPU"
+    for seen in json.loads((data / "seen.json").read_text()):
+        assert seen["read"] == ["learned", "a row"]
+        assert seen["encoder"] == ["config.json", "model.safetensors", "vocab.txt"]
+        assert seen["variables"] == ["yes", "0"]
+        assert not Path(seen["member"]).exists()
+
+
+@pytest.mark.slow
 def test_nodes_that_share_nothing_join_late_and_die(
     start_node, environment, cut_off, background, taskpick_command, write_search, tmp_path, project
 ):
@@ -104,6 +164,7 @@ def test_nodes_that_share_nothing_join_late_and_die(
         assert copy.read_bytes() == (data / "encoder" / "model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("aiohttp_cors"), reason="needs ray[default]")
 def test_the_same_spec_runs_as_a_submitted_job(
     start_node, environment, cut_off, background, taskpick_command, spec_path, tmp_path

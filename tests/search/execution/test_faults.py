@@ -10,10 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 import pytest
+import ray
 
 from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.workers import Job, Workers
 from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.spec.running import Resources
 from taskpick.trainers.outcome import TrialOutcome
 
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
@@ -21,7 +23,10 @@ ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 
 @pytest.fixture(scope="module")
 def cluster():
-    with closing(Cluster("local")) as cluster:
+    """Ray counts a GPU, which torch cannot use: there is none, or it is hidden."""
+    with pytest.MonkeyPatch.context() as patch, closing(Cluster("local")) as cluster:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
+        patch.setenv("CUDA_VISIBLE_DEVICES", "99")
         yield cluster
 
 
@@ -46,8 +51,8 @@ def scripted(start_run, cluster, prepared, tmp_path):
                 return TrialOutcome("complete", 0.5, predictions=zeros, device=str(os.getpid()))
 
         pins = ", ".join(f"{{seed: {seed}}}" for seed in range(len(behaviours)))
-        settings = [f"pins=[{pins}]", "search.trials=0", "resources.parallel=1", *overrides]
-        spec, start.study, coordinator = start_run(*settings)
+        settings = [f"pins=[{pins}]", "search.trials=0", "resources.parallel=1"]
+        spec, start.study, coordinator = start_run(*settings, "resources.gpus=0", *overrides)
         folders, start.said = dict.fromkeys(spec.encoder_names, tmp_path), []
         with Workers(spec, cluster, folders, say=start.said.append, make_engine=Engine) as workers:
             start.run_trials = lambda: workers.run_trials(coordinator, prepared.search)
@@ -139,7 +144,7 @@ def test_idle_workers_stay_warm_and_one_that_dies_idle_costs_no_job(scripted, tm
     def pair(name):
         return dict(workers.run_jobs(meet, (Job(None, (tmp_path / name, n)) for n in range(2))))
 
-    with scripted([list], "resources.parallel=2", "resources.cpus=0.5") as workers:
+    with scripted([list], "resources.parallel=2") as workers:
         first = pair("first")
         time.sleep(2)
         assert [*first] == [0, 1]
@@ -152,3 +157,39 @@ def test_idle_workers_stay_warm_and_one_that_dies_idle_costs_no_job(scripted, tm
         survivor = psutil.Process(last)
     assert [line.split(" (")[0] for line in scripted.said[1:]] == ["Warning  a job is tried again"]
     survivor.wait(60)
+
+
+def test_sigterm_interrupts_although_ray_has_handlers_of_its_own(cluster):
+    cluster.connect()
+    with pytest.raises(KeyboardInterrupt):
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
+
+
+@pytest.mark.slow
+def test_a_gpu_that_torch_cannot_use_is_named_and_not_counted(scripted, cluster):
+    assert not cluster.has_gpu(Resources())
+    assert cluster.has_gpu(Resources(gpus=1, autoscale=True))
+    with scripted([list], "resources.gpus=null", "resources.parallel=null") as workers:
+        assert workers.slots == 2
+    warning, plan = scripted.said
+    assert "that torch cannot use" in warning
+    assert plan == "Workers  2 at once, each with 1 CPU and 0 GPU"
+
+
+@pytest.mark.slow
+def test_a_trial_that_outgrows_its_share_of_a_card_gets_a_larger_one(scripted):
+    def needs_the_card():
+        [bundle] = ray.util.get_current_placement_group().bundle_specs
+        if bundle["GPU"] < 1:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    def never_fits():
+        raise RuntimeError("CUDA out of memory. Tried to allocate 200.00 GiB")
+
+    settings = ["resources.gpus=0.5", "resources.parallel=2"]
+    with scripted([needs_the_card, list, needs_the_card, never_fits], *settings):
+        scripted.run_trials()
+    assert [each.cause for each in scripted.study.records] == [None, None, None, "out of memory"]
+    assert "Warning  trial 0 ran out of memory, and is sent again with 1 GPU" in scripted.said
+    assert "Workers  1 at once, each with 1 CPU and 1 GPU" in scripted.said

@@ -27,8 +27,13 @@ def living(processes):
     return found
 
 
+@pytest.mark.parametrize(
+    "stop",
+    [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)],
+    ids=["INT", "TERM"],
+)
 def test_no_finished_trial_is_lost_repeated_or_changed(
-    spec_path, background, taskpick_command, tmp_path
+    stop, spec_path, background, taskpick_command, tmp_path
 ):
     out, home = tmp_path / "run", tmp_path / "home"
     home.mkdir()
@@ -41,12 +46,12 @@ def test_no_finished_trial_is_lost_repeated_or_changed(
     with pytest.raises(InputError, match="another run is using"), claim(RunFolder(out)):
         pass
     family, before_interrupt = first.family(), first.finished()
-    os.killpg(first.process.pid, signal.SIGINT)
+    os.killpg(first.process.pid, stop)  # A terminal and Slurm both signal every process.
     first.ends_with(130)
     assert not living(family)
     assert f"{before_interrupt[0]['score']:.4f}" in first.output.rpartition("stage")[2]
     assert "the same command goes on" in first.output
-    assert "Traceback" not in first.output
+    assert "Traceback" not in first.output and "***" not in first.output
     assert not (home / ".ray").exists()
 
     # The kill comes once the trials are over, so the last start needs no Ray.

@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from taskpick.search.execution.placement import Demand, place
+from taskpick.search.execution.placement import CARD_BYTES, Demand, may_use_gpus, place
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.spec.load import load_spec
 
@@ -41,3 +43,50 @@ def test_a_request_that_no_node_can_meet_is_refused_unless_nodes_will_come():
     with pytest.raises(InputError, match=r"asks for 1 CPU and 4 GPU, .* has 8 CPU and 2 GPU"):
         placed([CPU_NODE, GPU_NODE], gpus=4)
     assert "waiting for a node" in str(placed([CPU_NODE], gpus=4, autoscale=True))
+
+
+SMALL = {"hidden_size": 384, "num_hidden_layers": 6, "vocab_size": 30_000}
+LARGE = {"hidden_size": 1024, "num_hidden_layers": 24, "vocab_size": 50_000}
+
+
+@pytest.fixture
+def on_cards(tmp_path):
+    def on_cards(gigabytes, cpus, *configs, **resources):
+        folders = {f"a/{n}": tmp_path / str(n) for n in range(len(configs))}
+        for folder, config in zip(folders.values(), configs, strict=True):
+            folder.mkdir(exist_ok=True)
+            (folder / "config.json").write_text(json.dumps(config))
+        spec = load_spec({"target": "a.csv", "encoders": [*folders], "resources": resources})
+        return place(spec, [{"CPU": cpus, "GPU": 1, CARD_BYTES: gigabytes * 2**30}], folders)
+
+    return on_cards
+
+
+def test_trials_share_a_card_as_far_as_memory_cores_and_parallel_allow(on_cards):
+    assert str(on_cards(80, 6, SMALL)) == "6 at once, each with 1 CPU and 0.1666 GPU"
+    assert str(on_cards(80, 6, SMALL, parallel=2)) == "2 at once, each with 1 CPU and 0.5 GPU"
+    assert str(on_cards(8, 6, LARGE)) == "1 at once, each with 1 CPU and 1 GPU"
+    assert on_cards(80, 6, SMALL, gpus=1).slots == 1
+    assert 1 < on_cards(16, 64, SMALL).slots < on_cards(80, 64, SMALL).slots < 64
+    assert str(on_cards(80, 64, SMALL, LARGE)) == str(on_cards(80, 64, LARGE))
+
+
+def test_a_share_grows_once_for_all_the_trials_that_it_failed(on_cards):
+    placement = on_cards(80, 6, SMALL)
+    grown = placement.with_more_than(0.1666, "0-cross").with_more_than(0.1666, "0-cross")
+    assert grown.demand("0-cross").gpus == 0.3333
+    assert grown.with_more_than(0.3333, "0-cross").demand("0-cross").gpus == 1
+
+
+def test_gpus_that_torch_cannot_use_do_not_count():
+    broken = GPU_NODE | {CARD_BYTES: 0}
+    assert str(placed([broken])) == "8 at once, each with 1 CPU and 0 GPU"
+    assert placed([broken, GPU_NODE], gpus=1).slots == 2
+
+
+def test_no_card_is_tried_for_a_spec_that_wants_none():
+    def spec(*encoders):
+        return load_spec({"target": "a.csv", "encoders": encoders, "resources": {"gpus": 0}})
+
+    assert not may_use_gpus(spec("a/one"))
+    assert may_use_gpus(spec("a/one", {"name": "a/two", "gpus": 1}))

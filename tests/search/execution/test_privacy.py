@@ -19,7 +19,6 @@ def is_loopback(text):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace, to record connections")
 def test_a_local_run_stays_on_loopback_and_logs_no_text(
     cut_off, background, taskpick_command, spec_path, prepared, tiny_encoder, tmp_path_factory
