@@ -4,14 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from taskpick.search.followup.comparing import compare
+    from taskpick.search.followup.curves import curve
+    from taskpick.search.followup.evaluating import evaluate
+    from taskpick.search.followup.predicting import predict
     from taskpick.search.pipeline.fetching import fetch
     from taskpick.search.pipeline.run import run
     from taskpick.search.sampling.subset_sampler import SubsetSampler
 
-__all__ = ["SubsetSampler", "fetch", "run"]
+__all__ = ["SubsetSampler", "compare", "curve", "evaluate", "fetch", "predict", "run"]
 
 _MODULES = {
+    "compare": "followup.comparing",
+    "curve": "followup.curves",
+    "evaluate": "followup.evaluating",
     "fetch": "pipeline.fetching",
+    "predict": "followup.predicting",
     "run": "pipeline.run",
     "SubsetSampler": "sampling.subset_sampler",
 }

@@ -135,7 +135,7 @@ def line_up(given: PredictionFile, gold: Examples, gold_path: Path) -> list[Any]
 
 def _cells_of_rows(given: PredictionFile, gold: Examples, path: Path) -> list[tuple[int, str]]:
     """Pick out the labelled rows' predictions, since `predict` gives one for the others too."""
-    layouts = [*_line_layouts(gold, path)]
+    layouts = [*_line_layouts(gold, path, has_gaps=not all(cell for _, cell in given.cells))]
     for positions in [given.rows] if given.rows else layouts:
         if len(positions) == len(given.cells) and set(positions) >= set(gold.row_numbers):
             by_row = dict(zip(positions, given.cells, strict=True))
@@ -146,16 +146,17 @@ def _cells_of_rows(given: PredictionFile, gold: Examples, path: Path) -> list[tu
     )
 
 
-def _line_layouts(gold: Examples, path: Path) -> Iterator[Sequence[int | None]]:
-    """Yield the ways in which lines may stand for the file's rows, as each line's row."""
+def _line_layouts(gold: Examples, path: Path, has_gaps: bool) -> Iterator[Sequence[int | None]]:
+    """Yield the ways in which lines may stand for the file's rows, the likeliest first."""
     if not any(gold.texts):
         yield range(max(gold.row_numbers, default=-1) + 1)
         return
     rows = [(row.position, row.texts is not None) for row in Inputs(path, gold.kind)]
-    # Rows with no text get empty lines, and those at the end of a file cannot be counted.
+    # `predict` prints an empty line for a row with no text, and those at the end cannot be counted.
     end = max(place for place, (_, has_text) in enumerate(rows) if has_text) + 1
-    yield [position for position, _ in rows[:end]]
-    yield [position for position, _ in rows if position is not None]
+    printed = [position for position, _ in rows[:end]]
+    counted = [position for position, _ in rows if position is not None]
+    yield from (printed, counted) if has_gaps else (counted, printed)
 
 
 def _probabilities(given: PredictionFile, gold: Examples) -> list[dict[str, float]] | None:

@@ -1,14 +1,13 @@
-"""Commands that use a shipped model."""
+"""These commands use a shipped model: `predict` and `distill`."""
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from taskpick.search.cli.options import JsonFlag
-from taskpick.search.console import print_json, printable, progress, results
+from taskpick.search.console import print_json, printable, progress, results, say
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
 
@@ -17,8 +16,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_BATCH_ROWS = 2048
-
+ModelArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A run or model folder.")]
 TextOption = Annotated[
     list[str] | None,
     typer.Option("--text", help="A text column of FILE, by name or position. Once a column."),
@@ -27,15 +25,35 @@ TextOption = Annotated[
 
 @commands.command()
 def predict(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run or model folder.")],
+    folder: ModelArgument,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows in any readable format.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="Write FILE's columns, the prediction, and its 90% interval or the class "
+            "probabilities to this .csv or .xlsx."
+        ),
+    ] = None,
     text: TextOption = None,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Print one prediction a line, in input order."""
-    model = load_model(folder)
-    rows = _rows(model, file, text)
-    while batch := list(islice(rows, _BATCH_ROWS)):
-        print("\n".join(map(_line, model.predict(batch))), flush=True)
+    """Print a line for each data row, in order: its prediction, or nothing if it has no text."""
+    from taskpick.search.followup import predicting
+
+    if out or as_json:
+        result = predicting.predict(folder, file, out, text=as_columns(text))
+        notes = result["notes"]
+        if as_json:
+            print_json(result)
+        else:
+            results.print(f"Wrote {result['n']:,} rows to {printable(str(out))}")
+    else:
+        predictor = predicting.Predictor(folder, file, as_columns(text))
+        for batch in predictor.batches():
+            print("\n".join(_line(row.label) for row in batch), flush=True)
+        notes = predictor.notes
+    for note in notes:
+        say(note)
 
 
 @commands.command()
@@ -79,14 +97,20 @@ def distill(
     results.print(f"The student is in {printable(str(out))}")
 
 
+def as_columns(names: list[str] | None) -> list[str | int]:
+    """Take a column that is given as digits for a position."""
+    return [int(name) if name.isdecimal() else name for name in names or ()]
+
+
 def _rows(model: "Model", file: Path, text: list[str] | None) -> Iterator[tuple[str, ...]]:
     from taskpick.spaces.reading.inputs import stream_texts
 
-    columns = [int(name) if name.isdecimal() else name for name in text or ()]
-    return stream_texts(file, model.manifest.kind, columns or None, model.manifest.text_columns)
+    return stream_texts(file, model.manifest.kind, as_columns(text), model.manifest.text_columns)
 
 
 def _line(label: Any) -> str:
+    if label is None:
+        return ""
     if isinstance(label, float):
         return f"{label:.7g}"
     return printable(label if isinstance(label, str) else " ".join(label)).replace("\n", " ")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from taskpick.search.pipeline.stored import stored_data
 from taskpick.search.store.folder import RunFolder
+from taskpick.spaces.audit.leaks import find_copies
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Texts
-from taskpick.spaces.prepare import prepare
 from taskpick.spaces.preprocess import preprocess
 from taskpick.spaces.recipe import Mode
-from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers.export.model import Model
 from taskpick.trainers.export.student import new_pairs, train_student
 from taskpick.trainers.statistics.metrics import score
@@ -43,21 +43,15 @@ def distill(
         )
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} already exists. Remove it, or give a new folder as --out.")
-    spec = load_spec(folder.spec)
-    prepared = prepare(spec.model_copy(update={"sources": {}}))
-    data, test = prepared.search, prepared.test
-    if data.train.fingerprint != teacher.manifest.trained_on:
-        raise InputError(
-            f"the target that {folder.spec} names has changed since the run, so its test rows may "
-            "have been trained on. Restore the files, or run the search again."
-        )
+    prepared = stored_data(folder)
+    spec, data, test = prepared.spec, prepared.search, prepared.test
 
     known = [*data.train.texts, *data.scored.texts]
     made = new_pairs(known, spec.search.seed) if data.train.form.shape == "pair" else []
-    sealed = {row for texts in test.texts for row in (texts, texts[::-1])}
     given = [preprocess(prepared.preprocess, row) for row in unlabelled if any(row)]
-    candidates = dict.fromkeys([*known, *given, *made])
-    texts = [row for row in candidates if row not in sealed]
+    candidates = [*dict.fromkeys([*known, *given, *made])]
+    sealed = set(find_copies(Examples(test.kind, candidates, None), test).exact)
+    texts = [row for position, row in enumerate(candidates) if position not in sealed]
     train_student(teacher, texts, out, encoder=encoder, mode=mode, seed=spec.search.seed)
     # Loaded afresh, because a model remembers the texts that it has encoded.
     models = {"ensemble": teacher.folder, "student": out}

@@ -1,6 +1,5 @@
 """Stores a run's learning curve as `curve.json`. It holds no text, and its intervals are 90%."""
 
-from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ValidationError
@@ -60,23 +59,19 @@ class Curve(BaseModel):
     """Says in plain sentences whether to label more, and what the sources are worth."""
 
     def save(self, folder: RunFolder) -> None:
-        write_atomically(_path(folder), self.model_dump_json(indent=2) + "\n")
+        write_atomically(folder.curve, self.model_dump_json(indent=2) + "\n")
 
     @classmethod
     def load(cls, folder: RunFolder) -> Self | None:
         """Read the run's curve, or return `None` if `taskpick curve` has not measured one."""
         try:
-            curve = cls.model_validate_json(_path(folder).read_bytes())
+            curve = cls.model_validate_json(folder.curve.read_bytes())
         except FileNotFoundError:
             return None
         except ValidationError as error:
             raise InputError(
-                f"{_path(folder)} is damaged. Delete it, and run `taskpick curve` again."
+                f"{folder.curve} is damaged. Delete it, and run `taskpick curve` again."
             ) from error
         if curve.format > FORMAT:
-            raise InputError(f"{_path(folder)} has format {curve.format}. Upgrade taskpick.")
+            raise InputError(f"{folder.curve} has format {curve.format}. Upgrade taskpick.")
         return curve
-
-
-def _path(folder: RunFolder) -> Path:
-    return folder.root / "curve.json"

@@ -52,5 +52,5 @@ def _text_columns(found: list[Any], trained_on: Sequence[str], count: int) -> li
         return found
     raise InputError(
         f"cannot tell which of the columns {found} hold the text. Pass just {count} column(s)"
-        + (f", or name them {list(trained_on)}." if trained_on else ".")
+        + (f", or name them {list(trained_on)}." if len(trained_on) == count else ".")
     )

@@ -7,7 +7,9 @@ import pytest
 
 from taskpick.search.ensembling.choice import search_ensemble
 from taskpick.search.ensembling.ship import ship
+from taskpick.search.store.basis import Basis, register
 from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import claim
 from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared, prepare
@@ -35,6 +37,14 @@ def text_lines(generator):
         yield f"on day {row} {generator.choice(names)} began\t{label}"
 
 
+def scored_lines(generator):
+    yield "note\tlabel"
+    for row in range(60):
+        count = generator.integers(5)
+        words = [*generator.choice(SIGNS, count), *generator.choice(DRUGS, 4 - count)]
+        yield f"{row} {' '.join(words)}\t{1.5 * count}"
+
+
 def tagged_lines(generator):
     for row in range(60):
         yield f"{row} O\n{generator.choice(SIGNS)} O\n{generator.choice(DRUGS)} B-drug\n"
@@ -44,6 +54,7 @@ TARGETS = {
     "similarity": ("rows.tsv", lambda g: pair_lines(g, lambda shared: 10 + 2.5 * shared)),
     "pair_class": ("rows.tsv", lambda g: pair_lines(g, lambda n: "same" if n > 2 else "apart")),
     "text_class": ("rows.tsv", text_lines),
+    "text_score": ("rows.tsv", scored_lines),
     "tagging": ("rows.conll", tagged_lines),
 }
 
@@ -89,15 +100,17 @@ def trained(tmp_path_factory, tiny_encoder):
         for stem, seed in (("", 0), ("extra_", 1)):
             rows = lines(np.random.default_rng(seed))
             (folder.root / f"{stem}{name}").write_text("\n".join(rows) + "\n")
-        folder.spec.write_text(f"""
+        (folder.root / "given.yaml").write_text(f"""
             target: {{path: {name}, kind: {kind}, folds: 2, preprocess: yang}}
             sources: {{extra: {{path: extra_{name}, kind: {kind}, keep_leaks: true}}}}
             encoders: [{{name: {tiny_encoder}, mode: bi}}]
             training: {{epochs: 3, batch_size: 8, source_steps: 2, learning_rate: 1e-3}}
             pins: [{{name: plain}}, {{name: helped, sources: [extra]}}]
         """)
-        spec = load_spec(folder.spec)
+        spec = load_spec(folder.root / "given.yaml")
         prepared, records = prepare(spec), []
+        with claim(folder) as study:
+            register(Basis.of(spec, prepared), spec, prepared, study, folder)
         for number, pin in enumerate(spec.pins):
             recipe = spec.pinned_recipe(pin)
             outcome = run_trial(TrialRequest(recipe, number), prepared.search)

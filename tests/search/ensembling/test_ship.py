@@ -22,6 +22,7 @@ PAIRS = [("fever cough", "fever cough"), ("rash", "pain fatigue"), ("", "Cough, 
         ("similarity", "gradient_boosting", ["tfidf", "phrasal"]),
         ("pair_class", "ridge", ["phrasal"]),
         ("text_class", "greedy", []),
+        ("text_score", "anchored_ridge", []),
         ("tagging", "bayesian_ridge", []),
     ],
 )
@@ -50,6 +51,13 @@ def test_single_texts_may_be_plain_strings(trained):
     tags = load_model(trained("tagging").folder.root)
     assert tags.predict(["7 rash insulin", []]) == [("O", "O", "B-drug"), ()]
 
+    assert classes.classes == ("drug", "sign")
+    drug, sign = classes.predict_proba(["on day 3 insulin began", "on day 3 rash began"])
+    assert drug[0] > 0.5 > sign[0] and (drug.sum(), sign.sum()) == pytest.approx((1, 1))
+    words, none = tags.predict_proba(["7 rash insulin", []])
+    assert [tags.classes[best] for best in words.argmax(axis=1)] == ["O", "O", "B-drug"]
+    assert (len(none), tags.predict_proba([])) == (0, [])
+
 
 def test_rows_come_in_many_forms_and_are_preprocessed(shipped):
     model = load_model(shipped.folder.model)
@@ -66,6 +74,8 @@ def test_rows_come_in_many_forms_and_are_preprocessed(shipped):
         assert model.predict(rows) == expected
     assert model.predict([("Rash,pain", "x")]) == model.predict([("rash , pain", "x")])
 
+    with pytest.raises(InputError, match="predicts scores, not classes"):
+        model.predict_proba(PAIRS)
     for rows, message in [
         ("fever", "not a str"),
         (("fever", "cough"), "row 0 has 1 value"),
@@ -145,6 +155,12 @@ def test_a_failed_export_leaves_the_old_model(shipped):
         ("model.json", None, "has no model yet"),
         ("features/tfidf.json", None, "tfidf.json cannot be used"),
         ("members/0", None, "it is missing"),
+        (
+            "members/0/fold0/1_Pooling/config.json",
+            None,
+            "config.json cannot be used: it is missing",
+        ),
+        ("members/1/fold0/tokenizer_config.json", "{}", "tokenizer_config.json .* its SHA-256"),
     ],
 )
 def test_a_newer_or_damaged_model_is_refused(shipped, tmp_path, name, content, message):

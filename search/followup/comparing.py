@@ -1,0 +1,221 @@
+"""Compares two finished runs: their settings, their effects, and their models on common ground."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from taskpick.search.console import quiet_libraries
+from taskpick.search.followup.trail import Trail
+from taskpick.search.store.findings import Effect
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.learned import Hashes, row_hashes
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.kinds import KINDS, MetricName
+from taskpick.trainers import load_model
+from taskpick.trainers.statistics.comparisons import paired_lead
+from taskpick.trainers.statistics.intervals import Score, score_labels
+from taskpick.trainers.statistics.metrics import METRICS, answers, by_class
+
+Key = tuple[int, int]
+"""A row's hash, and which of a test set's rows with that hash it is."""
+
+
+class Side(BaseModel):
+    folder: str
+    score: Score
+    """The shipped model's, on the rows compared."""
+    effects: dict[str, Effect]
+    settings: dict[str, Any]
+    """The recommended recipe, the splits' sizes and the spec, by dotted key."""
+
+
+class Comparison(BaseModel):
+    difference: float
+    """B's score less A's, with its 95% paired interval."""
+    low: float
+    high: float
+    n: int
+    p: float
+    metric: MetricName
+    a: Side
+    b: Side
+    notes: list[str]
+
+
+def compare(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> dict[str, Any]:
+    """Compare the runs in the folders `a` and `b` on the test rows that neither learned from.
+
+    Returns `difference` (B less A, in B's metric), `low`, `high`, `n` and `p`, and under `a` and
+    `b` each run's `score` on those rows, `effects` and `settings`.
+    """
+    quiet_libraries()
+    runs = [Trail(RunFolder(Path(folder))) for folder in (a, b)]
+    first, second = runs
+    kind, metric = second.manifest.kind, second.summary.metric
+    if first.manifest.kind != kind:
+        raise InputError(
+            f"{a} is a {first.manifest.kind} run and {b} a {kind} one, so they share no test "
+            "rows. Compare runs on one task."
+        )
+    tested = [_TestRows(run, metric, keys) for run, keys in zip(runs, _keys(*runs), strict=True)]
+    gold = tested[0].gold | tested[1].gold
+    texts = _texts(runs)
+    unseen = list(gold)
+    for each in tested:
+        unseen = each.unseen(unseen, texts)
+    for each in tested:
+        each.predict(unseen, texts)
+    keys = [key for key in unseen if all(each.covers(key, gold[key]) for each in tested)]
+    notes = [*_remarks(tested, len(gold) - len(unseen), len(unseen) - len(keys))]
+    notes += [*first.notes, *second.notes]
+    if not keys:
+        cause = " ".join(notes) if gold else "Neither test set has labels."
+        raise InputError(
+            f"there are no labelled test rows that neither {a} nor {b} trained on. {cause} Score "
+            "both on new rows with `taskpick evaluate`, or start the later run with `--from`."
+        )
+
+    labels = [gold[key] for key in keys]
+    before, after = ([each.answers[key] for key in keys] for each in tested)
+    lead = paired_lead(metric, labels, after, before, same_model=first.manifest == second.manifest)
+    if lead is None:
+        raise InputError(
+            f"{METRICS[metric].title} is undefined on the {len(keys):,} test row(s) that neither "
+            "run trained on. Score both on new rows with `taskpick evaluate`."
+        )
+    return Comparison(
+        difference=lead.mean,
+        **lead.model_dump(exclude={"mean"}),
+        n=len(keys),
+        metric=metric,
+        a=_side(first, score_labels(metric, labels, before)),
+        b=_side(second, score_labels(metric, labels, after)),
+        notes=notes,
+    ).model_dump(mode="json")
+
+
+class _TestRows:
+    """Holds one run's labels and answers for its own test rows, and gets those for the other's."""
+
+    def __init__(self, run: Trail, metric: MetricName, keys: Sequence[Key]) -> None:
+        self.run, self._metric, self._own = run, metric, set(keys)
+        gold, predicted = zip(*run.test_rows(), strict=True)
+        self.gold = {k: label for k, label in zip(keys, gold, strict=True) if label is not None}
+        self.answers: dict[Key, Any] = {}
+        if not METRICS[metric].reads_probabilities:
+            self.answers = dict(zip(keys, predicted, strict=True))
+        elif run.folder.test_outputs.is_file():
+            stored = by_class(run.manifest.classes, np.load(run.folder.test_outputs))
+            self.answers = dict(zip(keys, stored, strict=True))
+
+    def unseen(self, keys: Sequence[Key], texts: Mapping[int, Texts]) -> list[Key]:
+        """Keep the rows that this run's model did not learn from."""
+        learned = set(self.run.learned.tolist())
+        # Its own audit has been over its own test rows. The others may hold near copies.
+        foreign = [key for key in keys if key not in self._own and key[0] in texts]
+        copies = self.run.learned_among(self._rows(foreign, texts)) if foreign else []
+        learned.update(foreign[position][0] for position in copies)
+        return [key for key in keys if key[0] not in learned]
+
+    def predict(self, keys: Sequence[Key], texts: Mapping[int, Texts]) -> None:
+        if missing := [key for key in keys if key not in self.answers and key[0] in texts]:
+            rows = self._rows(missing, texts)
+            raw = load_model(self.run.folder.model).predict_raw(rows.texts)
+            self.answers.update(zip(missing, answers(self._metric, rows, raw), strict=True))
+
+    def covers(self, key: Key, gold: Any) -> bool:
+        """Say whether there is an answer, and for tags whether it is for the same words."""
+        tagged = KINDS[self.run.manifest.kind].label == "tags"
+        return key in self.answers and not (tagged and len(self.answers[key]) != len(gold))
+
+    def _rows(self, keys: Sequence[Key], texts: Mapping[int, Texts]) -> Examples:
+        manifest = self.run.manifest
+        return Examples(manifest.kind, [texts[row] for row, _ in keys], None, manifest.classes)
+
+
+def _keys(first: Trail, second: Trail) -> list[list[Key]]:
+    """Name each run's test rows. Without hashes, only equal test sets can be matched."""
+    hashes = [None if run.splits is None else run.splits["test"] for run in (first, second)]
+    known = [each for each in hashes if each is not None]
+    if len(known) == len(hashes):
+        return [*map(_numbered, known)]
+    if len({run.summary.fingerprints.get("target.test") for run in (first, second)}) == 1:
+        return [_numbered(known[0] if known else np.arange(first.summary.test.n, dtype="u8"))] * 2
+    lost = first if hashes[0] is None else second
+    raise InputError(
+        f"{lost.folder.root} stored no record of its rows, and the target that its "
+        f"{lost.folder.spec.name} names is gone or has changed other than by rows added at its "
+        "end. Restore that file, or score both runs on new rows with `taskpick evaluate`."
+    )
+
+
+def _numbered(hashes: Hashes) -> list[Key]:
+    seen: Counter[int] = Counter()
+    keys = []
+    for row in hashes.tolist():
+        keys.append((row, seen[row]))
+        seen[row] += 1
+    return keys
+
+
+def _texts(runs: Sequence[Trail]) -> dict[int, Texts]:
+    sets = (examples for run in runs for examples in run.target_sets)
+    return {
+        row: texts
+        for examples in sets
+        for row, texts in zip(row_hashes(examples).tolist(), examples.texts, strict=True)
+    }
+
+
+def _remarks(tested: Sequence[_TestRows], learned: int, unanswered: int) -> Iterator[str]:
+    before, after = tested
+    if learned:
+        yield f"Test rows left out because one of the runs learned from them: {learned:,}."
+    if unanswered:
+        yield (
+            "Test rows left out because only one run predicted them, and their text cannot be "
+            f"read again: {unanswered:,}."
+        )
+    if changed := sum(after.gold.get(key, label) != label for key, label in before.gold.items()):
+        yield f"Test rows whose label differs between the runs: {changed:,}. B's labels are used."
+    if before.run.summary.metric != after.run.summary.metric:
+        yield f"A was chosen by {before.run.summary.metric}. Both are scored by B's metric."
+
+
+def _side(run: Trail, score: Score) -> Side:
+    summary = run.summary
+    recipe = summary.findings.recommended.recipe
+    spec = run.spec.model_dump(mode="json", exclude={"tracking", "resources", "sources"})
+    settings = {
+        "recommended": recipe.label,
+        "model": {
+            "members": [member.name for member in run.manifest.members],
+            "combiner": run.manifest.combiner,
+            "training": run.manifest.members[0].recipe["training"],
+        },
+        "rows": {name: split.rows for name, split in summary.audit.target.splits.items()},
+        "trials": sum(summary.trials.values()),
+        "sources": list(run.spec.sources),
+        **spec,
+        "encoders": [encoder.label for encoder in run.spec.encoders],
+    }
+    return Side(
+        folder=str(run.folder.root),
+        score=score,
+        effects=summary.effects,
+        settings=dict(_dotted(settings)),
+    )
+
+
+def _dotted(settings: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{above}{key}.")
+        elif value is not None:
+            yield f"{above}{key}", value

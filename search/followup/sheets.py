@@ -1,0 +1,72 @@
+"""Writes a table as CSV or xlsx, row by row, so that a spreadsheet takes no text for a formula."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from taskpick.search.store.tables import csv_text
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.files import replacing
+
+_ROWS_AT_ONCE = 2048
+_SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767
+
+
+def check_destination(out: Path, source: Path) -> None:
+    if out.is_dir() or out.suffix.lower() not in (".csv", ".xlsx"):
+        raise InputError(
+            f"--out: {out} is not a table's name. Give one that ends in .csv or .xlsx."
+        )
+    if out.exists() and source.exists() and out.samefile(source):
+        raise InputError(f"--out: {out} is the file to predict. Give another name.")
+
+
+def write_table(out: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> int:
+    """Write cells that are text, numbers or `None`, and count the rows. Failure leaves no file."""
+    write = _write_csv if out.suffix.lower() == ".csv" else _write_xlsx
+    with replacing(out) as aside:
+        return write(aside, chain([header], rows)) - 1
+
+
+def _write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> int:
+    count, rest = 0, iter(rows)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        while batch := list(islice(rest, _ROWS_AT_ONCE)):
+            file.write(csv_text(batch[0], batch[1:]))
+            count += len(batch)
+    return count
+
+
+def _write_xlsx(path: Path, rows: Iterable[Sequence[Any]]) -> int:
+    import xlsxwriter
+
+    count = 0
+    # The rows pass through a temporary file, which belongs beside the result and not in /tmp.
+    options = {"constant_memory": True, "tmpdir": str(path.parent)}
+    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
+        sheet = book.add_worksheet("predictions")
+        sheet.freeze_panes(1, 0)
+        for cells in rows:
+            if count == _SHEET_ROWS:
+                raise InputError(f"a worksheet holds {_SHEET_ROWS:,} rows. Give --out a .csv name.")
+            for column, cell in enumerate(cells):
+                if isinstance(cell, str):
+                    _write_text(sheet, count, column, cell)
+                elif cell is not None:
+                    sheet.write_number(count, column, cell)
+            count += 1
+    return count
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str) -> None:
+    if len(text) > _CELL_CHARACTERS:
+        raise InputError(
+            f"data row {row} has a cell of {len(text):,} characters, and a worksheet's cell holds "
+            f"{_CELL_CHARACTERS:,}. Give --out a .csv name."
+        )
+    if text.startswith("<r>"):
+        # XlsxWriter would take this for its own markup, and write it unescaped.
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+    elif text:
+        sheet.write_string(row, column, text)
