@@ -1,5 +1,6 @@
-"""Commands that show a run."""
+"""Defines the commands that show a run."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from taskpick.search.cli.options import JsonFlag, RunArgument
-from taskpick.search.console import print_json, printable, progress, results
+from taskpick.search.console import print_json, printable, results
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.kinds import Kind
 
@@ -53,43 +54,45 @@ def report(
         bool, typer.Option("--no-text", help="Leave out all text that comes from the data.")
     ] = False,
     out: Annotated[Path | None, typer.Option(help="By default DIR/report.html.")] = None,
+    paper: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write tables, figures, methods and references there."),
+    ] = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Write a finished run's report, and print its result."""
-    from taskpick.search.report.page import render_report
     from taskpick.search.report.result import print_result
+    from taskpick.search.report.writing import write_report
     from taskpick.search.store.folder import RunFolder
-    from taskpick.search.store.summary import FinishedRun
-    from taskpick.spaces.files import write_atomically
+    from taskpick.search.store.summary import Details, Summary
 
-    if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
-        raise InputError(f"--out: {out} is not an HTML file's name. Give one that ends in .html.")
-    finished = FinishedRun.load(RunFolder(run))
-    if no_text:
-        finished = finished.without_text()
-    out = out or finished.folder.report
-    write_atomically(out, render_report(finished))
-    print_result(finished.summary, results, finished.details.errors)
-    results.print(f"Report: {printable(str(out))}")
+    written = write_report(run, paper=paper, out=out, no_text=no_text)
+    if as_json:
+        print_json(written)
+        return
+    errors = None if no_text else Details.load(RunFolder(run)).errors
+    print_result(Summary.model_validate(written["summary"]), results, errors)
+    results.print(f"Report: {printable(written['report'])}")
+    if paper is not None:
+        results.print(f"For a paper: {len(written['paper'])} files in {printable(str(paper))}")
 
 
 @commands.command()
 def ui(
-    run: RunArgument,
+    runs: Annotated[list[Path], typer.Argument(metavar="DIR...", help="One or more run folders.")],
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="By default 5000, or else a free one.")
     ] = None,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Serve MLflow's UI for a run, to this machine only, until Ctrl-C."""
-    from taskpick.search.store.folder import RunFolder
-    from taskpick.search.tracking.ui import Links, show_ui
+    """Serve MLflow's UI for one run or several, to this machine only, until Ctrl-C."""
+    from taskpick.search.tracking.ui import ui as serve
 
-    def announce(links: Links) -> None:
-        results.print(f"Leaderboard: {links.leaderboard}")
-        results.print(f"Effects, report and model: {links.search}")
-        if links.served_here:
-            progress.print("Ctrl-C stops the server.")
+    def print_links(links: object) -> None:
+        # One line, at once, since a program has to read it while the server runs.
+        print(json.dumps(links), flush=True)
 
-    show_ui(RunFolder(run), port, announce)
+    serve(*runs, port=port, ready=print_links if as_json else None)
 
 
 @commands.command()

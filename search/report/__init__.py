@@ -1,1 +1,1 @@
-"""Shows a run to a person, in the terminal and as a page. It computes nothing."""
+"""Shows a run to a person, in the terminal, as a page and as files for a paper."""

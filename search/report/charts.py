@@ -1,26 +1,35 @@
-"""The report's two charts, as SVG."""
+"""Draws a run's charts, as SVG for the page and as PDF for a paper."""
 
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from markupsafe import Markup
 
-from taskpick.search.store.findings import Findings
-from taskpick.search.store.study import TrialRecord
+from taskpick.search.console import printable
+from taskpick.search.report import wording
+from taskpick.search.store.curve import Curve, Point
+from taskpick.search.store.summary import FinishedRun, Fit, Summary
+from taskpick.trainers.statistics.intervals import Score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Set before matplotlib is imported, which otherwise announces that it builds a font cache.
+logging.getLogger("matplotlib").setLevel(logging.ERROR)
+
 _INK, _FAINT = "#1d2733", "#8793a1"
 _COLOURS = ("#1f6fb5", "#c2571a", "#17835a", "#9a4fa3", "#a58500", "#5f6b7a")
+_VERDICTS = {"helps": ("#17835a", "^"), "hurts": ("#c2481a", "v"), "unclear": ("#5f6b7a", "o")}
+"""Each has a shape as well as a colour, for print in grey."""
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "taskpick",
+    "pdf.fonttype": 42,  # Publishers refuse the default Type 3 fonts.
     "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,
@@ -29,55 +38,204 @@ _STYLE = {
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
 }
+_TEXT_WIDTH = 6.5
+_LONGEST_LABEL = 36
+_MOST_CLASSES = 12
+
+Label = Callable[[str], str]
+"""Makes a name fit to be drawn."""
 
 
-def progress_chart(records: Sequence[TrialRecord], findings: Findings, metric: str) -> Markup:
+@dataclass(frozen=True)
+class Chart:
+    draw: Callable[["Axes", Label], None]
+    width: float
+    height: float
+    """In inches. A PDF is never wider than a page's text."""
+
+    def svg(self) -> Markup:
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        text = self._save("svg", self.width, _shortened, blank).decode()
+        return Markup(text[text.index("<svg") :])
+
+    def pdf(self) -> bytes:
+        return self._save("pdf", min(self.width, _TEXT_WIDTH), _in_font, {"CreationDate": None})
+
+    def _save(self, kind: str, width: float, label: Label, metadata: dict[str, Any]) -> bytes:
+        from matplotlib import style
+        from matplotlib.figure import Figure
+
+        buffer = io.BytesIO()
+        # A browser draws an SVG's text, so glyphs that matplotlib's font lacks do not matter.
+        with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+            figure = Figure((width, self.height), layout="constrained")
+            self.draw(figure.subplots(), label)
+            figure.savefig(buffer, format=kind, metadata=metadata)
+        return buffer.getvalue()
+
+
+def ticks(low: float, high: float) -> list[float]:
+    """Choose round values between `low` and `high`."""
+    from matplotlib.ticker import MaxNLocator
+
+    values = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high)
+    return [round(float(value), 12) + 0.0 for value in values if low <= value <= high]
+
+
+def progress(run: FinishedRun) -> Chart:
+    """Chart each trial's score against the run's time."""
+    findings = run.summary.findings
     scored = sorted(
         (record.run_seconds / 60, record.score, record.recipe.encoder_label)
-        for record in records
+        for record in run.records
         if record.score is not None and record.number not in findings.set_aside
     )
-    with _axes(9, 2.8) as axes:
-        labels = dict.fromkeys(label for _, _, label in scored)
-        for label, colour, marker in zip(labels, cycle(_COLOURS), cycle("os^Dv")):
-            x, y = ([row[i] for row in scored if row[2] == label] for i in (0, 1))
-            axes.plot(x, y, marker, color=colour, markersize=4.5, alpha=0.8, label=label)
+
+    def draw(axes: "Axes", label: Label) -> None:
+        encoders = dict.fromkeys(encoder for _, _, encoder in scored)
+        for encoder, colour, marker in zip(encoders, cycle(_COLOURS), cycle("os^Dv")):
+            x, y = ([row[i] for row in scored if row[2] == encoder] for i in (0, 1))
+            axes.plot(x, y, marker, color=colour, markersize=4.5, alpha=0.8)
         best = list(accumulate((score for _, score, _ in scored), max))
-        times = [minutes for minutes, _, _ in scored]
-        axes.step(times, best, where="post", color=_INK, linewidth=1.2, label="best so far")
-        expected = findings.recommended.score
-        axes.axhline(expected, color=_FAINT, linestyle="--", label="expected with a new seed")
+        axes.step([row[0] for row in scored], best, where="post", color=_INK, linewidth=1.2)
+        axes.axhline(findings.recommended.score, color=_FAINT, linestyle="--")
+        metric = wording.metric_name(run.summary.metric)
         axes.set(xlabel="minutes", ylabel=f"validation {metric}", xlim=(0, None))
-        axes.legend(loc="center left", bbox_to_anchor=(1.01, 0.5))
-        return _svg(axes)
+        names = [*map(label, encoders), "best so far", "expected with a new seed"]
+        axes.legend(axes.lines, names, loc="center left", bbox_to_anchor=(1.01, 0.5))
+
+    return Chart(draw, 9, 2.8)
 
 
-def scatter_chart(points: Sequence[tuple[float, float]]) -> Markup:
-    with _axes(4.2, 3.8) as axes:
-        gold, predicted = zip(*points, strict=True)
+def scatter(fit: Fit) -> Chart:
+    """Chart predicted scores against gold ones."""
+
+    def draw(axes: "Axes", label: Label) -> None:
+        gold, predicted = zip(*fit.points, strict=True)
         ends = [min(*gold, *predicted), max(*gold, *predicted)]
         axes.plot(ends, ends, color=_FAINT, linestyle="--", linewidth=1)
         axes.plot(gold, predicted, "o", color=_COLOURS[0], markersize=4, alpha=0.45, mew=0)
-        axes.set(xlabel="gold", ylabel="predicted")
-        return _svg(axes)
+        axes.set(xlabel=f"gold ({fit.on} rows)", ylabel="predicted")
+
+    return Chart(draw, 4.2, 3.8)
 
 
-@contextmanager
-def _axes(width: float, height: float) -> Iterator["Axes"]:
-    # Before the import, which otherwise announces that it builds a font cache.
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)
-    from matplotlib import style
-    from matplotlib.figure import Figure
+def confusion(fit: Fit) -> Chart:
+    """Chart what was predicted for each of the commonest classes or span types."""
+    commonest = sorted(fit.categories, key=lambda name: -fit.categories[name].n)[:_MOST_CLASSES]
+    shown = {name: each for name, each in fit.categories.items() if name in commonest}
 
-    # The browser draws the text, so glyphs that matplotlib's font lacks do not matter.
-    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        yield Figure((width, height), layout="constrained").subplots()
+    def draw(axes: "Axes", label: Label) -> None:
+        for y, gold in enumerate(shown.values()):
+            for x, name in enumerate(shown):
+                count = gold.predicted_as.get(name, 0)
+                shade = 0.03 + 0.55 * count / (gold.n or 1)
+                axes.bar(x, 0.96, 0.96, y - 0.48, color=_COLOURS[0], alpha=shade)
+                axes.text(x, y, f"{count:,}" if count else "", ha="center", va="center")
+        axes.set_xticks(range(len(shown)), [*map(label, shown)], rotation=45, ha="right")
+        axes.set_yticks(range(len(shown)), [*map(label, shown)])
+        ends = (-0.5, len(shown) - 0.5)
+        axes.set(xlabel="predicted", ylabel=f"gold ({fit.on} rows)", xlim=ends, ylim=ends[::-1])
+
+    side = 1.5 + 0.35 * len(shown) + 0.06 * min(max(map(len, shown), default=0), _LONGEST_LABEL)
+    return Chart(draw, side + 0.3, side)
 
 
-def _svg(axes: "Axes") -> Markup:
-    buffer, figure = io.StringIO(), axes.get_figure(root=True)
-    assert figure is not None
-    figure.savefig(
-        buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
-    return Markup(buffer.getvalue()[buffer.getvalue().index("<svg") :])
+class _Interval(NamedTuple):
+    name: str
+    middle: float
+    low: float
+    high: float
+    caption: str
+    look: tuple[str, str]
+    """A colour and a marker."""
+
+
+def effects(summary: Summary) -> Chart:
+    """Chart every source's effect as a forest plot, with the largest at the top."""
+    rows = [
+        _Interval(
+            name,
+            each.mean,
+            each.low,
+            each.high,
+            f"{wording.change(each)}  {each.verdict}",
+            _VERDICTS[each.verdict],
+        )
+        for name, each in sorted(summary.effects.items(), key=lambda item: -item[1].mean)
+    ]
+    metric = wording.metric_name(summary.metric)
+    return _forest(rows, f"change in validation {metric}, with 90% interval", 0)
+
+
+def tested(summary: Summary) -> Chart:
+    """Chart the test scores of the shipped model and its baselines."""
+    scores: list[tuple[str, Score | None, str]] = [("shipped model", summary.test, _COLOURS[0])]
+    for each in summary.baselines:
+        scores.append((wording.role(each.name, summary.findings), each.test, _COLOURS[-1]))
+    rows = [
+        _Interval(name, s.score, s.low, s.high, wording.score_in_brief(s), (colour, "o"))
+        for name, s, colour in scores
+        if s and s.score is not None and s.low is not None and s.high is not None
+    ]
+    return _forest(rows, f"test {wording.metric_name(summary.metric)}, with 95% interval")
+
+
+def _forest(rows: Sequence[_Interval], title: str, reference: float | None = None) -> Chart:
+    def draw(axes: "Axes", label: Label) -> None:
+        for y, row in enumerate(rows):
+            colour, marker = row.look
+            axes.plot([row.low, row.high], [y, y], color=colour, linewidth=1.6)
+            axes.plot(row.middle, y, marker, color=colour, markersize=5)
+            place = axes.get_yaxis_transform()
+            axes.text(1.03, y, row.caption, transform=place, va="center", size=8)
+        if reference is not None:
+            axes.axvline(reference, color=_INK, linewidth=0.8, zorder=1)
+        axes.set_yticks(range(len(rows)), [label(row.name) for row in rows])
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+        axes.set(xlabel=title, ylim=(len(rows) - 0.4, -0.6))
+
+    return Chart(draw, _TEXT_WIDTH, 0.7 + 0.22 * len(rows))
+
+
+def learning_curve(curve: Curve) -> Chart:
+    """Chart the score against the training rows, measured and forecast, on a logarithmic scale."""
+    lines = {"with the sources": curve.with_sources, "no sources": curve.without_sources}
+
+    def plot(axes: "Axes", points: Sequence[Point], shade: float, **look: Any) -> None:
+        rows = [each.rows for each in points]
+        axes.plot(rows, [each.score for each in points], marker="o", markersize=4.5, **look)
+        lows, highs = [each.low for each in points], [each.high for each in points]
+        axes.fill_between(rows, lows, highs, color=look["color"], alpha=shade, linewidth=0)
+
+    def draw(axes: "Axes", label: Label) -> None:
+        sizes: set[int] = set()
+        for (name, line), colour in zip(lines.items(), _COLOURS, strict=False):
+            if line is not None:
+                ahead = [*line.points[-1:], *line.forecast]
+                plot(axes, ahead, 0.08, color=colour, linestyle="--", markerfacecolor="white")
+                plot(axes, line.points, 0.18, color=colour, label=name)
+                sizes.update(each.rows for each in (*line.points, *ahead))
+        metric = wording.metric_name(curve.metric)
+        axes.set(xscale="log", xlabel="training rows", ylabel=f"validation {metric}")
+        axes.set_xticks(sorted(sizes), [f"{size:,}" for size in sorted(sizes)])
+        axes.minorticks_off()
+        axes.legend(loc="center left", bbox_to_anchor=(1.01, 0.5))
+
+    return Chart(draw, 8, 3)
+
+
+def _shortened(name: str) -> str:
+    """Cut a long name in the middle, since names often differ only at their ends."""
+    name, half = " ".join(printable(name).split()), _LONGEST_LABEL // 2
+    return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"
+
+
+def _in_font(name: str) -> str:
+    """Spell out the letters that the font lacks, which would all be drawn as one box."""
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+
+    font = get_font(findfont(FontProperties()))
+    letters = (c if font.get_char_index(ord(c)) else f"[U+{ord(c):04X}]" for c in printable(name))
+    return _shortened("".join(letters))

@@ -20,7 +20,7 @@ Estimates = Mapping[int, float] | None
 
 
 def stored_estimates(folder: RunFolder, records: Sequence[TrialRecord]) -> Estimates:
-    """None until the run is finished, and none while it is being extended."""
+    """Read the estimates. A run has none until it is finished, nor while it is being extended."""
     if not folder.summary.exists():
         return None
     summary = Summary.load(folder)
@@ -28,8 +28,14 @@ def stored_estimates(folder: RunFolder, records: Sequence[TrialRecord]) -> Estim
 
 
 def ranked(records: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """Complete trials, best first, and then the rest in their order."""
+    """Sort the complete trials best first, and put the rest after them in their order."""
     return sorted(records, key=lambda r: (r.score is None, -(r.score or 0), r.number))
+
+
+def used_sources(records: Sequence[TrialRecord], spec: Spec) -> list[str]:
+    """Name the sources that any trial used: in the spec's order, then those that have left it."""
+    used = dict.fromkeys(name for record in records for name in record.recipe.sources)
+    return [name for name in {**spec.sources, **used} if name in used]
 
 
 def stage_name(record: TrialRecord) -> str:
@@ -37,7 +43,7 @@ def stage_name(record: TrialRecord) -> str:
 
 
 def settings(record: TrialRecord, spec: Spec) -> list[str]:
-    """The values of the settings that were searched over."""
+    """Write out the values of the settings that were searched over."""
     values = (getattr(record.recipe.training, name) for name in spec.ranges)
     return [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
 
@@ -93,17 +99,22 @@ def leaderboard_table(
 
 
 def pinned_spec(spec: Spec, records: Sequence[TrialRecord], number: int) -> str:
+    """Write the YAML of a spec that runs that trial again, and nothing else."""
     if not 0 <= number < len(records):
         raise InputError(
             f"--pin: there is no trial {number}. This run has {len(records)}, counted from 0."
         )
     record, stored = records[number], dump_spec(spec)
     recipe = record.recipe
-    encoder = next(
-        each
-        for each in (*spec.encoders, *(pin.encoder for pin in spec.pins if pin.encoder))
-        if (each.name, each.label) == (recipe.encoder, recipe.encoder_label)
-    )
+    encoders = (*spec.encoders, *(pin.encoder for pin in spec.pins if pin.encoder))
+    own = (recipe.encoder, recipe.encoder_label)
+    encoder = next((each for each in encoders if (each.name, each.label) == own), None)
+    gone = [name for name in recipe.sources if name not in spec.sources]
+    if encoder is None or gone:
+        raise InputError(
+            f"--pin: trial {number} used {', '.join(gone) or recipe.encoder_label}, which has left "
+            "the spec. Put it back and repeat `taskpick run`, or choose another trial."
+        )
     content = {
         "target": stored["target"],
         "sources": {name: stored["sources"][name] for name in recipe.sources},

@@ -1,5 +1,6 @@
-"""Filling the report's templates from a finished run."""
+"""Fills the report's HTML templates from a finished run."""
 
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,59 +8,86 @@ import jinja2
 from markupsafe import Markup
 
 from taskpick.search.console import duration, printable
-from taskpick.search.report import leaderboard, wording
-from taskpick.search.report.axis import Axis
-from taskpick.search.report.charts import progress_chart, scatter_chart
+from taskpick.search.report import charts, leaderboard, wording
+from taskpick.search.store.curve import Curve
 from taskpick.search.store.summary import FinishedRun
+from taskpick.spaces.errors import InputError
 from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.metrics import METRICS
 
 
 def render_report(run: FinishedRun) -> str:
+    """Give the page, with the learning curve if the run's folder has one."""
     summary, details = run.summary, run.details
-    metric = METRICS[summary.metric].title
+    curve, curve_problem = None, None
+    try:
+        curve = Curve.load(run.folder)
+    except InputError as error:
+        curve_problem = str(error)  # A run must be able to end without it.
     return (
-        _environment()
+        environment(_shown, autoescape=True)
         .get_template("page.html")
         .render(
-            name=run.folder.root.absolute().name,
+            run=run,
+            name=run.folder.root.resolve().name,
             spec=run.spec,
             spec_text=run.folder.spec.read_text(encoding="utf-8"),
             records=leaderboard.ranked(run.records),
+            sources=leaderboard.used_sources(run.records, run.spec),
             summary=summary,
             findings=summary.findings,
             details=details,
             errors=details.errors,
             holds_text=details != details.without_text(),
-            metric=metric,
+            metric=wording.metric_name(summary.metric),
+            reads_probabilities=METRICS[summary.metric].reads_probabilities,
             measure=error_measure(details.errors.kind),
             finished=datetime.fromtimestamp(summary.finished_at, UTC),
-            progress_chart=progress_chart(run.records, summary.findings, metric),
-            scatter_chart=scatter_chart(details.fit.points) if details.fit.points else None,
+            progress_chart=charts.progress(run).svg(),
+            scatter_chart=charts.scatter(details.fit).svg() if details.fit.points else None,
+            curve=curve,
+            curve_problem=curve_problem,
+            curve_chart=curve and charts.learning_curve(curve).svg(),
         )
     )
 
 
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
+def environment(shown: Callable[[Any], Any], *, autoescape: bool) -> jinja2.Environment:
+    """Set up the templates. Every value that one prints passes through `shown`."""
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
+        autoescape=autoescape,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=_shown,
+        finalize=shown,
     )
-    environment.globals |= {"Axis": Axis, "wording": wording, "leaderboard": leaderboard}
-    environment.filters |= {
+    templates.globals |= {"Axis": _Axis, "wording": wording, "leaderboard": leaderboard}
+    templates.filters |= {
         "figure": wording.figure,
         "change": wording.change,
         "counted": wording.count,
+        "listed": wording.listed,
         "duration": duration,
         "signed": "{:+.3f}".format,
         "thousands": "{:,}".format,
     }
-    return environment
+    return templates
 
 
 def _shown(value: Any) -> Any:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+class _Axis:
+    """Puts the intervals of one table on a common scale."""
+
+    def __init__(self, *values: Iterable[float | None]) -> None:
+        known = [value for part in values for value in part if value is not None] or [0.0]
+        margin = 0.06 * (max(known) - min(known)) or 0.01
+        self._low, self._high = min(known) - margin, max(known) + margin
+        self.ticks = charts.ticks(self._low, self._high)
+
+    def at(self, value: float) -> str:
+        """Give a value's position as an SVG percentage."""
+        return f"{(value - self._low) / (self._high - self._low):.2%}"

@@ -1,4 +1,4 @@
-"""A search while it runs, on stderr: a line a finished trial, and a live bar in a terminal."""
+"""Shows a running search on stderr: a line for each finished trial, and a bar in a terminal."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from taskpick.search.store.study import TrialRecord
 def trial_progress(
     records: Sequence[TrialRecord], expected: Callable[[], int], slots: int, clock: RunClock
 ) -> Iterator[Callable[[TrialRecord], None]]:
-    """Yields a listener. `records` is the study's own list, which grows as trials start."""
+    """Yield a listener. `records` is the study's own list, which grows as trials start."""
     columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(
         *columns,

@@ -1,4 +1,4 @@
-"""A finished run in the terminal: what helped, how sure that is, the model, and where it fails."""
+"""Prints a finished run: what helped, how sure that is, the model, and where it fails."""
 
 from collections.abc import Iterator
 
@@ -11,44 +11,79 @@ from taskpick.search.store.summary import Baseline, Summary
 from taskpick.trainers.statistics.analysis import Analysis
 from taskpick.trainers.statistics.metrics import METRICS
 
+_WARNINGS_SHOWN = 8
+
 
 def print_result(summary: Summary, console: Console, errors: Analysis | None = None) -> None:
-    """`errors` replaces the summary's own, which lack the slices' words."""
-    for table in (_effects(summary), _finalists(summary)):
-        if table.row_count:
-            console.print(table, "", soft_wrap=False)
-    console.print(printable(summary.findings.answer), end="\n\n", soft_wrap=False)
+    """Print the result. `errors` replaces the summary's own, which lack the slices' words."""
+
+    def prose(*paragraphs: str) -> None:
+        for each in paragraphs:
+            console.print(printable(each), soft_wrap=False)
+
+    def table(each: Table) -> None:
+        if each.row_count:
+            console.print(each, "", soft_wrap=False)
+
+    findings = summary.findings
+    notes = []
+    # Where nothing was learned, effects and finalists are noise, and that is said first.
+    if findings.learned:
+        if summary.screening:
+            steps = (f"{each.name} {each.sources:,}" for each in summary.screening.funnel)
+            prose(f"Sources screened: {', '.join(steps)}", "")
+        table(_effects(summary))
+        table(_finalists(summary))
+        notes = [
+            e.note for e in summary.effects.values() if e.note and e.note not in findings.answer
+        ]
+    prose(findings.answer, *notes, "")
     for line in _model(summary):
         console.print(printable(line))
+    console.print()
+    table(_tested(summary))
     if errors := errors or summary.errors:
-        console.print()
-        console.print(
-            printable(f"Where it fails: {wording.where_it_fails(errors)}"), soft_wrap=False
-        )
+        prose(f"Where it fails: {wording.where_it_fails(errors)}")
+    warnings = summary.audit.warnings
+    prose(*(f"Warning: {each}" for each in warnings[:_WARNINGS_SHOWN]))
+    if more := len(warnings[_WARNINGS_SHOWN:]):
+        prose(f"The report has {wording.count(more, 'more warning')}.")
 
 
 def _model(summary: Summary) -> Iterator[str]:
     title = METRICS[summary.metric].title
     yield f"Model: {wording.model_in_brief(summary.ensemble.chosen)}"
     yield f"Test {title}: {wording.score_in_full(summary.test)}"
-    yield from (f"  {each.name}: {_baseline(each)}" for each in summary.baselines)
     if summary.test.looks > 1:
         yield f"  This run has now scored its test set {summary.test.looks} times."
     for name, score in summary.held_out.items():
         yield f"{name} {title}: {wording.score_in_full(score)}"
 
 
-def _baseline(baseline: Baseline) -> str:
-    if baseline.test is None:
-        return f"not tested; {wording.figure(baseline.validation)} on validation"
-    return wording.figure(baseline.test.score)
+def _tested(summary: Summary) -> Table:
+    def row(each: Baseline) -> tuple[str, str, str]:
+        name = wording.role(each.name, summary.findings)
+        if each.test is None:
+            return name, "not tested", ""
+        return (
+            name,
+            wording.score_in_brief(each.test),
+            wording.change(each.lead) if each.lead else "",
+        )
+
+    rows = [("shipped model", wording.score_in_brief(summary.test), "")]
+    rows += map(row, summary.baselines)
+    titles = ("on the test set", ">score (95% interval)", ">shipped model leads by")
+    return plain_table(titles, rows if summary.test.score is not None else ())
 
 
 def _effects(summary: Summary) -> Table:
-    rows = (
+    main, rest = wording.main_effects(summary)
+    rows = [
         (name, f"{each.mean:+.3f}", f"{each.low:+.3f} to {each.high:+.3f}", each.verdict)
-        for name, each in sorted(summary.effects.items(), key=lambda item: -item[1].mean)
-    )
+        for name, each in main.items()
+    ]
+    rows += [(f"({len(rest):,} more in the report)", "", "", "")] if rest else []
     return plain_table(("source", ">effect", ">90% interval", "verdict"), rows)
 
 
@@ -64,9 +99,10 @@ def _finalists(summary: Summary) -> Table:
         (
             ", ".join(findings.roles_of(each)),
             f"{each.score:.3f}",
-            each.recipe.label.replace("+", " "),
+            wording.recipe_label(each.recipe),
             lead(each.roles),
         )
         for each in findings.finalists
     )
-    return plain_table(("on fresh seeds", ">score", "recipe", ">recommended leads by"), rows)
+    titles = ("on fresh seeds", ">score", "recipe", ">recommended leads by" if leads else "")
+    return plain_table(titles, rows)

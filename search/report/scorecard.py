@@ -1,4 +1,4 @@
-"""A scorecard in the terminal."""
+"""Prints a scorecard, which holds the statistics of one set of predictions."""
 
 from collections.abc import Iterator
 from textwrap import shorten

@@ -1,15 +1,40 @@
-"""Figures as words, the same in the terminal and in the report."""
+"""Puts figures into words, the same in the terminal, the page and the paper's files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
-from taskpick.search.store.findings import Entry
+from taskpick.search.store.findings import NO_SOURCES, RECOMMENDED, Effect, Entry, Findings
+from taskpick.search.store.summary import Baseline, FinishedRun, Summary
+from taskpick.spaces.encoders.listing import seen_sets
+from taskpick.spaces.kinds import KINDS, Kind, MetricName
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.spec.model import Setting
 from taskpick.trainers.statistics.analysis import Analysis, Slice
 from taskpick.trainers.statistics.breakdown import ScaleBreakdown, Side
 from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.intervals import Score
+from taskpick.trainers.statistics.metrics import METRICS
 
 _SLICES_NAMED = 3
+_EFFECTS_SHOWN = 24
+_SOURCES_NAMED = 12
+_PROPER_NAMES = ("pearson", "spearman", "auroc")
+_SHAPES = {"text": "single texts", "pair": "pairs of texts", "words": "sentences"}
+_LABELS = {"score": "a score", "class": "a class", "tags": "a tag for each word"}
+_WHEN_UNSET = {"mixing": "multitask", "dropout": "the encoder's own", "clip": "none"}
+"""What `None` means for a setting that was used. Any other `None` was not in force."""
+_OF_THE_STAGE = ("mixing", "source_", "temperature", "target_in_stage")
+_OF_MEMORY = ("micro_batch_size", "checkpointing")
+"""These change no result, and a worker may change them as it runs."""
+NOT_RECORDED = "not recorded"
+
+FUNNEL_STEPS = {
+    "offered": "offered in the spec",
+    "kind": "left after comparing their inputs' shape with the target's",
+    "promise": "left after comparing a sample of their texts with the target's",
+    "probed": "trained on, and ranked by a probe",
+    "shortlist": "shortlisted for the search",
+}
 
 
 class Change(Protocol):
@@ -33,8 +58,150 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def listed(names: Iterable[str]) -> str:
+    *first, last = [*names] or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def metric_name(metric: MetricName) -> str:
+    """Name a metric as it stands inside a sentence."""
+    title = METRICS[metric].title
+    return title if metric in _PROPER_NAMES else title[0].lower() + title[1:]
+
+
+def kind_in_words(kind: Kind) -> str:
+    return f"{_SHAPES[KINDS[kind].shape]}, each with {_LABELS[KINDS[kind].label]}"
+
+
+def recipe_label(recipe: Recipe) -> str:
+    """Write a recipe's label with spaces, so that it can wrap. Many sources are only counted."""
+    if len(recipe.sources) > _SOURCES_NAMED:
+        return f"{recipe.encoder_label}: {len(recipe.sources)} sources"
+    return f"{recipe.encoder_label}: {' + '.join(recipe.sources) or NO_SOURCES}"
+
+
+def role(name: str, findings: Findings) -> str:
+    """Name a recipe's roles. Where nothing was learned, nothing is recommended."""
+    return name if findings.learned else name.replace(RECOMMENDED, "best recipe")
+
+
+def has_rerun_baselines(findings: Findings) -> bool:
+    return any(each.differences for each in findings.finalists)
+
+
+def main_effects(summary: Summary) -> tuple[dict[str, Effect], dict[str, Effect]]:
+    """Split the effects into those that a table shows and the rest, each with the largest first.
+
+    Of many, it shows those with a verdict, then the recommended sources, then the largest.
+    """
+
+    def unimportance(name: str) -> tuple[bool, bool, float]:
+        effect = summary.effects[name]
+        return effect.verdict == "unclear", name not in summary.best.sources, -abs(effect.mean)
+
+    shown = set(sorted(summary.effects, key=unimportance)[:_EFFECTS_SHOWN])
+    ordered = sorted(summary.effects.items(), key=lambda item: -item[1].mean)
+    return {k: v for k, v in ordered if k in shown}, {k: v for k, v in ordered if k not in shown}
+
+
+def untested(baseline: Baseline) -> str:
+    scored = "" if baseline.validation is None else f"; {baseline.validation:.3f} on validation"
+    return f"not tested{scored}"
+
+
+def without_sources(summary: Summary) -> Baseline | None:
+    """Find the tested baseline with no sources. Format 1 joins a recipe's roles in one name."""
+    found = (each for each in summary.baselines if NO_SOURCES in each.name.split(", "))
+    return next((each for each in found if each.lead), None)
+
+
+def pretrained_on(run: FinishedRun) -> dict[str, list[str]]:
+    """Name, by encoder label, the spec's sources that the encoder's makers had trained it on."""
+    seen = {each.recipe.encoder_label: each.recipe.checkpoint for each in run.records}
+    found = {
+        label: [name for name, source in run.spec.sources.items() if source.use in sets]
+        for label, sets in zip(seen, map(seen_sets, seen.values()), strict=True)
+    }
+    return {label: names for label, names in found.items() if names}
+
+
+def settings_used(run: FinishedRun) -> dict[str, dict[str, str]]:
+    """Write out each encoder's best recipe, and any shipped member whose settings differ.
+
+    The keys are encoder labels, the recommended one first, and `trial N` for such members.
+    """
+    summary, records = run.summary, run.records
+    recipes = {
+        label: records[each.trials[0]].recipe
+        for label, each in summary.findings.encoders.items()
+        if each.trials
+    }
+    best = summary.findings.recommended.recipe
+    recipes = {best.encoder_label: best} | recipes | {best.encoder_label: best}
+    with_stage = any(
+        each.recipe.sources or each.recipe.training.target_in_stage for each in records
+    )
+    columns = {}
+    for label, recipe in recipes.items():
+        used = summary.settings.get(label)
+        columns[label] = _settings(recipe, used and (used.settings, used.revisions), with_stage)
+    for member in (records[number] for number in summary.ensemble.chosen.trials):
+        if used := member.provenance:
+            column = _settings(member.recipe, (used.settings, used.revisions), with_stage)
+            if column != columns.get(member.recipe.encoder_label):
+                columns[f"trial {member.number}"] = column
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    return {key: {name: each.get(name, "-") for name in names} for key, each in columns.items()}
+
+
+def _settings(
+    recipe: Recipe,
+    used: tuple[Mapping[str, Setting], Mapping[str, str | None]] | None,
+    with_stage: bool,
+) -> dict[str, str]:
+    """Write out one recipe's settings. Format 1 has no `used`, only what the spec gave."""
+    revisions = [each or "local folder" for each in used[1].values()] if used else [NOT_RECORDED]
+    values: dict[str, Setting] = {
+        "encoder": " + ".join((recipe.encoder, *recipe.fuse)),
+        "revision": " + ".join(revisions),
+        "mode": recipe.mode,
+        "fusion": recipe.fusion if recipe.fuse else None,
+        "prompt": None if recipe.prompt is None else f'"{recipe.prompt}"',
+        "lora": recipe.lora,
+        "refit": recipe.refit or None,
+    }
+    if used:
+        values |= {k: _WHEN_UNSET.get(k) if v is None else v for k, v in used[0].items()}
+    else:
+        given = recipe.training.model_dump()
+        unset = {"mixing": "multitask", "clip": "none", "source_epochs": None}
+        unset |= {"source_steps": None} if given["source_epochs"] else {}
+        values |= {k: unset.get(k, NOT_RECORDED) if v is None else v for k, v in given.items()}
+    if values.get("mixing") == "merged":
+        values["temperature"] = None
+    return {
+        name: setting(value)
+        for name, value in values.items()
+        if value is not None
+        and name not in _OF_MEMORY
+        and (with_stage or not name.startswith(_OF_THE_STAGE))
+    }
+
+
+def setting(value: Setting) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
 def change(each: Change) -> str:
     return f"{each.mean:+.3f} ({each.low:+.3f} to {each.high:+.3f})"
+
+
+def score_in_brief(score: Score) -> str:
+    if score.score is None:
+        return "-"
+    return f"{score.score:.3f} ({figure(score.low)} to {figure(score.high)})"
 
 
 def score_in_full(score: Score, places: int = 3) -> str:
@@ -58,6 +225,7 @@ def slice_name(each: Slice) -> str:
 
 
 def where_it_fails(analysis: Analysis) -> str:
+    """Say in one sentence what the error is, and which slices are clearly worse."""
     title = error_measure(analysis.kind).title
     overall = f"The {title} is {analysis.error:.3f}"
     worse = sorted((each for each in analysis.slices if each.worse), key=lambda each: -each.error)

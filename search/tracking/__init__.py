@@ -1,1 +1,1 @@
-"""Mirroring a run to MLflow."""
+"""Mirrors a run to MLflow, and serves MLflow's UI."""

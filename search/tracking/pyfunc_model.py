@@ -1,4 +1,4 @@
-"""The shipped model as an MLflow pyfunc model. Logged models name this module as their loader."""
+"""Logs the shipped model as an MLflow pyfunc model, which names this module as its loader."""
 
 import tempfile
 from importlib.metadata import version
@@ -17,7 +17,7 @@ _REQUIRED = ("taskpick", "mlflow", "torch", "transformers")
 
 
 def log_model(client: MlflowClient, run_id: str, model_folder: Path) -> None:
-    """Log it under that run, where `runs:/RUN_ID/model` finds it."""
+    """Log the model under that run, where `runs:/RUN_ID/model` finds it."""
     experiment = client.get_run(run_id).info.experiment_id
     model_id = client.create_logged_model(experiment, "model", source_run_id=run_id).model_id
     with tempfile.TemporaryDirectory() as wrapper:

@@ -1,12 +1,15 @@
-"""Finds a run in MLflow, and serves MLflow's UI on loopback from this process alone."""
+"""Shows runs in MLflow's UI, which it serves on loopback from this process alone."""
 
 import json
 import os
 import socket
-import warnings
-from collections.abc import Callable, Mapping
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import uvicorn
 from sqlalchemy import make_url
@@ -14,20 +17,25 @@ from starlette.applications import Starlette
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 
-from taskpick.search.console import without_secrets
+from taskpick.search.console import progress, quiet_libraries, results, say, without_secrets
+from taskpick.search.execution.signals import sigterm_interrupts
+from taskpick.search.report.leaderboard import used_sources
 from taskpick.search.sampling.evidence import source_param
-from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.folder import RunFolder, damaged
 from taskpick.search.store.opening import stored_spec
 from taskpick.search.store.storage import sqlite_address
-from taskpick.search.store.study import open_study
-from taskpick.search.store.summary import Summary
-from taskpick.search.tracking.addresses import configured_tracking_uri, is_server
-from taskpick.search.tracking.entries import PARENT, valid_key
-from taskpick.search.tracking.local_store import prepare_store
+from taskpick.search.store.study import TrialRecord, open_study
+from taskpick.search.store.summary import Details, FinishedRun, Summary
+from taskpick.search.tracking import entries, private
+from taskpick.search.tracking.entries import PARENT, Entry, valid_key
+from taskpick.search.tracking.tracker import configured_tracking_uri, is_database, is_file_store
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.spec.model import Spec
 
-_MOST_PARAMETERS = 30
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_MOST_COLUMNS = 30
 """A stored view has a limited length."""
 _OFFLINE = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -36,91 +44,195 @@ _OFFLINE = {
 }
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
-_ASSISTANT = "/ajax-api/3.0/mlflow/assistant"
-_PANEL_SHOWN = "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"
 
 
-class Links(NamedTuple):
-    leaderboard: str
+class _Run(NamedTuple):
+    folder: RunFolder
+    key: str | None
+    spec: Spec
+    records: Sequence[TrialRecord]
+
+
+class _View(NamedTuple):
+    uri: str
+    trials: str
+    """The address of the table of trials, within the UI."""
     search: str
-    served_here: bool
+    """That of the parent run, or of the table of parent runs."""
 
 
-def show_ui(folder: RunFolder, port: int | None, announce: Callable[[Links], None]) -> None:
-    """Serves until interrupted, unless the run is on a server, which needs only its links."""
-    with open_study(folder) as study:
-        key, spec = study.notes.get("key"), stored_spec(folder)
-    uri = _tracking_uri(folder, spec)
+def ui(
+    *runs: str | os.PathLike[str],
+    port: int | None = None,
+    ready: Callable[[dict[str, Any]], object] | None = None,
+) -> dict[str, Any]:
+    """Serve MLflow's UI for one run folder or several, to this machine only, until interrupted.
+
+    `ready` gets the links before serving starts; by default they are printed. They are also
+    returned: `leaderboard`, `search` and `served_here`. One run that was logged to an MLflow
+    server needs only its links, and then this returns at once.
+    """
+    quiet_libraries()
     os.environ.update(_OFFLINE)
-    addresses = _addresses(uri, spec, key)
-    if is_server(uri):
-        table, parent = (without_secrets(uri).rstrip("/") + each for each in addresses.values())
-        announce(Links(table, parent, served_here=False))
-        return
-    with listen(port) as listener:
-        table, parent = ("http://{}:{}{}".format(*listener.getsockname(), to) for to in addresses)
-        serve(uri, listener, addresses, lambda: announce(Links(table, parent, served_here=True)))
-
-
-def _tracking_uri(folder: RunFolder, spec: Spec) -> str:
-    """The folder's own store comes first, so that a run can be moved."""
-    if folder.mlflow_store.exists():
-        prepare_store(folder)
-        return sqlite_address(folder.mlflow_store.absolute())
-    stored = Summary.load(folder).mlflow.tracking_uri if folder.summary.exists() else None
-    stored, given = stored or spec.tracking.uri, configured_tracking_uri(None)
-    # A run folder never holds a password, so that has to come from the environment.
-    uri = given if given and stored in (None, without_secrets(given)) else stored
-    if uri is None or _is_missing_file(uri):
-        raise InputError(
-            f"{folder.root} has no {folder.mlflow_store.name}. If it was logged elsewhere, set "
-            "MLFLOW_TRACKING_URI; otherwise repeat the `taskpick run` command, which fills it in."
+    folders = {Path(each).resolve(): RunFolder(Path(each)) for each in runs}
+    if not folders:
+        raise InputError("give at least one run folder.")
+    opened, announce = [*map(_open, folders.values())], ready or _print_links
+    with ExitStack() as stack:
+        view = _logged_view(opened[0]) if len(opened) == 1 else None
+        if view and not is_database(view.uri):
+            server = without_secrets(view.uri).rstrip("/")
+            links = _links(server + view.trials, server + view.search, served_here=False)
+            announce(links)
+            return links
+        listener = stack.enter_context(_listen(port))
+        if view is None:
+            say("Copying the trials into a temporary MLflow store. Edits there are not kept.")
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="taskpick-ui-"))
+            view = _copied_view(opened, RunFolder(Path(scratch)))
+        here = "http://{}:{}".format(*listener.getsockname())
+        links = _links(f"{here}/leaderboard", f"{here}/run", served_here=True)
+        server_app = _application(view.uri, {"/leaderboard": view.trials, "/run": view.search})
+        config = uvicorn.Config(
+            server_app, lifespan="off", log_level="critical", timeout_graceful_shutdown=1
         )
-    return uri
+        # uvicorn repeats a signal once it has stopped, and SIGTERM would skip the clearing up.
+        with suppress(KeyboardInterrupt), sigterm_interrupts():
+            announce(links)
+            uvicorn.Server(config).run([listener])
+        return links
 
 
-def _is_missing_file(uri: str) -> bool:
-    """MLflow would create it."""
-    return uri.startswith("sqlite:") and not Path(make_url(uri).database or "").exists()
+def _links(leaderboard: str, search: str, *, served_here: bool) -> dict[str, Any]:
+    return {"leaderboard": leaderboard, "search": search, "served_here": served_here}
 
 
-def _addresses(uri: str, spec: Spec, key: str | None) -> dict[str, str]:
-    """Of the runs table and of the parent run, within the UI."""
-    from mlflow import MlflowClient
+def _print_links(links: Mapping[str, Any]) -> None:
+    results.print(f"Leaderboard: {links['leaderboard']}")
+    results.print(f"Test score, effects and report: {links['search']}")
+    if links["served_here"]:
+        progress.print("Ctrl-C stops the server.")
+
+
+def _open(folder: RunFolder) -> _Run:
+    with open_study(folder) as study:
+        return _Run(folder, study.notes.get("key"), stored_spec(folder), study.records)
+
+
+def _logged_view(run: _Run) -> _View | None:
+    """Find the run where it was logged. Returns `None` if that store is gone or lacks it."""
+    if (uri := _tracking_uri(run)) is None:
+        return None
+    from mlflow import MlflowClient, MlflowException
+
+    from taskpick.search.tracking.writer import ENTRY_TAG, RUN_TAG
 
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    client = MlflowClient(uri)
-    ours = f"tags.`taskpick.run` = '{key}' and tags.`taskpick.entry` = '{PARENT}'"
-    experiment = client.get_experiment_by_name(spec.tracking.experiment)
-    if not (experiment and (found := client.search_runs([experiment.experiment_id], ours))):
-        raise InputError(
-            f"MLflow at {without_secrets(uri)} does not hold this run. "
-            "Repeat the `taskpick run` command, which fills it in."
-        )
-    parent, runs = found[0].info.run_id, f"/#/experiments/{experiment.experiment_id}/runs"
-    # A link cannot choose the columns, but it can name a view that is stored with the experiment.
-    view = json.dumps(_view(parent, spec))
-    client.set_experiment_tag(experiment.experiment_id, f"mlflow.sharedViewState.{parent}", view)
-    return {
-        "/leaderboard": f"{runs}?workflowType=machine_learning&viewStateShareKey={parent}",
-        "/run": f"{runs}/{parent}?workflowType=machine_learning",
-    }
+    ours = f"tags.`{RUN_TAG}` = '{run.key}' and tags.`{ENTRY_TAG}` = '{PARENT}'"
+    try:
+        client = MlflowClient(uri)
+        experiment = client.get_experiment_by_name(run.spec.tracking.experiment)
+        if not (experiment and (found := client.search_runs([experiment.experiment_id], ours))):
+            return None
+        return _one_search(client, uri, experiment.experiment_id, found[0].info.run_id, run)
+    except MlflowException as error:
+        say(without_secrets(f"Warning  MLflow at {uri} cannot show the run ({error})")[:400])
+        return None
 
 
-def _view(parent: str, spec: Spec) -> dict[str, object]:
-    parameters = [*spec.ranges, *map(source_param, spec.sources)][:_MOST_PARAMETERS]
-    columns = ["metrics.`validation`", "tags.`stage`", "tags.`status`"]
-    columns += [f"params.`{valid_key(name)}`" for name in parameters]
-    return {
-        "searchFilter": f"tags.`mlflow.parentRunId` = '{parent}'",
-        "orderByKey": columns[0],
-        "orderByAsc": False,
-        "selectedColumns": columns,
-        "columnOrder": columns,
-    }
+def _tracking_uri(run: _Run) -> str | None:
+    """Name the run's store. The folder's own comes first, so that a run can be moved."""
+    folder = run.folder
+    if folder.mlflow_store.exists():
+        try:
+            private.prepare_store(folder)
+        except sqlite3.DatabaseError as error:
+            if isinstance(error, sqlite3.OperationalError):
+                return None  # It is locked, or may only be read.
+            raise damaged(folder.mlflow_store, "Delete it: the study has every trial.") from error
+        return sqlite_address(folder.mlflow_store.absolute())
+    stored = Summary.load(folder).mlflow.tracking_uri if folder.summary.exists() else None
+    stored, given = stored or run.spec.tracking.uri, configured_tracking_uri(None)
+    # A run folder never holds a password, so that has to come from the environment.
+    uri = given if given and stored in (None, without_secrets(given)) else stored
+    if uri is None or is_file_store(uri):
+        return None
+    # MLflow would create a missing file.
+    is_gone = uri.startswith("sqlite:") and not Path(make_url(uri).database or "").exists()
+    return None if is_gone else uri
 
 
-def listen(port: int | None) -> socket.socket:
+def _copied_view(runs: Sequence[_Run], scratch: RunFolder) -> _View:
+    """Write the runs, without their models, from their folders into a new store."""
+    from mlflow import MlflowClient
+
+    from taskpick.search.tracking.writer import Writer
+
+    private.prepare_store(scratch)
+    uri = sqlite_address(scratch.mlflow_store)
+    names = [run.folder.root.resolve().name for run in runs]
+    for position, run in enumerate(runs):
+        name = names[position] if names.count(names[position]) == 1 else str(run.folder.root)
+        parent, *children = _entries(run, name)
+        # Copies of one folder share a key, so the position stands in for it.
+        writer = Writer(uri, "taskpick", str(position), scratch.mlflow_artifacts, parent)
+        writer.write(parent)
+        for child in children:
+            writer.write(replace(child, tags={**child.tags, "search": name}))
+    client, experiment = MlflowClient(uri), writer.experiment_id
+    if len(runs) == 1:
+        return _one_search(client, uri, experiment, writer.parent_id, runs[0])
+    trials = ["metrics.`validation`", "tags.`search`", *_trial_columns(runs)]
+    searches = [f"metrics.`{name}`" for name in ("test", "test_low", "test_high", "validation")]
+    searches += [f"tags.`{name}`" for name in ("metric", "best/encoder", "best/sources")]
+    searches += _columns("metrics", (f"effect/{name}" for name in _sources(runs)))
+    return _View(
+        uri,
+        private.store_view(client, experiment, "trials", "tags.`stage` != 'run'", trials),
+        private.store_view(client, experiment, "searches", "tags.`stage` = 'run'", searches),
+    )
+
+
+def _entries(run: _Run, name: str) -> Iterator[Entry]:
+    """Describe a run as far as it has come, the parent first."""
+    folder, records, sources = run.folder, run.records, _sources([run])
+    started = min((record.started_at for record in records), default=folder.spec.stat().st_mtime)
+    parent, done = entries.parent_entry(name, started, run.spec, {}), 0
+    if folder.summary.exists():
+        summary = Summary.load(folder)
+        done = sum(summary.trials.values())
+        finished = FinishedRun(folder, run.spec, records[:done], summary, Details.load(folder))
+        yield from entries.finished_entries(parent, finished, sources)
+    else:
+        yield parent
+    yield from (entries.trial_entry(record, sources) for record in records[done:])
+
+
+def _one_search(client: "MlflowClient", uri: str, experiment: str, parent: str, run: _Run) -> _View:
+    children = f"tags.`mlflow.parentRunId` = '{parent}'"
+    columns = ["metrics.`validation`", *_trial_columns([run])]
+    return _View(
+        uri,
+        private.store_view(client, experiment, parent, children, columns),
+        f"/#/experiments/{experiment}/runs/{parent}?workflowType=machine_learning",
+    )
+
+
+def _trial_columns(runs: Sequence[_Run]) -> list[str]:
+    settings = dict.fromkeys(name for run in runs for name in run.spec.ranges)
+    parameters = [*settings, *map(source_param, _sources(runs))]
+    return ["metrics.`estimate`", "tags.`stage`", "tags.`status`", *_columns("params", parameters)]
+
+
+def _columns(kind: str, names: Iterable[str]) -> list[str]:
+    return [f"{kind}.`{valid_key(name)}`" for name in names][:_MOST_COLUMNS]
+
+
+def _sources(runs: Sequence[_Run]) -> list[str]:
+    return [*dict.fromkeys(name for run in runs for name in used_sources(run.records, run.spec))]
+
+
+def _listen(port: int | None) -> socket.socket:
     try:
         return socket.create_server((_HOST, _USUAL_PORT if port is None else port))
     except OSError as error:
@@ -132,31 +244,20 @@ def listen(port: int | None) -> socket.socket:
         ) from error
 
 
-def serve(
-    uri: str, listener: socket.socket, shortcuts: Mapping[str, str], ready: Callable[[], None]
-) -> None:
-    """`shortcuts` maps paths of our own to addresses within the UI."""
-    # This is how `mlflow server` tells its workers, which are not needed here, where the store is.
-    os.environ["_MLFLOW_SERVER_FILE_STORE"] = uri
-    with warnings.catch_warnings(action="ignore"):
-        from mlflow.server.fastapi_app import app
-
+def _application(uri: str, shortcuts: Mapping[str, str]) -> Starlette:
+    """Wrap MLflow's application. `shortcuts` maps paths of our own to addresses within the UI."""
     routes = [
         *(Route(path, _redirect(address)) for path, address in shortcuts.items()),
         # MLflow's assistant runs shell commands and contacts language models.
-        Mount(_ASSISTANT, Response(status_code=404)),
-        Mount("/", app),
+        Mount(private.ASSISTANT_PATH, Response(status_code=404)),
+        Mount("/", private.server_app(uri)),
     ]
-    config = uvicorn.Config(
-        Starlette(routes=routes), lifespan="off", log_level="critical", timeout_graceful_shutdown=1
-    )
-    ready()
-    uvicorn.Server(config).run([listener])
+    return Starlette(routes=routes)
 
 
 def _redirect(address: str) -> HTMLResponse:
-    """By script, which can also keep the assistant's panel from opening over the table."""
+    """Redirect by script, which can also keep the assistant's panel shut."""
     return HTMLResponse(
-        f"<script>localStorage.setItem('{_PANEL_SHOWN}', 'true');"
+        f"<script>localStorage.setItem('{private.PANEL_SHOWN}', 'true');"
         f"location.replace({json.dumps(address)})</script>"
     )
