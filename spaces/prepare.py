@@ -185,7 +185,7 @@ def _assemble(target: _SplitTarget, read: _ReadSources) -> Prepared:
     names = tuple(column for column in target.audit.text if isinstance(column, str))
     return Prepared(
         spec=spec,
-        search=SearchData(train, validation, target.folds, sources, target.metric),
+        search=SearchData(train, validation, target.folds, sources, target.metric, read.rules == 1),
         test=held_out.pop("test"),
         held_out=held_out,
         splits=target.splits,

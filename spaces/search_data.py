@@ -26,6 +26,8 @@ class SearchData:
     sources: Mapping[str, Examples]
     """The sources read so far, cleared of leaks and cut to `max_rows`."""
     metric: MetricName
+    first_defaults: bool = False
+    """True in a run begun in format 1, whose new trials must train as long as its old ones."""
 
     @property
     def scored(self) -> Examples:

@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from taskpick.search.cli import catalog, data, encoders, followup, model, papers, review, run
+from taskpick.search.cli import (
+    catalog,
+    data,
+    doctor,
+    encoders,
+    followup,
+    model,
+    papers,
+    review,
+    run,
+    shelf,
+)
 from taskpick.search.console import printable, progress, quiet_libraries
 from taskpick.spaces.errors import InputError, RunError
 
@@ -17,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, data, catalog, encoders, review, model, followup, papers):
+for module in (run, data, catalog, encoders, shelf, review, model, followup, papers, doctor):
     app.add_typer(module.commands)
 
 

@@ -11,7 +11,7 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.running import Resources
-from taskpick.trainers.encoders.files import read_config
+from taskpick.trainers.encoders.settings import read_config
 from taskpick.trainers.training.cards import trial_bytes
 
 Node = Mapping[str, float]

@@ -129,7 +129,7 @@ class Shipper:
                     attachments.append(attached)
                 return attachments.index(attached)
 
-        Pickler(pickled := io.BytesIO()).dump(value)
+        Pickler(pickled := io.BytesIO()).dump(value)  # type: ignore[no-untyped-call]
         return Package(pickled.getvalue(), attachments)
 
     def _share(self, examples: Examples) -> Any:

@@ -31,7 +31,7 @@ argument is always the recipe, which decides the job's resources."""
 FIRST_MERGED = 4
 
 _MOST_UNSCREENED = 16
-_FEWEST_PROBED, _MOST_PROBED = 12, 24
+FEWEST_PROBED, _MOST_PROBED = 12, 24
 _TRIALS_PER_PROBED = 2
 _SHARE_OF_TIME = 1 / 3
 _FIRST_WAVE = 2
@@ -212,7 +212,7 @@ def _probed_count(spec: Spec) -> int:
     """A stage costs about as much as a trial, so a larger search can afford a wider screen."""
     trials = spec.search.trials
     afforded = _MOST_PROBED if trials is None else trials // _TRIALS_PER_PROBED
-    default = max(min(afforded, _MOST_PROBED), _FEWEST_PROBED, spec.search.shortlist)
+    default = max(min(afforded, _MOST_PROBED), FEWEST_PROBED, spec.search.shortlist)
     return min(spec.search.probed or default, len(spec.sources))
 
 

@@ -75,9 +75,10 @@ def _one_line(text: str) -> str:
 def _letter(letter: str) -> str:
     if letter.isascii():
         return _SPECIAL.get(letter, letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    parts = unicodedata.normalize("NFD", letter)
+    base, mark = parts[0], parts[1:]
+    if base.isascii() and base.isalpha() and mark in _ACCENTS:
+        return f"\\{_ACCENTS[mark]}{{{base}}}"
     # pdfLaTeX stops at a letter that it does not know. XeLaTeX and LuaLaTeX take any.
     return rf"\ifdefined\Umathcode {letter}\else{{[U+{ord(letter):04X}]}}\fi{{}}"
 

@@ -79,7 +79,7 @@ def _tested(summary: Summary) -> Table:
 
 def _effects(summary: Summary) -> Table:
     main, rest = wording.main_effects(summary)
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (name, f"{each.mean:+.3f}", f"{each.low:+.3f} to {each.high:+.3f}", each.verdict)
         for name, each in main.items()
     ]

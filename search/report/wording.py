@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 from taskpick.search.store.findings import NO_SOURCES, RECOMMENDED, Effect, Entry, Findings
+from taskpick.search.store.study import Provenance
 from taskpick.search.store.summary import Baseline, FinishedRun, Summary
 from taskpick.spaces.encoders.listing import seen_sets
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
@@ -144,23 +145,19 @@ def settings_used(run: FinishedRun) -> dict[str, dict[str, str]]:
     columns = {}
     for label, recipe in recipes.items():
         used = summary.settings.get(label)
-        columns[label] = _settings(recipe, used and (used.settings, used.revisions), with_stage)
+        columns[label] = _settings(recipe, used, with_stage)
     for member in (records[number] for number in summary.ensemble.chosen.trials):
         if used := member.provenance:
-            column = _settings(member.recipe, (used.settings, used.revisions), with_stage)
+            column = _settings(member.recipe, used, with_stage)
             if column != columns.get(member.recipe.encoder_label):
                 columns[f"trial {member.number}"] = column
     names = dict.fromkeys(name for column in columns.values() for name in column)
     return {key: {name: each.get(name, "-") for name in names} for key, each in columns.items()}
 
 
-def _settings(
-    recipe: Recipe,
-    used: tuple[Mapping[str, Setting], Mapping[str, str | None]] | None,
-    with_stage: bool,
-) -> dict[str, str]:
+def _settings(recipe: Recipe, used: Provenance | None, with_stage: bool) -> dict[str, str]:
     """Write out one recipe's settings. Format 1 has no `used`, only what the spec gave."""
-    revisions = [each or "local folder" for each in used[1].values()] if used else [NOT_RECORDED]
+    revisions = [each or "local folder" for each in used.revisions.values()] if used else [NOT_RECORDED]
     values: dict[str, Setting] = {
         "encoder": " + ".join((recipe.encoder, *recipe.fuse)),
         "revision": " + ".join(revisions),
@@ -171,7 +168,7 @@ def _settings(
         "refit": recipe.refit or None,
     }
     if used:
-        values |= {k: _WHEN_UNSET.get(k) if v is None else v for k, v in used[0].items()}
+        values |= {k: _WHEN_UNSET.get(k) if v is None else v for k, v in used.settings.items()}
     else:
         given = recipe.training.model_dump()
         unset = {"mixing": "multitask", "clip": "none", "source_epochs": None}

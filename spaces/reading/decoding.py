@@ -36,7 +36,9 @@ def encoding_of(content: bytes, where: Path) -> str:
     # Tables hold more signs and digits than the prose that the default settings are made for.
     match = from_bytes(content, threshold=0.5, cp_isolation=list(_ENCODINGS)).best()
     if match is None:
-        raise InputError(f"{where}: this is not UTF-8, UTF-16 or Windows-1252 text. {_SAVE_AS_UTF8}")
+        raise InputError(
+            f"{where}: this is not UTF-8, UTF-16 or Windows-1252 text. {_SAVE_AS_UTF8}"
+        )
     return _ENCODINGS[match.encoding]
 
 

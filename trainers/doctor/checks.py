@@ -123,8 +123,8 @@ class _Patient:
     def graphs(self) -> str:
         """Train as a search does, with dropout. The engine compares replays with plain steps."""
         self._need_a_card()
-        engine, settings = Engine(self.name), {"half_precision": True, "dropout": 0.1}
-        request, data = specimen.trial(self._small, **settings)
+        engine = Engine(self.name)
+        request, data = specimen.trial(self._small, half_precision=True, dropout=0.1)
         warning = engine.run(request, data).warning
         graphs = engine.setup(request.recipe, data).resident.graphs
         if warning:

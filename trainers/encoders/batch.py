@@ -51,7 +51,7 @@ class Batch(NamedTuple):
         """Turn (cells, width) into (sequences, longest, width), with finite values as padding."""
         if self.packing:
             return pick(states, self.packing.cells[:, : self.mask.shape[1]])
-        return states.unflatten(0, self.mask.shape).masked_fill(~self.mask[..., None], 0)
+        return torch.unflatten(states, 0, self.mask.shape).masked_fill(~self.mask[..., None], 0)
 
 
 def pick(states: Tensor, cells: Tensor) -> Tensor:

@@ -28,8 +28,8 @@ def lead_of(
     """Give the lead of one model's output over another's, or `None` if a score is undefined."""
     if examples.labels is None:
         return None
-    both = (answers(metric, examples, each) for each in (first, second))
-    return paired_lead(metric, examples.labels, *both, same_model=np.array_equal(first, second))
+    ours, theirs = (answers(metric, examples, each) for each in (first, second))
+    return paired_lead(metric, examples.labels, ours, theirs, np.array_equal(first, second))
 
 
 def paired_lead(

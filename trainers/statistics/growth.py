@@ -33,4 +33,4 @@ def rows_to_reach(rows: Floats, scores: Floats, goal: Floats, most: float) -> Fl
 
 
 def _log_shortfall(scores: Floats) -> Floats:
-    return np.log((1 - scores).clip(min=_LEAST_SHORTFALL))
+    return np.asarray(np.log((1 - scores).clip(min=_LEAST_SHORTFALL)))

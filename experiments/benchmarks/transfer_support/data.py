@@ -9,6 +9,7 @@ from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.spec.data import Source
+from taskpick.trainers.shelf.promise import SAMPLE_ROWS
 
 # Each half has four similarity targets and two of each other kind. Every second one is medical.
 CHOOSING = (
@@ -61,6 +62,12 @@ def source(name: str) -> Examples:
     return examples.take(
         i for i, texts in enumerate(examples.texts) if taken.isdisjoint(_keys(examples, texts))
     )
+
+
+@cache
+def sample(name: str) -> Examples:
+    examples = source(name)
+    return examples.take(np.random.default_rng(0).permutation(len(examples))[:SAMPLE_ROWS])
 
 
 @cache
