@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from taskpick.search.followup.predicting import predict
     from taskpick.search.pipeline.fetching import fetch
     from taskpick.search.pipeline.run import run
+    from taskpick.search.report.writing import write_report
     from taskpick.search.sampling.subset_sampler import SubsetSampler
+    from taskpick.search.tracking.ui import ui
 
-__all__ = ["SubsetSampler", "compare", "curve", "evaluate", "fetch", "predict", "run"]
+__all__ = ["SubsetSampler", "compare", "curve", "evaluate", "fetch", "predict", "run", "ui", "write_report"]
 
 _MODULES = {
     "compare": "followup.comparing",
@@ -22,6 +24,8 @@ _MODULES = {
     "predict": "followup.predicting",
     "run": "pipeline.run",
     "SubsetSampler": "sampling.subset_sampler",
+    "ui": "tracking.ui",
+    "write_report": "report.writing",
 }
 
 

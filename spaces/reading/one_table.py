@@ -92,6 +92,11 @@ def read_table(table: Table, request: Request) -> Part:
             "Every row asks about one label, so the class is its `answer`, accept or reject."
         )
         label, verdicts = [verdict], [cell.replace("reject", "accept") for cell in verdicts]
+    elif verdict and "reject" in verdicts and shape != "words":
+        table.notes.append(
+            "Rows whose `answer` is reject are left out, since they say only what the label is "
+            "not. To learn accept against reject, add `label: answer`."
+        )
     label_cells = [kept[column.position] for column in label]
     blame: labels.Complaint = complain
     if reference.label_file is not None:

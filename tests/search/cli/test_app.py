@@ -47,21 +47,39 @@ def test_a_dry_run_estimates_the_cost_and_writes_nothing(cli, write_small_spec, 
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
-def test_the_demo_from_a_wheel_finds_the_sources_that_help_and_hurt(project, tmp_path):
-    def python(*arguments, **options):
-        return subprocess.check_output([sys.executable, *map(str, arguments)], **options)
+def python(*arguments, **options):
+    return subprocess.check_output([sys.executable, *map(str, arguments)], **options)
 
-    python("-m", "build", "--outdir", tmp_path / "dist", project)
-    [wheel] = (tmp_path / "dist").glob("*.whl")
-    python("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", wheel)
+
+@pytest.fixture(scope="module")
+def site(project, tmp_path_factory):
+    """A folder into which a wheel, built from the source archive, has been installed."""
+    folder = tmp_path_factory.mktemp("wheel")
+    python("-m", "build", "--no-isolation", "--outdir", folder / "dist", project)
+    [wheel] = (folder / "dist").glob("*.whl")
+    python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", folder / "site", wheel)
+    return folder / "site"
+
+
+def test_the_wheel_holds_every_file_of_the_packages(site, project):
+    def files(root):
+        found = (p for name in ("spaces", "trainers", "search") for p in (root / name).rglob("*.*"))
+        return {p.relative_to(root) for p in found if "__pycache__" not in p.parts}
+
+    assert files(site / "taskpick") == files(project)
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    assert b"ehr_rel" in python(site / "bin" / "taskpick", "data", "list", env=environment)
+
+
+@pytest.mark.slow
+def test_the_demo_from_a_wheel_finds_the_sources_that_help_and_hurt(site, tmp_path):
     # Put ahead of the editable install, for the workers as well.
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     where = python("-c", "import taskpick.search as s; print(s.__file__)", text=True, **options)
-    assert where.startswith(str(tmp_path))
+    assert where.startswith(str(site))
 
     summary = json.loads(
-        python(tmp_path / "site" / "bin" / "taskpick", "demo", "--json", **options)
+        python(site / "bin" / "taskpick", "demo", "--json", **options)
     )
     assert summary["effects"]["similar_orders"]["verdict"] == "helps"
     assert summary["effects"]["miscoded_orders"]["verdict"] == "hurts"

@@ -180,3 +180,21 @@ def test_the_same_spec_runs_as_a_submitted_job(
     job.ends_with(0)
     assert [record["status"] for record in job.records()] == ["complete"] * 2
     assert "Test Pearson" in job.output
+
+
+@pytest.mark.slow
+def test_the_doctor_checks_every_node(
+    start_node, environment, cut_off, background, taskpick_command, project
+):
+    start_node("head", "--head", "--num-cpus=0", "--include-dashboard=false")
+    cardless = {"hidden": [project / ".dev"], "CUDA_VISIBLE_DEVICES": "99"}
+    start_node("far", f"--address={HEAD}", "--num-cpus=1", "--num-gpus=1", **cardless)
+    command = (*taskpick_command, "doctor", "--address", HEAD, "--json")
+    doctor = background(*cut_off, *command, env=environment)
+    doctor.ends_with(1)
+
+    report, _ = json.JSONDecoder().raw_decode(doctor.output[doctor.output.index("{") :])
+    cpu, gpu = sorted(report["nodes"], key=lambda node: node["gpus"])
+    assert (cpu["passed"], gpu["passed"], report["passed"]) == (True, False, False)
+    assert min(cpu["pairs_per_second"].values()) > 0
+    assert "can use no GPU here" in gpu["checks"][0]["detail"]

@@ -75,6 +75,10 @@ def test_mlflow_has_a_child_for_each_trial(finished_run):
         assert child.params["source.similar"] == str("similar" in row["sources"])
         assert (child.tags["stage"], child.tags["status"]) == (row["stage"], row["status"])
         assert str(child.metrics.get("validation", "")) == row["validation"]
+    first, estimates = children["0"].data, summary["findings"]["estimates"]
+    assert (first.params["learning_rate"], first.params["source_steps"]) == ("0.0003", "10")
+    assert first.params["revision"] in summary["best"]["revisions"].values()
+    assert first.metrics["estimate"] == estimates["0"]
     assert children["0"].info.run_name == "by hand"
     assert children[None].data.tags["stage"] == "ensemble"
 
@@ -141,6 +145,7 @@ def test_a_larger_budget_extends_the_run_and_counts_a_look(finished_run, copied_
     assert all(row in extended for row in before)
     logged = [run.data.tags.get("trial") for run in mlflow_children(summary)]
     assert sorted(filter(None, logged)) == [*"0123456"]
+    assert [run.data.tags.get("role") for run in mlflow_children(summary)].count("shipped") == 1
 
 
 @pytest.mark.parametrize(

@@ -87,3 +87,21 @@ def test_the_ui_opens_on_the_leaderboard_and_leaves_nothing_running(
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode in (0, 130)
+
+
+@pytest.mark.slow
+def test_the_ui_shows_several_runs_in_one_table(page, moved_run, project, taskpick_command):
+    old = shutil.copytree(project / "tests/search/store/stored/format-1", moved_run.parent / "old")
+    command = [*taskpick_command, "ui", moved_run, old, "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            links = json.loads(server.stdout.readline())
+            page.goto(links["search"])
+            for name in ("moved run", "old"):
+                expect(page.get_by_role("link", name=name, exact=True)).to_be_visible(
+                    timeout=120_000
+                )
+            expect(page.get_by_role("columnheader", name="test_low").first).to_be_visible()
+        finally:
+            server.terminate()
+    assert server.returncode == 0

@@ -281,6 +281,7 @@ def test_prodigy_verdicts(read):
     reading = read(answers(("x", "accept"), ("y", "reject"), ("y", "accept"), ("x", "ignore")))
     assert reading.examples.labels == ["x", "y"]
     assert reading.dropped == {"the answer is reject": 1, "the answer is ignore": 1}
+    assert "`answer` is reject are left out" in reading.notes[0]
     reading = read(answers(("x", "accept"), ("x", "reject"), ("x", "ignore")))
     assert reading.examples.labels == ["accept", "reject"]
     assert "the class is its `answer`" in reading.notes[0]
