@@ -14,7 +14,17 @@ if TYPE_CHECKING:
     from taskpick.search.sampling.subset_sampler import SubsetSampler
     from taskpick.search.tracking.ui import ui
 
-__all__ = ["SubsetSampler", "compare", "curve", "evaluate", "fetch", "predict", "run", "ui", "write_report"]
+__all__ = [
+    "SubsetSampler",
+    "compare",
+    "curve",
+    "evaluate",
+    "fetch",
+    "predict",
+    "run",
+    "ui",
+    "write_report",
+]
 
 _MODULES = {
     "compare": "followup.comparing",

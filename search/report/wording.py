@@ -1,6 +1,6 @@
 """Puts figures into words, the same in the terminal, the page and the paper's files."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from taskpick.search.store.findings import NO_SOURCES, RECOMMENDED, Effect, Entry, Findings
@@ -157,7 +157,9 @@ def settings_used(run: FinishedRun) -> dict[str, dict[str, str]]:
 
 def _settings(recipe: Recipe, used: Provenance | None, with_stage: bool) -> dict[str, str]:
     """Write out one recipe's settings. Format 1 has no `used`, only what the spec gave."""
-    revisions = [each or "local folder" for each in used.revisions.values()] if used else [NOT_RECORDED]
+    revisions = (
+        [each or "local folder" for each in used.revisions.values()] if used else [NOT_RECORDED]
+    )
     values: dict[str, Setting] = {
         "encoder": " + ".join((recipe.encoder, *recipe.fuse)),
         "revision": " + ".join(revisions),

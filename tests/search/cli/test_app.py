@@ -78,9 +78,7 @@ def test_the_demo_from_a_wheel_finds_the_sources_that_help_and_hurt(site, tmp_pa
     where = python("-c", "import taskpick.search as s; print(s.__file__)", text=True, **options)
     assert where.startswith(str(site))
 
-    summary = json.loads(
-        python(site / "bin" / "taskpick", "demo", "--json", **options)
-    )
+    summary = json.loads(python(site / "bin" / "taskpick", "demo", "--json", **options))
     assert summary["effects"]["similar_orders"]["verdict"] == "helps"
     assert summary["effects"]["miscoded_orders"]["verdict"] == "hurts"
     assert "similar_orders" in summary["best"]["sources"]
