@@ -4,8 +4,6 @@ import typer
 
 from taskpick.search.cli.options import JsonFlag
 from taskpick.search.console import plain_table, print_json, results
-from taskpick.spaces.encoders.listing import known_encoders
-from taskpick.spaces.spec.defaults import default_encoders
 
 commands = typer.Typer()
 _encoders = typer.Typer(no_args_is_help=True, help="Show the encoders that taskpick knows about.")
@@ -15,6 +13,9 @@ commands.add_typer(_encoders, name="encoders")
 @_encoders.command("list")
 def list_encoders(as_json: JsonFlag = False) -> None:
     """List the known encoders. A spec can name any other too."""
+    from taskpick.spaces.encoders.listing import known_encoders
+    from taskpick.spaces.spec.defaults import default_encoders
+
     defaults = {"cpu": default_encoders(gpu=False), "gpu": default_encoders(gpu=True)}
     entries = [
         {

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 PREDICTIONS_HEADER = ("row", "gold", "prediction")
@@ -13,11 +14,14 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    return "".join(map(_line, chain([header], rows)))
+
+
+def _line(cells: Iterable[Any]) -> str:
+    # The writer quotes a lone carriage return only if its own line ending has one.
     buffer = io.StringIO()
-    writer = csv.writer(buffer, lineterminator="\n")
-    writer.writerow(map(_inert, header))
-    writer.writerows(map(_inert, row) for row in rows)
-    return buffer.getvalue()
+    csv.writer(buffer, lineterminator="\r\n").writerow(map(_inert, cells))
+    return buffer.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _inert(cell: Any) -> Any:

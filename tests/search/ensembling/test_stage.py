@@ -42,8 +42,8 @@ def stored(tmp_path):
         for number, noise in enumerate(noises):
             predictions = noisy(rows, noise, seed=100 + number)
             folder.save_predictions(number, predictions)
-            for fold in range(3):
-                write_atomically(folder.weights(number) / f"fold{fold}" / "model.safetensors", b"")
+            member = b'{"folds": [{}, {}, {}], "encoders": 1}'
+            write_atomically(folder.weights(number) / "member.json", member)
             plan = {"stage": "pin", "name": f"pin{number}", "seed": 0, "number": number}
             done = {"status": "complete", "score": score("pearson", rows, predictions)}
             recipe = Recipe(encoder=encoders[number] if encoders else "e", mode="bi")
