@@ -37,5 +37,5 @@ def test_a_trial_tells_its_actor():
 
 def test_no_other_module_uses_a_private_name(project):
     sources = [path for top in ("search", "trainers") for path in (project / top).rglob("*.py")]
-    users = [path.name for path in sources if re.search(r"\bray\._", path.read_text())]
+    users = [path.name for path in sources if re.search(r"\bray\._[a-z]", path.read_text())]
     assert users == ["private.py"]

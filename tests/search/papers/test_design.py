@@ -105,11 +105,10 @@ def test_later_rows_and_seeds_extend_the_run_and_share_its_members(write_files, 
     assert later.ensemble.pins[0] == first.ensemble.pins[0]
 
 
-def test_a_run_refuses_a_new_source_or_another_encoder(write_files, design):
+def test_a_run_takes_a_new_source_but_refuses_another_encoder(write_files, design):
     data = write_files()
-    store(design("mahajan"), ["table4/baseline1"])
-    with pytest.raises(InputError, match="began without stsb"):
-        store(design("mahajan"), ["table4/iteration1"])
+    assert "stsb" not in store(design("mahajan"), ["table4/baseline1"]).sources
+    assert "stsb" in store(design("mahajan"), ["table4/iteration1"]).sources
     (data / "bert").mkdir()
     with pytest.raises(InputError, match="began with another bert"):
         store(design("mahajan"), ["table4/baseline2"])
