@@ -24,7 +24,8 @@ def check_weights(folder: Path, sums: Mapping[str, str] | None) -> None:
     if sums is None:
         for path in sorted(folder.rglob("model.safetensors")):
             for name, tensor in load_file(path).items():
-                if tensor.ndim == 2 and _has_hole(tensor):
+                silenced = name.endswith("LayerNorm.weight") and not tensor.any()
+                if silenced or (tensor.ndim == 2 and _has_hole(tensor)):
                     raise InputError(
                         f"{path} is damaged: a long stretch of {name} is filled with zeros. "
                         "Copy the model again."

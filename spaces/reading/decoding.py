@@ -34,7 +34,11 @@ _SAVE_AS_UTF8 = 'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
 def encoding_of(content: bytes, where: Path) -> str:
     """Name the encoding of some bytes, in a form that suits both people and `bytes.decode`."""
     # Tables hold more signs and digits than the prose that the default settings are made for.
-    match = from_bytes(content, threshold=0.5, cp_isolation=list(_ENCODINGS)).best()
+    matches = from_bytes(
+        content, threshold=0.5, cp_isolation=list(_ENCODINGS), preemptive_behaviour=False
+    )
+    # The library can rank garbled curly quotes above the real ones, but UTF-8 never fits by chance.
+    match = min(matches, key=lambda each: each.encoding != "utf_8", default=None)
     if match is None:
         raise InputError(
             f"{where}: this is not UTF-8, UTF-16 or Windows-1252 text. {_SAVE_AS_UTF8}"

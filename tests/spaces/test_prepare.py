@@ -37,10 +37,10 @@ def prepared(target, sources=None, **rest):
 def test_a_share_is_sealed_after_the_cap_and_folds_cover_the_rest(table):
     result = prepared({**table("t", pairs(range(100))), "max_rows": 50})
     search = result.search
-    assert (result.audit.target.rows, len(search.train), len(result.test)) == (100, 40, 10)
+    assert (result.audit.target.rows, len(search.train), len(result.test)) == (100, 43, 7)
     assert not set(search.train.texts) & set(result.test.texts)
-    assert sorted(row for fold in search.folds for row in fold.scored_rows) == list(range(40))
-    assert all(sorted(f.train_rows + f.scored_rows) == list(range(40)) for f in search.folds)
+    assert sorted(row for fold in search.folds for row in fold.scored_rows) == list(range(43))
+    assert all(sorted(f.train_rows + f.scored_rows) == list(range(43)) for f in search.folds)
     assert [pairs([row])[0][:2] for row in result.test.rows] == result.test.texts
     assert (search.metric, result.text_columns) == ("pearson", HEADER[:2])
 

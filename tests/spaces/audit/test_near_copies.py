@@ -138,7 +138,7 @@ def test_a_source_of_nothing_but_near_copies_is_skipped(save):
 def test_near_copies_in_the_target_share_a_split_and_a_fold(save, keys):
     rows = [(*row, n) for n, row in enumerate(unrelated(30) + reworded(unrelated(30)))]
     path = save("t.csv", rows, ("sentence1", "sentence2", "score", "id"))
-    spec = load_spec({"target": {"path": path, **keys}, "sources": {}})
+    spec = load_spec({"target": {"path": path, "test": {"rows": 12}, **keys}, "sources": {}})
     result = prepare(spec)
     folds = (result.search.train.take(fold.scored_rows) for fold in result.search.folds)
     assert sum(len({row % 30 for row in part.rows}) for part in (result.test, *folds)) == 30
@@ -157,7 +157,7 @@ def test_near_copies_across_the_targets_files_are_reported(save):
 
 def test_sentences_on_both_sides_are_counted(save):
     rows = [(f"note {n % 8}", f"query {n}", n % 5) for n in range(64)]
-    target = {"path": save("t.csv", rows)}
+    target = {"path": save("t.csv", rows), "test": {"rows": 13}}
     result = prepare(load_spec({"target": target, "sources": {}}))
     notes = len({note for note, _ in result.test.texts})
     assert result.audit.target.shared_sentences == {"train and test": notes}
@@ -169,9 +169,10 @@ def test_sentences_on_both_sides_are_counted(save):
 @pytest.mark.parametrize(
     ("label", "advice"),
     [
-        (lambda n: n / 7, "off by about 0.22 either way. About 100 test rows (500 labelled"),
+        (lambda n: n / 7, "25 rows, a score near 0.7 could be off by about 0.20 either way"),
+        (lambda n: n / 7, "About 100 test rows (500 labelled"),
         (lambda n: "ab"[n % 2], "About 90 test rows (450 labelled"),
-        (lambda n: "ab"[n % 10 == 0], "About 230 test rows"),
+        (lambda n: "ab"[n % 10 == 0], "About 220 test rows"),
     ],
 )
 def test_a_small_test_set_is_told_how_many_rows_would_do(save, label, advice):

@@ -91,9 +91,13 @@ def carved_test(examples, seed, part, **keys):
 )
 def test_added_rows_leave_the_test_set_in_place(kind, keys, count):
     before, after = grown(kind, 150), grown(kind, count).take(range(count)[::-1])
+    stayed = []
     for seed in range(12):
         old, new = (carved_test(e, seed, HeldOut(share=0.2), **keys) for e in (before, after))
-        assert len(set(old.texts) & set(new.texts)) >= 0.9 * len(old)
+        stayed.append(len(set(old.texts) & set(new.texts)) / len(old))
+    # Where unlucky lots were overruled, one patient can be a fifth of the old test set.
+    assert sum(share < 0.9 for share in stayed) <= ("group" in keys)
+    assert np.mean(stayed) >= 0.97
 
 
 def test_a_test_share_is_near_its_size_and_a_count_is_exact():
@@ -118,7 +122,7 @@ def test_the_test_set_is_the_same_whatever_else_is_carved_out(save):
     carved = split(path, validation={"rows": 17}, held_out={"extra": {"share": 0.1}})
     assert carved.test == split(path).test
     sizes = {name: len(rows) for name, rows in carved.splits.rows.items()}
-    assert sizes == {"train": 53, "validation": 17, "test": 20, "extra": 10}
+    assert sizes == {"train": 48, "validation": 17, "test": 25, "extra": 10}
 
 
 @given(

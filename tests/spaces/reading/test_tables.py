@@ -250,3 +250,8 @@ def test_bytes_that_change_their_encoding_are_named_by_line(read):
 def test_a_stray_control_character_does_not_change_the_encoding(rows):
     text = "the nurse’s note\x12"
     assert rows(f"{HEAD}{BODY}{text},a b,3\n")[-1] == (text, "a b", 3)
+
+
+def test_text_that_names_an_encoding_does_not_change_the_files(rows):
+    text = "the café page has charset=windows-1252"
+    assert rows(f"{HEAD}{BODY}{text},a b,3\n")[-1] == (text, "a b", 3)
