@@ -1,5 +1,7 @@
 """The manual's links, specs, commands and Python."""
 
+import csv
+import json
 import re
 import shlex
 import shutil
@@ -78,3 +80,29 @@ def test_the_python_examples_run(tmp_path):
     effect, prediction, recommended = printed.splitlines()
     assert "'verdict'" in effect and 0 <= float(prediction.strip("[]")) <= 5
     assert "'stsb': True" in recommended
+
+
+@pytest.mark.slow
+def test_the_second_week_runs_on_real_data(tmp_path, data_dir):
+    page = PROJECT / "docs" / "second-week.md"
+    (tmp_path / "terms.yaml").write_text(blocks(page, "yaml")[0])
+    (tmp_path / "new.csv").write_text("id,first,second\n007,chest pain,angina\n008,cough,gout\n")
+    answers = {}
+    # The UI has a test of its own.
+    for words in (each for each in commands(page) if each[0] != "ui"):
+        command = [Path(sys.executable).with_name("taskpick"), *words, "--json"]
+        printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+        answers.setdefault(words[0], []).append(json.loads(printed))
+
+    first, grown, more = answers["run"]
+    assert set(grown["effects"]) - set(first["effects"]) == {"mqp"}
+    assert more["test"]["n"] > first["test"]["n"] == answers["compare"][0]["n"]
+    (scored,) = answers["evaluate"]
+    assert scored["leaked"] >= more["audit"]["target"]["splits"]["train"]["rows"]
+    assert scored["low"] < scored["score"] < scored["high"]
+    rows = list(csv.DictReader((tmp_path / "scored.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["id"] for row in rows] == ["007", "008"]
+    assert all(float(row["low"]) <= float(row["prediction"]) <= float(row["high"]) for row in rows)
+    assert {"curve.pdf", "effects.tex", "methods.md"} <= {
+        path.name for path in (tmp_path / "paper").iterdir()
+    }

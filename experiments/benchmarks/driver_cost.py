@@ -18,16 +18,18 @@ import numpy as np
 from taskpick.search.console import quiet_libraries
 from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.coordinator import Coordinator
-from taskpick.search.execution.dispatch import Dispatcher
-from taskpick.search.execution.placement import place
-from taskpick.search.execution.tuning import run_trials
+from taskpick.search.execution.workers import Workers
 from taskpick.search.planning.budget import RunClock
+from taskpick.search.planning.planner import Planner
+from taskpick.search.store.basis import Basis, register
 from taskpick.search.store.folder import RunFolder
-from taskpick.search.store.opening import claim, register
+from taskpick.search.store.opening import claim
 from taskpick.search.store.study import TrialRecord
+from taskpick.search.store.weights import WeightShelf
 from taskpick.search.tracking.tracker import Tracker
 from taskpick.spaces.demo.sample import write_sample
 from taskpick.spaces.prepare import prepare
+from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers.outcome import TrialOutcome, TrialRequest
@@ -38,13 +40,14 @@ CASES = ((2100, 2), (500, 64))
 
 @dataclass(frozen=True)
 class Idle:
-    data: SearchData
+    """An engine that waits instead of training."""
+
     seconds: float
 
-    def prepare(self, request: TrialRequest) -> None:
+    def setup(self, recipe: Recipe, data: SearchData) -> None:
         pass
 
-    def train(self, request: TrialRequest, cpus: float) -> TrialOutcome:
+    def run(self, request: TrialRequest, data: SearchData) -> TrialOutcome:
         time.sleep(self.seconds)
         generator = np.random.default_rng(request.seed)
         score = 0.5 + 0.01 * len(request.recipe.sources) + generator.normal(0, 0.02)
@@ -52,9 +55,9 @@ class Idle:
         return TrialOutcome(
             "complete",
             score,
-            fold_scores=(score,) * len(self.data.folds),
-            predictions=generator.random(len(self.data.scored), np.float32),
-            losses={f"target/fold{number}": curve for number in range(len(self.data.folds))},
+            fold_scores=(score,) * len(data.folds),
+            predictions=generator.random(len(data.scored), np.float32),
+            losses={f"target/fold{number}": curve for number in range(len(data.folds))},
             seconds=1.0,
         )
 
@@ -66,7 +69,7 @@ def measure(trials: int, at_once: int, work: Path) -> None:
     prepared, folder = prepare(spec), RunFolder(work / "run")
     stamps: list[tuple[float, float, int]] = []
     with claim(folder) as study, closing(Cluster("local")) as cluster:
-        register(spec, prepared, study, folder)
+        register(Basis.of(spec, prepared), spec, prepared, study, folder)
         tracker = Tracker(spec, prepared, study, folder)
         tracker.catch_up()
         tracker.mirror.flush()
@@ -76,11 +79,14 @@ def measure(trials: int, at_once: int, work: Path) -> None:
                 running = sum(each.status == "running" for each in study.records)
                 stamps.append((time.process_time(), time.perf_counter(), running + 1))
 
-        coordinator = Coordinator(spec, study, folder, RunClock(time.monotonic(), None))
+        clock, shelf = RunClock(time.monotonic(), None), WeightShelf(folder, spec.ensemble)
+        coordinator = Coordinator(Planner(spec), study, folder, clock, shelf)
         coordinator.listeners += [tracker.trial, stamp]
-        dispatcher = Dispatcher(coordinator, place(spec, cluster.nodes()), cluster.nodes, str, list)
         # Long enough that many trials really are out at once.
-        run_trials(dispatcher, Idle(prepared.search, 0.0 if at_once <= 2 else at_once / 8))
+        engine = Idle(0.0 if at_once <= 2 else at_once / 8)
+        folders = dict.fromkeys(spec.encoder_names, work / "data")
+        with Workers(spec, cluster, folders, make_engine=lambda *_: engine) as workers:
+            workers.run_trials(coordinator, prepared.search, tracker.mirror.start)
         tracker.mirror.close()
     for middle in (WINDOW, trials - WINDOW):
         window = np.array(stamps[middle - WINDOW // 2 : middle + WINDOW // 2 + 1])

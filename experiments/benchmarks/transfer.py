@@ -1,6 +1,7 @@
 """Measures what sources add to real targets of 200 training rows. docs/shelf.md has the results.
 
     python experiments/benchmarks/transfer.py choose           # variants, on the choosing half
+    python experiments/benchmarks/transfer.py choose bi --kinds similarity
     python experiments/benchmarks/transfer.py record           # writes trainers/shelf/record.csv
     python experiments/benchmarks/transfer.py report tiny      # baselines, on the reporting half
     python experiments/benchmarks/transfer.py report bi --kinds similarity
@@ -20,6 +21,7 @@ from statistics import fmean
 from scipy.stats import rankdata, sem
 from transfer_support import data
 from transfer_support.fits import ENCODERS, Fits, Settings
+from transfer_support.ideas import ORDERED
 
 from taskpick.search.console import quiet_libraries
 from taskpick.search.planning.screening import FEWEST_PROBED, FIRST_MERGED
@@ -78,12 +80,30 @@ class Study:
         def best(count: int) -> Callable[[str], Sequence[str]]:
             return lambda target: self.ranked(target)[:count]
 
+        if self.encoder != "tiny":
+            # These two ideas concern a sentence encoder's cosine, and MiniLM can afford no more.
+            ordered, as_scores = [*ORDERED], {**MERGED, "idea": "classes_as_scores"}
+            return {
+                "four sources of ordered classes": self._arm(lambda target: ordered),
+                "the same, read as scores": self._arm(lambda target: ordered, as_scores),
+                "no sources, new pairings": self._arm(lambda target: [], {"idea": "new_pairings"}),
+            }
+        changes: dict[str, Settings] = {
+            "stages of 32 steps": {"source_steps": 32},
+            "only their nearest rows": {"idea": "nearest_rows"},
+            "their class heads": {"idea": "class_heads"},
+            "twice their mean change": {"idea": "doubled_merge"},
+        }
         return {
             **self.baselines(),
             "its best two, merged": self._arm(best(2)),
             "its best eight, merged": self._arm(best(8)),
             "its best four, multi-task": self._arm(best(4), {}),
             "the four of most promise, unprobed": self._arm(lambda t: self.promising(t)[:4]),
+            **{
+                f"its best four, {name}": self._arm(best(4), {**MERGED, **change})
+                for name, change in changes.items()
+            },
         }
 
     def best_elsewhere(self, target: str) -> list[str]:

@@ -13,8 +13,8 @@ from taskpick.trainers.shelf.probe import probe
 from taskpick.trainers.training.loop import Log
 from taskpick.trainers.training.setup import Setup
 from taskpick.trainers.training.stage import run_stage
-from taskpick.trainers.training.trial import run_trial
 from transfer_support import data
+from transfer_support.ideas import IDEAS
 
 ENCODERS: dict[str, tuple[str, Mode]] = {
     "tiny": ("google/bert_uncased_L-2_H-128_A-2", "cross"),
@@ -22,6 +22,7 @@ ENCODERS: dict[str, tuple[str, Mode]] = {
     "cross": ("cross-encoder/ms-marco-MiniLM-L6-v2", "cross"),
 }
 Settings = Mapping[str, str | float]
+"""Training settings, and under `idea` the name of one of `IDEAS`."""
 
 _MAX_LENGTH = 64
 _COLUMNS = ("encoder", "target", "sources", "settings", "seed", "score", "cpu_seconds")
@@ -44,7 +45,8 @@ class Fits:
 
         def run() -> float:
             request = TrialRequest(_recipe(encoder, sources, settings), seed, keep_above=2.0)
-            outcome = run_trial(request, _data(target, sources, with_test=True))
+            idea = IDEAS[str(settings.get("idea", "plain"))]
+            outcome = idea(request, _data(target, sources, with_test=True))
             if outcome.score is None and not outcome.fold_scores:
                 raise RuntimeError(f"{target} with {sources}: {outcome.reason}")
             return outcome.fold_scores[0]  # A model that always gives one class has a score too.
@@ -76,7 +78,8 @@ class Fits:
 
 def _recipe(encoder: str, sources: Sequence[str], settings: Settings) -> Recipe:
     name, mode = ENCODERS[encoder]
-    training = Training.model_validate({"max_length": _MAX_LENGTH, **settings})
+    given = {key: value for key, value in settings.items() if key != "idea"}
+    training = Training.model_validate({"max_length": _MAX_LENGTH, **given})
     return Recipe(encoder=name, mode=mode, sources=tuple(sorted(sources)), training=training)
 
 

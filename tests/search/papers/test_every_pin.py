@@ -49,3 +49,18 @@ def test_every_pin_runs(name, cli, write_files, random_encoder, no_catalog):
         pin = stored[row["name"]]
         assert pin["published"][row["set"]] == row["published"]
         assert pin["obtained"][row["set"]]["score"] == pytest.approx(row["obtained"]["score"])
+
+
+@pytest.mark.slow
+def test_a_dry_run_counts_the_members_and_writes_nothing(
+    cli, write_files, random_encoder, no_catalog
+):
+    paper, data = load_paper("yang"), write_files()
+    for encoder in paper.encoders:
+        shutil.copytree(random_encoder("bert"), data / encoder)
+    arguments = ["yang", "sources.stsb={path: data/similar.tsv}", "--data", "data", "--out", "out"]
+    printed = cli("reproduce", *arguments, "--seeds", "2", "--dry-run", "--json", cwd=data.parent)
+    (cost,) = json.loads(printed.stdout)
+    assert cost["trials"] == 2 * len(paper.members)
+    assert cost["hours"] > 0 and cost["gigabytes"] > 0
+    assert not (data.parent / "out").exists()

@@ -15,7 +15,7 @@ from taskpick.trainers import load_model
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=[1, 2])
 def stored(request, tmp_path):
     return shutil.copytree(STORED / f"format-{request.param}", tmp_path / "run")
 

@@ -122,6 +122,15 @@ def test_defaults_keep_given_settings_and_ignore_the_sources(recipe, search_data
     )
 
 
+def test_classes_train_longer_except_in_a_run_of_format_1(recipe, search_data, tiny_encoder):
+    def epochs(data):
+        return resolve_training(recipe(epochs=None), data, locate(tiny_encoder)).epochs
+
+    classes = search_data("text_class", rows=384)  # Twelve steps an epoch.
+    assert epochs(classes) == 10
+    assert epochs(replace(classes, first_defaults=True)) == epochs(search_data(rows=384)) == 3
+
+
 def test_an_estimate_grows_with_the_work_and_trains_no_stage(recipe, search_data, stages):
     small, large = (recipe(sources=KINDS, source_steps=steps) for steps in (4, 20_000))
     assert 0 < estimate_seconds(small, search_data()) < estimate_seconds(large, search_data())
