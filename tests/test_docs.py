@@ -96,7 +96,7 @@ def test_the_second_week_runs_on_real_data(tmp_path, data_dir):
 
     first, grown, more = answers["run"]
     assert set(grown["effects"]) - set(first["effects"]) == {"mqp"}
-    assert more["test"]["n"] > first["test"]["n"] == answers["compare"][0]["n"]
+    assert answers["compare"][0]["n"] == more["test"]["n"] > first["test"]["n"]
     (scored,) = answers["evaluate"]
     assert scored["leaked"] >= more["audit"]["target"]["splits"]["train"]["rows"]
     assert scored["low"] < scored["score"] < scored["high"]

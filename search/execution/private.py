@@ -38,6 +38,14 @@ def actor_of(trial: Any) -> Any:
     return trial.temporary_state.ray_actor
 
 
+def release_workers(tune_controller: Any) -> None:
+    """End an experiment's actors, and free the cores and cards that were reserved for them.
+
+    `tune_controller` is what Tune hands to a scheduler. Its own `cleanup` waits for busy actors.
+    """
+    tune_controller._tune_controller._actor_manager.cleanup()
+
+
 @contextmanager
 def private_ray() -> Iterator[None]:
     driver = psutil.Process()

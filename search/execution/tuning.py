@@ -29,7 +29,7 @@ from ray.tune.search import Searcher
 from taskpick.search.execution import reasons
 from taskpick.search.execution.nodes import Installation
 from taskpick.search.execution.orders import Order
-from taskpick.search.execution.private import actor_of
+from taskpick.search.execution.private import actor_of, release_workers
 from taskpick.search.execution.worker import Worker
 from taskpick.spaces.errors import RunError
 
@@ -124,11 +124,9 @@ class Pool:
                 ).fit()
             except BaseException as error:
                 desk.events.put(error)
-            # They would live on where the connection to Ray is the caller's.
-            for trial in desk.live:
-                if actor := actor_of(trial):
-                    with suppress(Exception):
-                        ray.kill(actor)
+            # Where the connection to Ray lives on, the next run would wait for these for ever.
+            if desk.controller is not None and ray.is_initialized():
+                release_workers(desk.controller)
 
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -155,6 +153,7 @@ class _Desk:
         """The actors that are carrying them out."""
         self.closed = False
         # Only Tune's thread uses the rest.
+        self.controller: Any = None
         self.live: set[Trial] = set()
         self.heirs: set[Trial] = set()
         """Trials that are taking over a parked worker."""
@@ -218,6 +217,7 @@ class _Parking(FIFOScheduler):
         return self.NOOP
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._desk.controller = tune_controller
         self._desk.live.add(trial)
         self._pending.append(trial)
         # The worker that was parked last is the likeliest to hold the right encoder.

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 import ray
+from ray.util import placement_group_table
 
 from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.workers import Job, Workers
@@ -57,6 +58,8 @@ def scripted(start_run, cluster, prepared, tmp_path):
         with Workers(spec, cluster, folders, say=start.said.append, make_engine=Engine) as workers:
             start.run_trials = lambda: workers.run_trials(coordinator, prepared.search)
             yield workers
+        # Whatever happened, nothing stays reserved on a cluster that others go on using.
+        assert {each["state"] for each in placement_group_table().values()} == {"REMOVED"}
 
     return start
 
