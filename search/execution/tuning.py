@@ -173,7 +173,9 @@ class _Orders(Searcher):
         desk = self._desk
         # Tune keeps only one free actor, so the next must stay parked until that one is taken.
         while not desk.closed and not desk.just_handed_over:
-            patience, desk.just_answered = _REPLY_SECONDS * desk.just_answered, False
+            # With every worker parked, Tune waits on nothing, and its loop would hog the GIL.
+            may_wait, desk.just_answered = desk.just_answered or not desk.orders, False
+            patience = _REPLY_SECONDS * may_wait
             try:
                 # With no trial alive, Tune would look for one only once a second.
                 ticket = desk.tickets.get(timeout=patience if desk.live else None)

@@ -6,6 +6,7 @@ import signal
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -13,6 +14,7 @@ import pytest
 import ray
 from ray.util import placement_group_table
 
+from taskpick.search.execution import tuning
 from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.workers import Job, Workers
 from taskpick.spaces.errors import InputError, RunError
@@ -160,6 +162,19 @@ def test_idle_workers_stay_warm_and_one_that_dies_idle_costs_no_job(scripted, tm
         survivor = psutil.Process(last)
     assert [line.split(" (")[0] for line in scripted.said[1:]] == ["Warning  a job is tried again"]
     survivor.wait(60)
+
+
+def test_tune_rests_while_every_worker_is_parked(scripted):
+    rounds, suggest = [], tuning._Orders.suggest
+    counting = mock.patch.object(
+        tuning._Orders, "suggest", lambda *given: rounds.append(None) or suggest(*given)
+    )
+    with counting, scripted([list]):
+        scripted.run_trials()
+        before, started = len(rounds), time.monotonic()
+        time.sleep(1)
+        # A bound on rounds, which a slow machine only makes easier to meet.
+        assert len(rounds) - before < 20 * (time.monotonic() - started)
 
 
 def test_sigterm_interrupts_although_ray_has_handlers_of_its_own(cluster):
