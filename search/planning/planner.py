@@ -115,7 +115,23 @@ class Planner:
             yield from confirmations(1) if budget.may_confirm() else filter(None, [search()])
         if self._lacks_a_member(records):
             plain = self.space.recipe(self.space.domain.decode(self.space.domain.smallest(0)))
-            yield search() or self._plan(plain, len(records))
+            yield (
+                self._best_less_retired(recent, len(records))
+                or search()
+                or self._plan(plain, len(records))
+            )
+
+    def _best_less_retired(self, evidence: Evidence, number: int) -> Plan | None:
+        """Plan the safest trial that could be shipped. The sampler would rather explore."""
+        failed = [record.recipe for record in evidence.records if record.status == "failed"]
+        complete = [record for record in evidence.records if record.status == "complete"]
+        for record in sorted(complete, key=lambda each: -(each.score or 0.0)):
+            current = set(record.recipe.sources) - self.space.retired
+            recipe = self.space.with_sources(record.recipe, current)
+            is_drawable = self.space.params(recipe) and recipe not in failed
+            if is_drawable and self.space.domain.allows(evidence.point(recipe)):
+                return self._plan(recipe, number)
+        return None
 
     def _lacks_a_member(self, records: Sequence[TrialRecord]) -> bool:
         if self._member_from is None:
