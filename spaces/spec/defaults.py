@@ -15,8 +15,8 @@ _CPU_ENCODERS = (
 _GPU_ENCODERS = (
     _MINILM,
     Encoder(name="sentence-transformers/all-mpnet-base-v2", mode="bi"),
-    Encoder(name="FacebookAI/roberta-large", mode="cross"),
-    Encoder(name="emilyalsentzer/Bio_ClinicalBERT", mode="cross"),
+    Encoder(name="intfloat/e5-small-v2", mode="bi"),
+    Encoder(name="cross-encoder/stsb-roberta-base", mode="cross"),
 )
 
 
