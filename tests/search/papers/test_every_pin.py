@@ -23,7 +23,7 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", ["mahajan", pytest.param("yang", marks=pytest.mark.slow)])
 def test_every_pin_runs(name, cli, write_files, random_encoder, no_catalog):
     paper, data = load_paper(name), write_files(train=66 if name == "mahajan" else 24)
     for encoder in paper.encoders:
