@@ -39,6 +39,8 @@ class _Arm:
     rows: Floats
     scores: Floats
     """(1 + draws, sizes). The first row is the scores as measured."""
+    sample_luck: Floats
+    """(1 + draws,). How far the score would move with another sample of training rows."""
 
     def reaches(self, rows: int) -> bool:
         """Say whether a slope can be fitted that ends at this size."""
@@ -82,19 +84,23 @@ def _arm(data: SearchData, measured: Sequence[Measured], repeats: int) -> _Arm:
     """Average the repeats at each size. All sizes and both arms share their draws."""
     count = len(data.scored)
     weights = np.vstack([np.ones(count), bootstrap_weights(count, _DRAWS, seed=0)])
-    luck = np.random.default_rng(0).normal(size=(1 + _DRAWS, repeats))
+    luck = np.random.default_rng(0).normal(size=(1 + _DRAWS, repeats + 1))
     luck[0] = 0
     by_size: dict[int, dict[int, Floats]] = {}
     for _, rows, repeat, predictions in sorted(measured, key=lambda each: each.rows):
         if predictions is not None:
             scores = weighted_scores(data.metric, data.scored, predictions, weights)
             by_size.setdefault(rows, {})[repeat] = np.where(np.isnan(scores), scores[0], scores)
-    columns = []
-    for by_repeat in by_size.values():
+    columns, variances = [], []
+    for size, by_repeat in by_size.items():
         scores, done = np.array([*by_repeat.values()]), len(by_repeat)
         deviations = (scores[:, 0] - scores[:, 0].mean()) / np.sqrt(max(done * (done - 1), 1))
         columns.append(scores.mean(axis=0) + luck[:, [*by_repeat]] @ deviations)
-    return _Arm(np.array([*by_size], np.float64), np.array(columns).T.clip(-1, 1))
+        if size < len(data.train) and done > 1:
+            # Parts of m rows out of n vary n / m - 1 times as much as fresh samples of n would.
+            variances.append(scores[:, 0].var(ddof=1) / (len(data.train) / size - 1))
+    sample_luck = luck[:, -1] * np.sqrt(np.mean(variances or [0.0]))
+    return _Arm(np.array([*by_size], np.float64), np.array(columns).T.clip(-1, 1), sample_luck)
 
 
 def _line(arm: _Arm, rows: int) -> Line:
@@ -104,7 +110,7 @@ def _line(arm: _Arm, rows: int) -> Line:
     ]
     forecast = []
     for factor in _FACTORS if arm.reaches(rows) else ():
-        scores = extend(arm.rows, arm.scores, factor * rows).clip(-1, 1)
+        scores = (extend(arm.rows, arm.scores, factor * rows) + arm.sample_luck).clip(-1, 1)
         gain = Difference(**_spread(scores - arm.scores[:, -1], "mean"))
         forecast.append(Forecast(rows=factor * rows, gain=gain, **_spread(scores, "score")))
     return Line(points=points, forecast=forecast)

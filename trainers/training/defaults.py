@@ -28,6 +28,8 @@ _SIZES = (
 _EPOCH_LIMITS: dict[Mode, tuple[int, int]] = {"cross": (3, 10), "bi": (2, 4)}
 _LEAST_CLASS_STEPS = 130
 """A head for classes or tags starts from nothing, and a rare label needs many steps."""
+_LORA_RATE_FACTOR = 10
+"""Adapters start from zero, and hardly move at the rate that suits whole weights."""
 _TARGET_ROWS_PER_SOURCE_STEP = 10
 _MOST_SOURCE_STEPS = 1000
 _TEMPERATURE = 5.0
@@ -47,10 +49,11 @@ def resolve_training(recipe: Recipe, data: SearchData, folder: Path) -> Training
         steps, (fewest, most) = max(steps, _LEAST_CLASS_STEPS), _EPOCH_LIMITS["cross"]
     epochs = math.ceil(steps / math.ceil(rows / given.batch_size))
     source_steps = min(len(data.train) // _TARGET_ROWS_PER_SOURCE_STEP, _MOST_SOURCE_STEPS)
+    rate = size.rate * (_LORA_RATE_FACTOR if recipe.lora else 1)
     defaults = {
-        "learning_rate": size.rate,
+        "learning_rate": rate,
         "epochs": min(max(epochs, fewest), most),
-        "source_learning_rate": size.rate,
+        "source_learning_rate": rate,
         "source_steps": max(source_steps, size.least_source_steps[recipe.mode]),
         "temperature": 1.0 if given.source_epochs else _TEMPERATURE,
         "dropout": size.dropout,

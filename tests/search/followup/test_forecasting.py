@@ -45,6 +45,28 @@ def test_a_power_law_is_extended_and_the_sources_worth_is_found():
     assert "(extra) are worth 1,600 more labelled rows" in curve.answer
 
 
+def test_a_forecast_is_less_sure_where_the_choice_of_rows_matters():
+    def width(luck):
+        # The two repeats differ at the smallest size only, which has least say in the slope.
+        measured = [
+            next(
+                each
+                for each in planted(
+                    lambda h, n, sign=sign: power_law(h, n) + sign * luck * (n == 100)
+                )
+                if each[:3] == (helped, rows, repeat)
+            )
+            for helped in (True, False)
+            for rows in SIZES
+            for repeat, sign in enumerate((1, -1))
+        ]
+        gain = draw_curve(RECIPE, DATA, measured).without_sources.forecast[0].gain
+        return gain.high - gain.low
+
+    # The variance of two scores 0.2 apart is 0.02: over 7 at that size, and over the 3 sizes.
+    assert width(0.0) < 2 * 1.645 * (0.02 / 7 / 3) ** 0.5 < width(0.1) * 1.05
+
+
 def test_a_flat_curve_says_so_and_caps_the_worth():
     curve = draw_curve(RECIPE, DATA, planted(lambda helped, rows: 0.8 if helped else 0.7))
     assert curve.answer.startswith("More labels would add little")

@@ -122,6 +122,12 @@ def test_defaults_keep_given_settings_and_ignore_the_sources(recipe, search_data
     )
 
 
+def test_lora_learns_at_ten_times_the_rate(recipe, search_data, tiny_encoder):
+    adapted = recipe().model_copy(update={"lora": 4})
+    training = resolve_training(adapted, search_data(), locate(tiny_encoder))
+    assert (training.learning_rate, training.source_learning_rate) == pytest.approx((3e-3, 3e-3))
+
+
 def test_classes_train_longer_except_in_a_run_of_format_1(recipe, search_data, tiny_encoder):
     def epochs(data):
         return resolve_training(recipe(epochs=None), data, locate(tiny_encoder)).epochs
