@@ -17,12 +17,14 @@ EXPERIMENTS = sorted((Path(__file__).parents[3] / "experiments").glob("*.yaml"))
 
 
 @pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: path.stem)
-def test_each_experiment_reads_its_data(path, data_dir):
+def test_each_experiment_reads_its_data(path, data_dir, monkeypatch):
+    monkeypatch.setenv("TASKPICK_OFFLINE", "1")
     spec = load_spec(path)
     data = prepare(spec).search
-    assert {name: len(rows) for name, rows in data.sources.items()} == {
-        name: source.max_rows for name, source in spec.sources.items()
-    }
+    caps = {name: source.max_rows for name, source in spec.sources.items() if source.max_rows}
+    assert {name: len(data.sources[name]) for name in caps} == caps
+    # `auto` gives whole sets, and skips those that are not at hand.
+    assert data.sources and all(map(len, data.sources.values()))
 
 
 def test_the_demo_has_every_kind_and_is_the_same_each_time(tmp_path):
