@@ -6,13 +6,16 @@ Every use of Ray's private names is in this module, because Ray has no public op
 import logging
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import psutil
 import ray
+from ray._common.utils import get_default_ray_temp_dir
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from taskpick.search.console import NO_TELEMETRY
@@ -31,6 +34,8 @@ SET_FALSE = (
     # Under `uv run`, Ray would copy the current folder and install packages for its workers.
     "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV",
 )
+# A socket's path holds 103 bytes on macOS and 107 on Linux. This is what Ray adds to its folder's.
+_LONGEST_FOLDER = 103 - len("/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store")
 
 
 def actor_of(trial: Any) -> Any:
@@ -48,12 +53,31 @@ def release_workers(tune_controller: Any) -> None:
 
 @contextmanager
 def private_ray() -> Iterator[None]:
+    with _short_path_to(Path(get_default_ray_temp_dir()).absolute()) as folder, _running(folder):
+        yield
+
+
+@contextmanager
+def _short_path_to(folder: Path) -> Iterator[Path]:
+    """Link to a folder that is too deep for sockets, as a batch job's `TMPDIR` often is."""
+    if len(os.fsencode(folder)) <= _LONGEST_FOLDER:
+        yield folder
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="taskpick-", dir="/tmp") as short:
+        link = Path(short) / "ray"
+        link.symlink_to(folder)
+        yield link
+
+
+@contextmanager
+def _running(folder: Path) -> Iterator[None]:
     driver = psutil.Process()
     callers = set(driver.children())
     ours: set[psutil.Process] = set()
     try:
         try:
-            _start()
+            _start(folder)
         finally:
             ours = set(driver.children()) - callers
         yield
@@ -67,7 +91,7 @@ def private_ray() -> Iterator[None]:
             AuthenticationTokenLoader.instance().reset_cache()
 
 
-def _start() -> None:
+def _start(folder: Path) -> None:
     environment = NO_TELEMETRY | {
         # Read by Ray's own processes: it keeps every listener on loopback.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -88,6 +112,7 @@ def _start() -> None:
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.CRITICAL,
+            _temp_dir=str(folder),
         )
 
 

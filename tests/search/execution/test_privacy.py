@@ -21,10 +21,12 @@ def is_loopback(text):
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace, to record connections")
 def test_a_local_run_stays_on_loopback_and_logs_no_text(
-    cut_off, background, taskpick_command, spec_path, prepared, tiny_encoder, tmp_path_factory
+    cut_off, background, taskpick_command, spec_path, prepared, tiny_encoder, tmp_path
 ):
     locate(tiny_encoder)
-    work = tmp_path_factory.mktemp("p")
+    # Far too long for the path of a socket. Ray's logs must still end up in it.
+    work = tmp_path / ("deep" * 30)
+    work.mkdir()
     # Whatever switches telemetry off has to be taskpick's doing, not the test environment's.
     own = ("TELEMETRY", "OFFLINE", "USAGE_STATS", "PYTEST", "DO_NOT_TRACK")
     environment = {k: v for k, v in os.environ.items() if not any(part in k for part in own)}
@@ -34,7 +36,7 @@ def test_a_local_run_stays_on_loopback_and_logs_no_text(
         *("strace", "-f", "--seccomp-bpf", "-s0", "-e", f"trace={CALLS}", "-o", work / "calls"),
         *(*taskpick_command, "run", spec_path, "--out", work / "run"),
         *(f"encoders.0.name={tiny_encoder}", "search.trials=2", "resources.parallel=1"),
-        env=environment | {"RAY_TMPDIR": str(work)},
+        env=environment | {"TMPDIR": str(work), "RAY_TMPDIR": str(work)},
     )
     run.ends_with(0)
 
