@@ -1,6 +1,6 @@
 """Holds a run's folder, study and workers while `run` takes it through its steps."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -196,8 +196,8 @@ class Driver:
         held_out = {name: each.fingerprint for name, each in self.scope.prepared.held_out.items()}
         return wanted | {"held_out": held_out, "trials": len(self.study.records)}
 
-    def _run_jobs(self, function: Callable[..., Any], jobs: Sequence[Any]) -> Iterator[Any]:
-        return self.workers.run_jobs(function, [Job(each[0], each) for each in jobs])
+    def _run_jobs(self, function: Callable[..., Any], jobs: Iterable[Any]) -> Iterator[Any]:
+        return self.workers.run_jobs(function, (Job(each[0], each) for each in jobs))
 
     def _provenance(self, recipe: Recipe) -> Provenance:
         return preflight.provenance(recipe, self.scope, self.encoders)

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ def screen_on(
 ) -> Screening:
     """Run the screen, with its stages and probes on these workers."""
 
-    def run_jobs(function: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+    def run_jobs(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         return workers.run_jobs(function, (Job(arguments[0], arguments) for arguments in jobs))
 
     return screen(spec, prepared, run_jobs, say, also_stored=also_stored)

@@ -8,9 +8,10 @@
 Of the target, only the training rows are read.
 """
 
+import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from statistics import fmean
 from typing import Any
 
@@ -24,9 +25,10 @@ from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.shelf.jobs import probe_stage
 from taskpick.trainers.shelf.rows import probe_rows, stage_rows
 
-RunJobs = Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], Iterable[Any]]
+RunJobs = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], Iterable[Any]]
 """Gives `function(engine, *arguments)` for each tuple of arguments, in their order. The first
-argument is always the recipe, which decides the job's resources."""
+argument is always the recipe, which decides the job's resources. The tuples must be read only as
+workers fall free, because the screen looks at the clock between them."""
 
 FIRST_MERGED = 4
 
@@ -34,8 +36,7 @@ _MOST_UNSCREENED = 16
 FEWEST_PROBED, _MOST_PROBED = 12, 24
 _TRIALS_PER_PROBED = 2
 _SHARE_OF_TIME = 1 / 3
-_FIRST_WAVE = 2
-_LARGEST_WAVE = 32
+_PROBED_HOWEVER_LATE = 2
 
 
 def is_screened(spec: Spec) -> bool:
@@ -140,26 +141,26 @@ class _Funnel:
         return sorted(found, key=lambda name: (not sources[name].required, -found[name].total))
 
     def probe_within_budget(self, waiting: Iterator[str], count: int) -> None:
-        """Probe `count` sources. With a time budget, go in growing waves until it is spent."""
-        minutes = self.spec.search.minutes
-        wave, began, tried = count if minutes is None else _FIRST_WAVE, time.monotonic(), 0
-        while wave and (names := [*islice(waiting, min(wave, count - tried, _LARGEST_WAVE))]):
-            # A source that its leaks leave empty makes room for the next.
-            sources = self._read(names)
-            tried += len(sources)
-            self.say(f"Screen   probing {tried} of {count} sources, and training missing stages")
-            self._probe(sources, train=True)
-            if minutes is not None and tried:
-                now = time.monotonic()
-                left = self.started + 60 * minutes * _SHARE_OF_TIME - now
-                wave = max(0, min(2 * wave, int(left * tried / (now - began))))
-        for name in islice(waiting, count - tried):
-            self.cut[name] = "the screen's share of the time ran out"
+        """Probe `count` sources, or as many as the screen's share of the time allows."""
+        self._probe(self._within_budget(waiting, count), train=True)
 
     def probe_stored(self, names: Iterable[str]) -> None:
-        waiting = (name for name in names if name not in self.scores)
-        while wave := [*islice(waiting, _LARGEST_WAVE)]:
-            self._probe(self._read(wave), train=False)
+        self._probe(self._read(name for name in names if name not in self.scores), train=False)
+
+    def _within_budget(self, waiting: Iterator[str], count: int) -> Iterator[tuple[str, Examples]]:
+        deadline = self.started + 60 * (self.spec.search.minutes or math.inf) * _SHARE_OF_TIME
+        # A source that its leaks leave empty makes room for the next.
+        sources, slowest = islice(self._read(waiting), count), 0.0
+        for tried, source in enumerate(sources, start=1):
+            self.say(f"Screen   probing {source[0]}, {tried} of {count}")
+            began = time.monotonic()
+            yield source
+            # A cached stage takes a fraction of a new one's time, so the mean would mislead.
+            slowest = max(slowest, time.monotonic() - began)
+            if tried >= _PROBED_HOWEVER_LATE and time.monotonic() + slowest > deadline:
+                for name in islice(waiting, count - tried):
+                    self.cut[name] = "the screen's share of the time ran out"
+                return
 
     def ranking(self) -> tuple[Ranked, ...]:
         ranked = []
@@ -182,26 +183,32 @@ class _Funnel:
             raise InputError("\n".join(problems))
         return answers
 
-    def _read(self, names: Sequence[str]) -> dict[str, Examples]:
-        """Read whole sources and clear them of leaks. They are not kept beyond their wave."""
-        read = self.prepared.with_sources(names)
-        self.cut |= {name: why for name, why in read.audit.skipped.items() if name in names}
-        return {name: read.search.sources[name] for name in names if name in read.search.sources}
+    def _read(self, names: Iterable[str]) -> Iterator[tuple[str, Examples]]:
+        """Read whole sources, one at a time, and clear them of leaks. None is kept."""
+        for name in names:
+            read = self.prepared.with_sources([name])
+            if name in read.search.sources:
+                yield name, read.search.sources[name]
+            else:
+                self.cut[name] = read.audit.skipped[name]
 
-    def _probe(self, sources: Mapping[str, Examples], *, train: bool) -> None:
-        wanted: dict[str | None, Examples | None] = {} if self.scores else {None: None}
-        wanted.update(sources.items())
-        jobs = []
-        for encoder in self.spec.encoders:
-            for name, rows in wanted.items():
-                recipe = self.spec.recipe(encoder, () if name is None else (name,))
-                cut = None if rows is None else stage_rows(rows, recipe.training)
-                jobs.append((recipe, self.target, cut, train))
-        answers = [*self.run_jobs(probe_stage, jobs)]
-        for position, name in enumerate(wanted):
-            own = answers[position :: len(wanted)]
+    def _probe(self, sources: Iterable[tuple[str, Examples]], *, train: bool) -> None:
+        pretrained: list[tuple[str | None, Examples | None]] = [] if self.scores else [(None, None)]
+        labels = [encoder.label for encoder in self.spec.encoders]
+        asked: list[str | None] = []
+
+        def jobs() -> Iterator[tuple[Any, ...]]:
+            for name, rows in chain(pretrained, sources):
+                asked.append(name)
+                for encoder in self.spec.encoders:
+                    recipe = self.spec.recipe(encoder, () if name is None else (name,))
+                    cut = None if rows is None else stage_rows(rows, recipe.training)
+                    yield recipe, self.target, cut, train
+
+        answers = [*self.run_jobs(probe_stage, jobs())]
+        for position, name in enumerate(asked):
+            own = answers[position * len(labels) :][: len(labels)]
             if all(isinstance(answer, float) for answer in own):
-                labels = (encoder.label for encoder in self.spec.encoders)
                 self.scores[name] = dict(zip(labels, own, strict=True))
                 self.cut.pop(name or "", None)
             elif failures := [answer for answer in own if isinstance(answer, str)]:

@@ -1,9 +1,10 @@
 import csv
 import random
-import time
+from types import SimpleNamespace
 
 import pytest
 
+from taskpick.search.planning import screening
 from taskpick.search.planning.screening import is_screened, screen
 from taskpick.search.store.screening import Screening
 from taskpick.spaces.errors import InputError
@@ -48,19 +49,25 @@ def sections(tmp_path_factory, tiny_encoder):
 
 
 @pytest.fixture
-def screened(sections):
-    """Screens in this process. `jobs` gathers the arguments of every job."""
+def screened(sections, monkeypatch):
+    """Screens in this process. `jobs` gathers the arguments of every job.
 
-    def run(search=(), sources=(), pause=0, also_stored=False, **changes):
+    The screen's clock moves only by `seconds`, which has each job's time in turn.
+    """
+
+    def run(search=(), sources=(), seconds=(), also_stored=False, **changes):
+        clock, times = SimpleNamespace(now=0, monotonic=lambda: clock.now), iter(seconds)
+        monkeypatch.setattr(screening, "time", clock)
         merged = {"search": sections["search"] | dict(search)}
         merged["sources"] = sections["sources"] | dict(sources)
         spec = load_spec(sections | merged | changes)
         run.prepared, engine = prepare(spec, sources=()), Engine()
 
         def run_jobs(function, jobs):
-            time.sleep(pause)
-            run.jobs += jobs
-            return [function(engine, *arguments) for arguments in jobs]
+            for arguments in jobs:
+                run.jobs.append(arguments)
+                clock.now += next(times, 0)
+                yield function(engine, *arguments)
 
         return screen(spec, run.prepared, run_jobs, also_stored=also_stored)
 
@@ -109,9 +116,15 @@ def test_each_encoder_has_its_own_scores(screened, tiny_encoder):
 
 
 def test_a_short_time_budget_stops_after_the_most_promising(screened):
-    found = screened({"minutes": 0.001, "probed": 5}, pause=0.05)
+    found = screened({"minutes": 1, "probed": 5}, seconds=[60] * 6)
     assert [step.sources for step in found.funnel] == [8, 7, 5, 2, 2]
     assert found.ranking[0].source == "useful"
+    assert sum("time ran out" in why for why in found.cut.values()) == 3
+
+
+def test_quick_cached_stages_do_not_let_slow_new_ones_overrun_the_time(screened):
+    found = screened({"minutes": 5, "probed": 7}, seconds=[1, 1, 1, 40, 40, 40, 40, 40])
+    assert (len(found.ranking), found.seconds) == (4, 83)
     assert sum("time ran out" in why for why in found.cut.values()) == 3
 
 
