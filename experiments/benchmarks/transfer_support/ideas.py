@@ -12,10 +12,20 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.export.student import new_pairs
 from taskpick.trainers.outcome import TrialOutcome, TrialRequest
 from taskpick.trainers.shelf import difference
-from taskpick.trainers.training.stage import Stage
+from taskpick.trainers.shelf.probe import probe
+from taskpick.trainers.shelf.source_stage import merge
+from taskpick.trainers.training import trial
+from taskpick.trainers.training.loop import Log, train
+from taskpick.trainers.training.schedule import stage_schedule
+from taskpick.trainers.training.setup import Setup
+from taskpick.trainers.training.stage import Stage, stage_tasks
+from taskpick.trainers.training.task import Task
 from taskpick.trainers.training.trial import run_trial
 
 ORDERED = {
@@ -28,6 +38,7 @@ ORDERED = {
 
 _SYNONYMS = {"supports": "entailment", "refutes": "contradiction", "true": "1", "false": "0"}
 _NEW_PAIRINGS = 400
+_HEAD_PENALTY = 30
 _TEACHERS = (
     Recipe(encoder="sentence-transformers/all-MiniLM-L6-v2", mode="bi"),
     Recipe(encoder="intfloat/e5-small-v2", mode="bi"),
@@ -86,6 +97,63 @@ def class_heads(request: TrialRequest, data: SearchData) -> TrialOutcome:
         return run_trial(request, data)
 
 
+def ranked_merge(request: TrialRequest, data: SearchData) -> TrialOutcome:
+    """Weigh the stages by their places in the probe's ranking, such as 4, 3, 2 and 1."""
+
+    def probed(name: str) -> float:
+        setup = Setup.of(request.recipe.model_copy(update={"sources": (name,)}), data, "cpu", {})
+        return probe(setup, merge(setup, Log())[0])
+
+    order = sorted(request.recipe.sources, key=probed)
+    weights = {name: float(place) for place, name in enumerate(order, start=1)}
+    recipe = request.recipe.model_copy(update={"weights": weights})
+    return run_trial(replace(request, recipe=recipe), data)
+
+
+def replay(request: TrialRequest, data: SearchData) -> TrialOutcome:
+    """Follow every second step of fine-tuning with one on a source, under its stage's head."""
+    setup = Setup.of(request.recipe, data, "cpu", {})
+    body, heads = merge(setup, Log())
+    sources = {
+        name: replace(t, head=heads[name]) for name, t in stage_tasks(setup, body, ()).items()
+    }
+
+    def with_sources(body: Body, tasks: Any, steps: Any, training: Training, **rest: Any) -> None:
+        sizes = {name: len(task.rows) for name, task in sources.items()}
+        shorter = training.model_copy(update={"source_steps": len(steps) // 2})
+        mixed = list(steps)
+        for place, step in enumerate(stage_schedule(sizes, {}, shorter, request.seed)):
+            mixed.insert(3 * place + 1, step)
+        train(body, tasks | sources, mixed, training, **rest)
+
+    with patch.object(trial, "train", with_sources):
+        return run_trial(request, data)
+
+
+def head_first(request: TrialRequest, data: SearchData) -> TrialOutcome:
+    """Fit the head to the frozen features before fine-tuning both (Kumar et al. 2022)."""
+    start = Stage.start
+
+    def fitted(stage: Stage, task: Task, body: Body, *rest: Any) -> None:
+        start(stage, task, body, *rest)
+        features = infer(body, task.rows).clone()
+        targets = torch.from_numpy(np.concatenate(task.targets))
+        optimiser = torch.optim.LBFGS(task.head.parameters(), line_search_fn="strong_wolfe")
+
+        def loss() -> torch.Tensor:
+            optimiser.zero_grad()
+            penalty = _HEAD_PENALTY * task.head.weight.square().sum()
+            total = task.head.loss(features, targets) + penalty
+            total.backward()
+            return total
+
+        optimiser.step(loss)
+        optimiser.zero_grad()
+
+    with patch.object(Stage, "start", fitted):
+        return run_trial(request, data)
+
+
 def new_pairings(request: TrialRequest, data: SearchData) -> TrialOutcome:
     """Add new pairings of the target's texts, model-labelled by the default encoders' mean."""
     train = data.train
@@ -101,7 +169,10 @@ def new_pairings(request: TrialRequest, data: SearchData) -> TrialOutcome:
 
 IDEAS: dict[str, Callable[[TrialRequest, SearchData], TrialOutcome]] = {
     each.__name__: each
-    for each in (plain, nearest_rows, classes_as_scores, doubled_merge, class_heads, new_pairings)
+    for each in (
+        *(plain, nearest_rows, classes_as_scores, doubled_merge, class_heads),
+        *(ranked_merge, replay, head_first, new_pairings),
+    )
 }
 
 
