@@ -70,6 +70,8 @@ class Budget:
         latest = itertools.takewhile(lambda record: record.stage == "confirm", reversed(counted))
         self.confirming = [*latest][::-1]
         """The confirmation trials since the last search trial."""
+        tried = {record.recipe.encoder_label for record in records}
+        self._has_untried_encoder = any(each.label not in tried for each in spec.encoders)
         trials = spec.search.trials
         self._trials_left = math.inf if trials is None else max(trials - len(counted), 0)
         timed = [record.seconds for record in records if record.status == "complete"]
@@ -83,7 +85,8 @@ class Budget:
     def allows_search(self) -> bool:
         if self._trials_left <= self._reserved_trials():
             return False
-        if self._seconds_left is None or not self._records:
+        # An encoder's first trial gives the shipped model more than any confirmation would.
+        if self._seconds_left is None or not self._records or self._has_untried_encoder:
             return True
         if self.confirming:
             # Only a larger budget sends a run back to searching, not one quick trial.

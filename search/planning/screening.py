@@ -36,6 +36,8 @@ _MOST_UNSCREENED = 16
 FEWEST_PROBED, _MOST_PROBED = 12, 24
 _TRIALS_PER_PROBED = 2
 _SHARE_OF_TIME = 1 / 3
+_SHARE_FOR_A_WIDER_SCREEN = 1 / 10
+"""Sources past the first dozen seldom matter, so only a long run spends time on them."""
 _PROBED_HOWEVER_LATE = 2
 
 
@@ -148,7 +150,9 @@ class _Funnel:
         self._probe(self._read(name for name in names if name not in self.scores), train=False)
 
     def _within_budget(self, waiting: Iterator[str], count: int) -> Iterator[tuple[str, Examples]]:
-        deadline = self.started + 60 * (self.spec.search.minutes or math.inf) * _SHARE_OF_TIME
+        search = self.spec.search
+        seconds = 60 * (search.minutes or math.inf)
+        enough = search.probed or max(FEWEST_PROBED, search.shortlist)
         # A source that its leaks leave empty makes room for the next.
         sources, slowest = islice(self._read(waiting), count), 0.0
         for tried, source in enumerate(sources, start=1):
@@ -157,7 +161,9 @@ class _Funnel:
             yield source
             # A cached stage takes a fraction of a new one's time, so the mean would mislead.
             slowest = max(slowest, time.monotonic() - began)
-            if tried >= _PROBED_HOWEVER_LATE and time.monotonic() + slowest > deadline:
+            share = _SHARE_OF_TIME if tried < enough else _SHARE_FOR_A_WIDER_SCREEN
+            is_late = time.monotonic() + slowest > self.started + share * seconds
+            if is_late and tried >= _PROBED_HOWEVER_LATE:
                 for name in islice(waiting, count - tried):
                     self.cut[name] = "the screen's share of the time ran out"
                 return

@@ -64,6 +64,12 @@ def stages(records):
     return "".join(record.stage[0] for record in records)
 
 
+def test_time_kept_for_confirmation_does_not_shut_out_an_encoder():
+    spec = spec_with(encoders=["good", "poor"], minutes=1)
+    records = run(spec, cost=lambda plan: 28.0)
+    assert sorted(record.recipe.encoder for record in records) == ["good", "poor"]
+
+
 def test_pins_then_search_then_finalists_and_baselines_on_fresh_shared_seeds():
     records = run(spec_with(trials=24, pins=[{"name": "mine", "sources": ["rqe"], "seed": 7}]))
     assert stages(records) == "p" + "s" * 18 + "c" * 6

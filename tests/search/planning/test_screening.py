@@ -128,6 +128,12 @@ def test_quick_cached_stages_do_not_let_slow_new_ones_overrun_the_time(screened)
     assert sum("time ran out" in why for why in found.cut.values()) == 3
 
 
+def test_only_a_long_run_probes_more_than_the_fewest(screened, monkeypatch):
+    monkeypatch.setattr(screening, "FEWEST_PROBED", 3)
+    runs = (screened({"minutes": each, "probed": None}, seconds=[10] * 9) for each in (5, 50))
+    assert [len(found.ranking) for found in runs] == [3, 8]
+
+
 def test_stored_stages_are_ranked_only_on_request(screened):
     screened({"probed": 5})
     assert len(screened().ranking) == 3
