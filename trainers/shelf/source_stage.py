@@ -8,16 +8,15 @@ start from the same weights can be averaged (Wortsman et al. 2022).
 import math
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
 
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.recipe import Mode
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.heads import Head, head_for
 from taskpick.trainers.shelf import difference
 from taskpick.trainers.shelf.rows import stage_rows
 from taskpick.trainers.training import stage_cache
+from taskpick.trainers.training.defaults import own_stage_length
 from taskpick.trainers.training.loop import Curve, Log, train
 from taskpick.trainers.training.schedule import stage_schedule
 from taskpick.trainers.training.setup import Setup
@@ -40,21 +39,6 @@ _MOST_PASSES = 4
 _SEED = 0
 _TASK = "source"
 _HEAD = "head:"
-
-
-class _Length(NamedTuple):
-    widest: float
-    steps: dict[Mode, int]
-    words: float = math.inf
-    """A source whose rows are longer than this gets fewer steps, in proportion."""
-
-
-# Encoders of MiniLM's size are the default on a CPU, so their stages are held to a minute or two.
-_LENGTHS = (
-    _Length(256, {"cross": 300, "bi": 300}),
-    _Length(512, {"cross": 128, "bi": 64}, words=24),
-    _Length(math.inf, {"cross": 300, "bi": 300}),
-)
 
 
 @dataclass(frozen=True)
@@ -114,10 +98,9 @@ def _plan(setup: Setup, name: str) -> tuple[Examples, Training, str]:
 
 def _default_steps(setup: Setup, rows: Examples) -> int:
     """Choose a length without the target, on which the multi-task stage's default depends."""
-    body, training = setup.pretrained, setup.training
-    length = next(each for each in _LENGTHS if body.parts[0].width <= each.widest)
+    training, length = setup.training, own_stage_length(setup.folder)
     words = fmean(min(len(" ".join(texts).split()), training.max_length) for texts in rows.texts)
-    steps = math.ceil(length.steps[body.mode] * min(1, length.words / max(words, 1)))
+    steps = math.ceil(length.steps[setup.recipe.mode] * min(1, length.words / max(words, 1)))
     return min(steps, _MOST_PASSES * math.ceil(len(rows) / training.source_batch_size))
 
 

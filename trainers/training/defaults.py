@@ -18,6 +18,21 @@ class _Size(NamedTuple):
     dropout: float | None
 
 
+class StageLength(NamedTuple):
+    """How long a source's own stage is, at most."""
+
+    widest: float
+    steps: dict[Mode, int]
+    words: float = math.inf
+    """A source whose rows are longer than this gets fewer steps, in proportion."""
+
+
+# Encoders of MiniLM's size are the default on a CPU, so their stages are held to a minute or two.
+_STAGE_LENGTHS = (
+    StageLength(256, {"cross": 300, "bi": 300}),
+    StageLength(512, {"cross": 128, "bi": 64}, words=24),
+    StageLength(math.inf, {"cross": 300, "bi": 300}),
+)
 # The first two rows are tuned on BERT-tiny and MiniLM; the others follow common practice.
 _SIZES = (
     _Size(256, 3e-4, {"cross": 36, "bi": 60}, {"cross": 300, "bi": 150}, 0.0),
@@ -49,12 +64,15 @@ def resolve_training(recipe: Recipe, data: SearchData, folder: Path) -> Training
         steps, (fewest, most) = max(steps, _LEAST_CLASS_STEPS), _EPOCH_LIMITS["cross"]
     epochs = math.ceil(steps / math.ceil(rows / given.batch_size))
     source_steps = min(len(data.train) // _TARGET_ROWS_PER_SOURCE_STEP, _MOST_SOURCE_STEPS)
+    source_steps = max(source_steps, size.least_source_steps[recipe.mode])
+    if given.mixing == "merged":
+        source_steps = own_stage_length(folder).steps[recipe.mode]
     rate = size.rate * (_LORA_RATE_FACTOR if recipe.lora else 1)
     defaults = {
         "learning_rate": rate,
         "epochs": min(max(epochs, fewest), most),
         "source_learning_rate": rate,
-        "source_steps": max(source_steps, size.least_source_steps[recipe.mode]),
+        "source_steps": source_steps,
         "temperature": 1.0 if given.source_epochs else _TEMPERATURE,
         "dropout": size.dropout,
     }
@@ -62,6 +80,11 @@ def resolve_training(recipe: Recipe, data: SearchData, folder: Path) -> Training
     limit = {"max_length": min(given.max_length, longest_input(config) or given.max_length)}
     unused = {"source_steps": None} if given.source_epochs else {}
     return given.model_copy(update={**update, **limit, **unused})
+
+
+def own_stage_length(folder: Path) -> StageLength:
+    width = _width(read_config(folder))
+    return next(each for each in _STAGE_LENGTHS if width <= each.widest)
 
 
 def _width(config: dict[str, Any]) -> int:

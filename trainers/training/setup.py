@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -41,6 +42,8 @@ class Setup:
     resident: Resident
     fingerprint: str
     """Of the encoder's files, and of how the recipe uses them."""
+    folder: Path
+    """The checkpoint's, or the first one's if several are fused."""
 
     @classmethod
     def of(
@@ -54,8 +57,11 @@ class Setup:
         files = Pretrained.of(recipe, locations)
         needed = trial_bytes(recipe, [*map(read_config, files.folders)], len(data.folds))
         resident = (residents or _shared_residents(device)).get(files, needed)
-        training = resolve_training(recipe, data, files.folders[0])
-        return cls(recipe, data, training, torch.device(device), resident, files.fingerprint)
+        folder = files.folders[0]
+        training = resolve_training(recipe, data, folder)
+        return cls(
+            recipe, data, training, torch.device(device), resident, files.fingerprint, folder
+        )
 
     @property
     def pretrained(self) -> Body:

@@ -133,3 +133,13 @@ def test_a_job_says_what_became_of_its_stage(recipe, made_up, monkeypatch):
     assert probe_stage(engine, wild, rows, rows, True).startswith("diverged")
     monkeypatch.setenv("TASKPICK_STAGE_CACHE_GB", "0")
     assert build_stage(engine, chosen, rows.take(range(9))).status.startswith("not stored")
+
+
+def test_the_recorded_length_is_that_of_the_stage(recipe, search_data):
+    data = search_data()
+    rows = data.sources["text_class"]
+    many = replace(data, sources={"many": rows.take(i % len(rows) for i in range(320))})
+    chosen = recipe("bi", ("many",), mixing="merged", source_steps=None, source_batch_size=4)
+    setup = Engine().setup(chosen, many)
+    last_step, _ = source_stage.source_stage(setup, "many", Log()).curve[-1]
+    assert last_step == setup.training.source_steps == 300
