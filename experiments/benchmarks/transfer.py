@@ -5,6 +5,7 @@
     python experiments/benchmarks/transfer.py record           # writes trainers/shelf/record.csv
     python experiments/benchmarks/transfer.py report tiny      # baselines, on the reporting half
     python experiments/benchmarks/transfer.py report bi --kinds similarity
+    python experiments/benchmarks/transfer.py report bi --only merged
 
 Each score is added to a file as soon as it is known, so a stopped command goes on where it was.
 Give `--scores` a new path to measure everything again. The catalog's files must be at hand.
@@ -42,6 +43,7 @@ def main() -> None:
     parser.add_argument("step", choices=("choose", "record", "report"))
     parser.add_argument("encoder", nargs="?", choices=ENCODERS, default="tiny")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=[*KINDS])
+    parser.add_argument("--only", default="", help="only the rows whose name holds this text")
     parser.add_argument("--scores", type=Path, default=HERE / "transfer_support" / "scores.csv")
     given = parser.parse_args()
     quiet_libraries()
@@ -53,6 +55,7 @@ def main() -> None:
         return
     half = data.CHOOSING if given.step == "choose" else data.REPORTING
     arms = study.variants() if given.step == "choose" else study.finalists(given.kinds)
+    arms = {name: arm for name, arm in arms.items() if given.only in name}
     print_table(study.no_sources, arms, [name for name in half if kind_of(name) in given.kinds])
 
 
