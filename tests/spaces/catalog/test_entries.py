@@ -48,6 +48,8 @@ def test_every_file_has_its_hash_kind_and_rows(data_dir, name, split):
 @pytest.mark.parametrize(("split", "rows"), [("dev", 1500), ("test", 1379)])
 def test_the_original_sts_benchmark_files(data_dir, split, rows):
     path = data_dir / "stsb_original" / f"sts-{split}.csv"
+    if not path.exists():
+        pytest.skip("needs stsb_original/ in TASKPICK_DATA_DIR, which the catalog does not fetch")
     original = read_examples(DataReference(path=path)).examples
     assert len(original) == rows
     assert original.labels == read_examples(DataReference(use="stsb", split=split)).examples.labels
