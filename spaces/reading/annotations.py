@@ -80,16 +80,18 @@ def _with_cats(record: Record) -> Record:
 
 def _spacy_rows(document: Record, wanted: Wanted) -> Iterator[Record]:
     """Yield the sentences, or the classed paragraphs, of spaCy's older training JSON."""
+    origin = {"document": document["id"]} if "id" in document else {}
     for paragraph in _dicts(document.get("paragraphs")):
         if (cats := _dicts(paragraph.get("cats"))) and wanted.allows("text"):
             weights = {cat.get("label"): cat.get("value") for cat in cats}
-            yield {"text": paragraph.get("raw"), "cats": weights}
+            yield {"text": paragraph.get("raw"), "cats": weights, **origin}
             continue
         for sentence in _dicts(paragraph.get("sentences")):
             words = _dicts(sentence.get("tokens"))
             tags = [word.get("ner") for word in words]
             # A dash marks a word that the spans did not fit.
-            yield {"tokens": [w.get("orth") for w in words], "tags": [] if "-" in tags else tags}
+            tags = [] if "-" in tags else tags
+            yield {"tokens": [word.get("orth") for word in words], "tags": tags, **origin}
 
 
 def _dicts(value: Any) -> list[Record]:

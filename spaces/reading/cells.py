@@ -15,9 +15,6 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1
 _NO_NUMBER = re.compile(r"|-+|\.|\?|n/?a|n\.a\.|<na>|nan|null|none|\\n|#[a-z/0]+[!?]?")
 _SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\ufeff": None, "\x00": None})
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Thai, Lao, Burmese, Khmer, kana and Han, which are written without spaces.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
-_WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d[\d.]*+""", re.DOTALL)
 _FLAT_LIST = re.compile(
     rf"(?:array\()?\[\s*+(?:(?:np\.str_\()?(?:{_ITEM.pattern})\)?\s*+,?\s*+)*+\](?:,\s*dtype=.*\)|\))?",
@@ -71,11 +68,6 @@ def means_no_number(cell: str) -> bool:
 def switch(cell: Any) -> bool | None:
     """Read 0/1 or false/true; `None` for anything else."""
     return _SWITCHES.get(str(cell).strip().casefold())
-
-
-def find_words(text: str) -> list[re.Match[str]]:
-    """Find the words to tag. A punctuation mark is a word, and so is a Chinese character."""
-    return list(_WORD.finditer(text))
 
 
 def as_cell(value: Any) -> Any:

@@ -146,6 +146,11 @@ class Columns:
             return _numbered_pair(free)
         return single or (_numbered_pair(free) if count is None else [])
 
+    def possible_ids(self, taken: Sequence[Profile]) -> dict[str, Profile]:
+        """Find the columns, beside those `taken`, that could name a row's patient or document."""
+        free = (c for c in self.all if c not in (*taken, self.split, self.verdict))
+        return {str(column.title): column for column in free if column.holds_names}
+
     def raters(self, texts: Sequence[Profile]) -> list[Profile]:
         found = [
             column

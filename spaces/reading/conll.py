@@ -1,6 +1,7 @@
 """Reads CoNLL: a word and its tags on each line, and an empty line after each sentence."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from taskpick.spaces.reading import names
@@ -9,6 +10,11 @@ from taskpick.spaces.reading.reshape import sentences_of
 from taskpick.spaces.reading.table import Row, Table, Wanted, shown
 from taskpick.spaces.reading.tags import PREFIXED, is_tag
 
+_NEW_DOCUMENT = re.compile(
+    r"-DOCSTART-|#\s*(?:newdoc|begin document|doc(?:ument)?(?:[ _.]?id)?(?=\s*[=:]))"
+    r"(?:[^=:]*[=:]\s*(\S.*))?",
+    re.IGNORECASE,
+)
 _SPACED_TYPE = re.compile(r"(.*\s)([BIESLU]-\S+(?: [^\s-]\S*){1,5})")
 
 
@@ -37,7 +43,23 @@ def read_conll(file: File, wanted: Wanted) -> Table | None:
                 yield number, [field.strip() for field in fields]
 
     table.rows = rows()
-    return sentences_of(table)
+    table = sentences_of(table)
+    return _with_documents(table, file) if any(map(_NEW_DOCUMENT.match, file.head)) else table
+
+
+def _with_documents(table: Table, file: File) -> Table:
+    """Add the column `document`, from the lines that start one."""
+    lines = enumerate(file.lines(), 1)
+    marks = [(number, match[1]) for number, line in lines if (match := _NEW_DOCUMENT.match(line))]
+    starts = [number for number, _ in marks]
+
+    def document(line: int) -> str:
+        count = bisect_right(starts, line)
+        return (count and marks[count - 1][1]) or f"{file.path.name} {count}"
+
+    table.rows = ((line, [*cells, document(line)]) for line, cells in table.rows)
+    table.names = (*(table.names or ()), "document")
+    return table
 
 
 def _is_conll(file: File, lines: Sequence[str], tagging: bool) -> bool:

@@ -116,6 +116,8 @@ def _open_files(root: Path, found: Sequence[File], wanted: Wanted) -> Iterator[T
         )
     for file in parts:
         table = open_file(file, replace(wanted, split=split))
+        if len(parts) > 1 and not _SHARD.search(file.path.name):
+            table.document = None if names.split_in(file.path.name) else file.path.name
         table.notes += remarks
         remarks = []
         yield table

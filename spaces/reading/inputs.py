@@ -16,8 +16,8 @@ from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.lines import LABEL_LINES, ONE_VALUE
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.reading.reshape import tidy
-from taskpick.spaces.reading.rows import text_rows
 from taskpick.spaces.reading.table import Cells, Row, Table, Wanted
+from taskpick.spaces.reading.texts import text_rows
 from taskpick.spaces.spec.data import Column, DataReference
 
 

@@ -19,8 +19,8 @@ from taskpick.spaces.reading.columns import Columns, Layout
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.profile import Profile
 from taskpick.spaces.reading.reshape import tidy
-from taskpick.spaces.reading.rows import text_rows
 from taskpick.spaces.reading.table import Table, Wanted, shown
+from taskpick.spaces.reading.texts import text_rows
 from taskpick.spaces.spec.data import Column, DataReference, as_tuple
 
 _KIND_OF = {form: kind for kind, form in KINDS.items()}
@@ -39,6 +39,8 @@ class Request:
     """The columns of a related file, used where this one has them."""
     extra: Sequence[Column] = ()
     """Further columns to keep, where the table has them."""
+    with_ids: bool = False
+    """Whether to keep every column that could name a row's patient or document."""
 
 
 @dataclass
@@ -72,8 +74,10 @@ def read_table(table: Table, request: Request) -> Part:
     raters = [] if one_hot else label if len(label) > 1 else columns.raters(texts)
     split, verdict = (None if c in label else c for c in (columns.split, columns.verdict))
 
+    others = columns.possible_ids((*texts, *label, *raters)) if request.with_ids else {}
+    others |= columns.extra
     numbers, rows = array("q"), []
-    needed = (*label, *raters, *columns.extra.values(), split, verdict)
+    needed = (*label, *raters, *others.values(), split, verdict)
     kept: dict[int, list[Any]] = {column.position: [] for column in needed if column}
     for row, row_texts, cells in text_rows(table, columns.width, texts, label, shape):
         numbers.append(row)
@@ -127,13 +131,19 @@ def read_table(table: Table, request: Request) -> Part:
     if not label_cells and (remark := columns.nested_remark()):
         table.notes.append(f"No label column was found. {remark}".strip())
     layout = Layout(tuple(c.title for c in texts), tuple(c.title for c in label), columns.width)
-    extra = {
-        name: [clean(cell_text(cell)) for cell in kept[column.position]]
-        for name, column in columns.extra.items()
-    }
+    extra = {name: [*map(_one_value, kept[column.position])] for name, column in others.items()}
+    if table.document and shape == "words" and (request.with_ids or "document" in request.extra):
+        extra.setdefault("document", [table.document] * len(rows))
     rated = raters and KINDS[kind].label == "score"
     ratings = _ratings([kept[column.position] for column in raters]) if rated else None
     return Part(table, kind, layout, rows, values, extra, ratings, chosen, verdicts)
+
+
+def _one_value(cell: Any) -> str:
+    """Give a further column's cell as text. A sentence's words may each repeat its patient."""
+    if isinstance(cell, list) and len(values := set(cell) - {""}) == 1:
+        return clean(values.pop())
+    return clean(cell_text(cell))
 
 
 def _choose(columns: Columns, request: Request) -> tuple[list[Profile], list[Profile]]:

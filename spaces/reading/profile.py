@@ -161,6 +161,13 @@ class Profile:
         return counting or padded or max(self.numbers) > 1000
 
     @property
+    def holds_names(self) -> bool:
+        """Whether each cell is one short value, as an id or a person's name is."""
+        values = [set(cell) - {""} if isinstance(cell, list) else {cell} for cell in self.cells]
+        short = all(len(own) <= 1 and all(len(value) <= 200 for value in own) for own in values)
+        return bool(values) and short and not self.nested and not self.holds_tags
+
+    @property
     def repeats(self) -> bool:
         """Whether a value often runs on into the next row."""
         return sum(a == b for a, b in pairwise(self.values)) > len(self.values) / 3

@@ -39,19 +39,24 @@ class Reading:
 
 
 def read_examples(
-    reference: DataReference, like: Reading | None = None, extra: Sequence[Column] = ()
+    reference: DataReference,
+    like: Reading | None = None,
+    extra: Sequence[Column] = (),
+    *,
+    with_ids: bool = False,
 ) -> Reading:
     """Read every row; `max_rows` is left to the caller.
 
     A held-out set is read `like` its target: with that kind and those classes, and the same
     columns where it has them. `extra` columns go to `Examples.columns`, empty where a held-out
-    set lacks them.
+    set lacks them. `with_ids` adds every other column that could name a row's patient or
+    document, among them the `document` of formats that know it.
     """
     reference = with_catalog_columns(reference)
     kind = reference.kind or (like.examples.kind if like else None)
     if like and kind != like.examples.kind:
         raise InputError(f"the kind is {kind}, but the target's is {like.examples.kind}.")
-    request = Request(reference, kind, like.layout if like else None, extra)
+    request = Request(reference, kind, like.layout if like else None, extra, with_ids)
     labelled = reference.label_file is None and (like is None or like.form.startswith(LABEL_LINES))
     parts: list[Part] = []
     for table in open_tables(reference, kind, labelled):
@@ -88,7 +93,7 @@ def _pooled(parts: Sequence[Part], like: Reading | None, extra: Sequence[Column]
     labels = list(chain.from_iterable(part.labels for part in parts))
     columns = {
         name: [cell for part in parts for cell in part.columns.get(name) or [""] * len(part.texts)]
-        for name in map(str, extra)
+        for name in chain(map(str, extra), *(part.columns for part in parts))
     }
     has_labels = any(label is not None for label in labels)
     examples = Examples(first.kind, texts, labels if has_labels else None, columns=columns)

@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
@@ -13,7 +13,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.reading import limits, standoff
+from taskpick.spaces.reading import limits, names, standoff
 from taskpick.spaces.reading.annotations import Records, annotated_table
 from taskpick.spaces.reading.cells import as_cell
 from taskpick.spaces.reading.decoding import File
@@ -165,8 +165,18 @@ def read_xml(file: File, wanted: Wanted) -> Table | None:
     root = _parse_xml(file)
     if root.find("document/passage/offset") is not None:
         return standoff.read_bioc(str(file.path), [standoff.bioc_record(root)])
-    records = ((n, _fields(element)) for n, element in enumerate(_xml_records(root), 1))
-    return records_table(str(file.path), "XML", records, "record")
+    parents = {child: parent for parent in root.iter() if parent is not root for child in parent}
+    records = ({**_fields(each), **_enclosing_ids(each, parents)} for each in _xml_records(root))
+    return records_table(str(file.path), "XML", enumerate(records, 1), "record")
+
+
+def _enclosing_ids(element: Element, parents: Mapping[Element, Element]) -> dict[str, str]:
+    """Collect the ids of the elements around a record, such as its document or patient."""
+    if (parent := parents.get(element)) is None:
+        return {}
+    own = {_local(key): value for key, value in parent.attrib.items()}
+    found = {f"{_local(parent.tag)}.{key}": own[key] for key in own if names.is_id(key)}
+    return found | _enclosing_ids(parent, parents)
 
 
 def _is_xml(start: str) -> bool:

@@ -58,6 +58,8 @@ class Table:
     """The columns that the format itself says hold labels."""
     split: str | None = None
     """A split that was asked for and that the file does not keep apart, so a column must."""
+    document: str | None = None
+    """The file's name, where it is one of a folder's documents."""
     notes: list[str] = field(default_factory=list)
     empty_rows: deque[int] = field(default_factory=deque)
     """The numbers of the rows of empty cells that `rows` has passed over so far."""

@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.reading.cells import find_words
 from taskpick.spaces.reading.table import shown
+from taskpick.spaces.reading.words import split_words
 
 PREFIXED = re.compile(r"([BIESLU])(?:[-_](.+))?")
 _SENTENCE_END = re.compile(r"\n\s*\n|\n(?![a-z(])|(?<=[.!?])\s+(?=[A-Z])|[\u3002\uff01\uff1f]")
@@ -89,7 +89,7 @@ def _tagged(text: str, spans: Sequence[Span]) -> tuple[str, list[Piece], list[st
     cuts = sorted({at for span in spans if span.splits_words for p in span.pieces for at in p})
     words = [
         piece
-        for start, end in (word.span() for word in find_words(text))
+        for _, start, end in split_words(text)
         for piece in pairwise(
             [start, *cuts[bisect_right(cuts, start) : bisect_left(cuts, end)], end]
         )

@@ -1,9 +1,11 @@
 import json
+from unicodedata import normalize
 
 import pytest
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading.tags import to_bio
+from taskpick.spaces.reading.words import split_words
 
 NOTE = "Start Zorvex 5 mg. Stop the\nold one.\nNo rash"
 ANNOTATIONS = "T1\tDrug 6 12\tZorvex\nT2\tStrength 13 17\t5 mg\nR1\tStrength-Drug Arg1:T2 Arg2:T1\n"
@@ -69,3 +71,19 @@ def test_types_are_kept_and_renamed():
 def test_refusals(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Gave 81mg (p.o.)", "Gave 81mg ( p . o . )"),
+        ("रोगी को बुखार है।", "रोगी को बुखार है ।"),
+        ("ශ්\u200dරී ලංකා", "ශ්\u200dරී ලංකා"),
+        ("\ufeffcafe\u0301\xa0noir", "café noir"),
+        ("มีไข้ 咳嗽", "มี ไ ข้ 咳 嗽"),
+    ],
+)
+def test_words_keep_their_marks_and_their_place(text, words):
+    found = split_words(text)
+    assert [word.text for word in found] == words.split()
+    assert [normalize("NFC", text[word.start : word.end]) for word in found] == words.split()

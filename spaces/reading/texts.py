@@ -6,9 +6,10 @@ from typing import Any
 from taskpick.spaces.examples import Texts
 from taskpick.spaces.kinds import Shape
 from taskpick.spaces.reading import limits
-from taskpick.spaces.reading.cells import clean, find_words, means_no_number, number
+from taskpick.spaces.reading.cells import clean, means_no_number, number
 from taskpick.spaces.reading.profile import Profile, halves, items
 from taskpick.spaces.reading.table import Cells, Table, shown
+from taskpick.spaces.reading.words import split_words
 
 
 def text_rows(
@@ -65,7 +66,7 @@ def _words(cell: Any, tags: Any) -> Texts:
         # Where the tags count the words between spaces, punctuation stays with its word.
         if len(spaced := clean(cell).split()) == len(items(tags)):
             return tuple(spaced)
-        return tuple(word[0] for word in find_words(clean(cell)))
+        return tuple(word.text for word in split_words(clean(cell)))
     return tuple(clean(word) or word for word in cell)
 
 
