@@ -37,6 +37,9 @@ class Examples:
     """Each row's position among those read from its file, from 0; `None` if none was left out."""
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Further columns that the spec names, for grouping and slicing."""
+    units: Sequence[str] | None = None
+    """Each row's patient, document or other group of rows that are not independent of each other.
+    `None` if every row stands alone."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -64,6 +67,7 @@ class Examples:
             texts=[self.texts[i] for i in chosen],
             labels=None if self.labels is None else [self.labels[i] for i in chosen],
             rows=[numbers[i] for i in chosen],
+            units=None if self.units is None else [self.units[i] for i in chosen],
             columns={name: [cells[i] for i in chosen] for name, cells in self.columns.items()},
         )
 

@@ -32,7 +32,7 @@ from taskpick.spaces.prepare import prepare
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.load import load_spec
-from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
 
 WINDOW = 100
 CASES = ((2100, 2), (500, 64))

@@ -25,9 +25,9 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers.encoders.files import locate
-from taskpick.trainers.outcome import TrialRequest
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 from taskpick.trainers.statistics.metrics import score
-from taskpick.trainers.training.trial import run_trial
 
 TRAINING_ROWS = 160
 SCORED_ROWS = 300

@@ -24,10 +24,10 @@ from taskpick.spaces.prepare import prepare
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.load import load_spec
-from taskpick.trainers.outcome import TrialRequest
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.learners.outcome import TrialRequest
 from taskpick.trainers.statistics.intervals import error_bound
 from taskpick.trainers.statistics.metrics import score
-from taskpick.trainers.training.engine import Engine
 
 ROWS, LARGER, HELD_OUT, FOLDS, REPEATS = 200, (400, 800), 1000, 3, 3
 

@@ -14,9 +14,9 @@ import numpy as np
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.load import load_spec
-from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 from taskpick.trainers.statistics.intervals import resampled_scores
-from taskpick.trainers.training.trial import run_trial
 
 SPEC = Path(__file__).parents[1] / "ehr_rel.yaml"
 REPEATS = 8

@@ -80,7 +80,7 @@ def fit(encoder: str, mode: str, train: Examples, rate: float, epochs: int, seed
     from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
     from sentence_transformers.sentence_transformer.losses import CosineSimilarityLoss
 
-    from taskpick.trainers.encoders.devices import half_precision
+    from taskpick.trainers.hardware.devices import half_precision
 
     trainer, settings, loss = {
         "bi": (

@@ -14,7 +14,7 @@ from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers.export.model import Model
-from taskpick.trainers.member import load_member, merge_folds
+from taskpick.trainers.learners.member import load_member, merge_folds
 from taskpick.trainers.statistics.metrics import score
 
 

@@ -54,11 +54,11 @@ def parse_arguments() -> argparse.Namespace:
 def inputs(encoder: str, made_up: bool, scratch: Path) -> tuple[Path, Any, Any]:
     """Return the encoder's folder, pairs to train on and pairs to predict."""
     if made_up:
-        from taskpick.trainers import specimen
+        from taskpick.trainers.doctor import made_up
 
-        sizes = {TINY: specimen.BERT_TINY, MINILM: specimen.MINILM, BASE: specimen.BERT_BASE}
-        pairs, folder = specimen.made_up_pairs(7000), scratch / encoder
-        specimen.write_encoder(folder, sizes[encoder], dropout=0.1)
+        sizes = {TINY: made_up.BERT_TINY, MINILM: made_up.MINILM, BASE: made_up.BERT_BASE}
+        pairs, folder = made_up.made_up_pairs(7000), scratch / encoder
+        made_up.write_encoder(folder, sizes[encoder], dropout=0.1)
         return folder, pairs.take(range(5500)), pairs.take(range(5500, 7000))
     from taskpick.spaces.reading.read import read_examples
     from taskpick.spaces.spec.data import DataReference

@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/transfer.py choose           # variants, on the choosing half
     python experiments/benchmarks/transfer.py choose bi --kinds similarity
-    python experiments/benchmarks/transfer.py record           # writes trainers/shelf/record.csv
+    python experiments/benchmarks/transfer.py record           # writes trainers/screening/record.csv
     python experiments/benchmarks/transfer.py report tiny      # baselines, on the reporting half
     python experiments/benchmarks/transfer.py report bi --kinds similarity
     python experiments/benchmarks/transfer.py report bi --only merged
@@ -29,8 +29,8 @@ from taskpick.search.planning.screening import FEWEST_PROBED, FIRST_MERGED
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.spec.model import DEFAULT_SOURCES
-from taskpick.trainers.shelf import promise
-from taskpick.trainers.shelf.rows import probe_rows
+from taskpick.trainers.screening import resemblance
+from taskpick.trainers.stages.samples import probe_rows
 
 HERE = Path(__file__).parent
 MERGED: Settings = {"mixing": "merged"}
@@ -50,7 +50,7 @@ def main() -> None:
     study = Study(Fits(given.scores), given.encoder)
     if given.step == "record":
         with (HERE.parents[1] / "trainers" / "shelf" / "record.csv").open("w", newline="") as file:
-            rows = [promise.Recorded._fields, *study.record()]
+            rows = [resemblance.Recorded._fields, *study.record()]
             csv.writer(file, lineterminator="\n").writerows(rows)
         return
     half = data.CHOOSING if given.step == "choose" else data.REPORTING
@@ -132,7 +132,7 @@ class Study:
         """Order the sources as the screen's cheap step does."""
         samples = {name: data.sample(name) for name in fitting(target)}
         rows = probe_rows(data.split(target)[0])
-        found = promise.promises(rows, samples, self._priors(target))
+        found = resemblance.promises(rows, samples, self._priors(target))
         return sorted(found, key=lambda name: -found[name].total)
 
     def ranked(self, target: str) -> list[str]:
@@ -145,9 +145,9 @@ class Study:
 
     def _priors(self, target: str) -> dict[str, float]:
         others = (row for row in self.record() if row.target != target)
-        return promise.priors_for(kind_of(target), others)
+        return resemblance.priors_for(kind_of(target), others)
 
-    def _record(self) -> list[promise.Recorded]:
+    def _record(self) -> list[resemblance.Recorded]:
         """Rank every source, alone, on each choosing target. Only BERT-tiny can afford that."""
         rows = []
         for target in data.CHOOSING:
@@ -155,7 +155,7 @@ class Study:
             ranks = rankdata([self.fits.score("tiny", target, [name], MERGED) for name in names])
             for name, rank in zip(names, ranks, strict=True):
                 standing = round(2 * float(rank - 1) / (len(names) - 1) - 1, 2)
-                rows.append(promise.Recorded(kind_of(target), target, name, standing))
+                rows.append(resemblance.Recorded(kind_of(target), target, name, standing))
         return rows
 
 

@@ -11,12 +11,12 @@ from taskpick.search.store.summary import Details, Fit
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.statistics.alignment import Alignment, align
+from taskpick.trainers.encoders.alignment import Alignment, align
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.breakdown import categories
 from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.metrics import Labels, answers
-from taskpick.trainers.statistics.moves import TrialErrors
+from taskpick.trainers.statistics.slice_effects import TrialErrors
 
 _MOST_POINTS = 2000
 

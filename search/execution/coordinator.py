@@ -12,7 +12,7 @@ from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import Study, TrialRecord
 from taskpick.search.store.weights import WeightShelf
 from taskpick.spaces.errors import RunError
-from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
 
 _EARLY_FAILURES = 3
 _MOST_RETRIES = 1

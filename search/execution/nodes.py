@@ -8,7 +8,7 @@ from functools import cache
 from importlib import metadata
 
 from taskpick.spaces.errors import RunError
-from taskpick.trainers.training.cards import is_out_of_memory
+from taskpick.trainers.hardware.gpu_memory import is_out_of_memory
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "safetensors", "numpy", "scipy", "pydantic")
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from taskpick.search.execution.placement import Demand
 from taskpick.search.execution.shipping import Package, Shipment
 from taskpick.spaces.search_data import SearchData
-from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
 
 if TYPE_CHECKING:
-    from taskpick.trainers.training.engine import Engine
+    from taskpick.trainers.learners.engine import Engine
 
 EngineMaker = Callable[[Demand, bool, Mapping[str, str]], Any]
 
@@ -49,7 +49,7 @@ def make_engine(demand: Demand, has_card: bool, locations: Mapping[str, str]) ->
     """Make a worker's engine. A worker keeps its cores and its share of a card for life."""
     import torch
 
-    from taskpick.trainers.training.engine import Engine
+    from taskpick.trainers.learners.engine import Engine
 
     torch.set_num_threads(max(1, int(demand.cpus)))
     if not (has_card and torch.cuda.is_available()):

@@ -20,7 +20,7 @@ from taskpick.search.console import quiet_libraries
 from taskpick.search.execution.nodes import installation
 from taskpick.search.execution.orders import Call, Order
 from taskpick.search.execution.reasons import Failure, describe
-from taskpick.trainers.outcome import TrialOutcome
+from taskpick.trainers.learners.outcome import TrialOutcome
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _KEPT_BYTES = 2**31 - 1

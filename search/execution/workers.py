@@ -21,7 +21,7 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
 
 if TYPE_CHECKING:
     from taskpick.search.execution.tuning import Pool

@@ -25,10 +25,10 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.outcome import TrialRequest
+from taskpick.trainers.learners.outcome import TrialRequest
 
 if TYPE_CHECKING:
-    from taskpick.trainers.training.engine import Engine
+    from taskpick.trainers.learners.engine import Engine
 
 _HALVINGS = 3
 _FEWEST_ROWS = 12

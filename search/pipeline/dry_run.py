@@ -24,7 +24,7 @@ from taskpick.spaces.spec.defaults import with_default_budget
 from taskpick.spaces.spec.load import SpecLike, load_spec
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.files import needed_files
-from taskpick.trainers.training.cost import estimate_seconds
+from taskpick.trainers.learners.cost import estimate_seconds
 
 _OVERHEAD_SECONDS = 40.0
 """Starting Ray and its workers, and the ensemble, export and test at the end."""

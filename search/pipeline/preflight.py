@@ -20,7 +20,7 @@ from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.files import fetchable, locate, revision_of
 from taskpick.trainers.encoders.tokens import count_truncated
 from taskpick.trainers.features.groups import GROUPS
-from taskpick.trainers.training.defaults import resolve_training
+from taskpick.trainers.stages.defaults import resolve_training
 
 
 def check_ensemble(spec: Spec, data: SearchData) -> None:

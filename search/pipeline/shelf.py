@@ -21,8 +21,8 @@ from taskpick.spaces.sources import SourceHandle
 from taskpick.spaces.spec.defaults import default_encoders, with_default_budget
 from taskpick.spaces.spec.load import load_spec
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.shelf.jobs import Built, build_stage
-from taskpick.trainers.shelf.rows import stage_rows
+from taskpick.trainers.screening.jobs import Built, build_stage
+from taskpick.trainers.stages.samples import stage_rows
 
 
 class ShelfEntry(NamedTuple):

@@ -21,9 +21,9 @@ from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training import baselines
-from taskpick.trainers.training.engine import Engine
+from taskpick.trainers.learners import baselines
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.learners.outcome import TrialRequest
 
 
 @dataclass(frozen=True)

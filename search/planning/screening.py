@@ -22,8 +22,8 @@ from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.sources import SourceHandle
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.shelf.jobs import probe_stage
-from taskpick.trainers.shelf.rows import probe_rows, stage_rows
+from taskpick.trainers.screening.jobs import probe_stage
+from taskpick.trainers.stages.samples import probe_rows, stage_rows
 
 RunJobs = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], Iterable[Any]]
 """Gives `function(engine, *arguments)` for each tuple of arguments, in their order. The first
@@ -131,15 +131,15 @@ class _Funnel:
     def by_promise(self, names: Sequence[str]) -> list[str]:
         """Order the sources: the required ones, and then the most promising."""
         # Imported late, so that a run with no screen does not wait for scikit-learn.
-        from taskpick.trainers.shelf import promise
+        from taskpick.trainers.screening import resemblance
 
-        samples = self._ask(names, lambda handle: handle.sample(promise.SAMPLE_ROWS))
+        samples = self._ask(names, lambda handle: handle.sample(resemblance.SAMPLE_ROWS))
         if not samples:
             return []
         self.sampled, sources = set(samples), self.spec.sources
-        recorded = promise.priors_for(self.target.kind, promise.benchmark_record())
+        recorded = resemblance.priors_for(self.target.kind, resemblance.benchmark_record())
         priors = {name: recorded.get(sources[name].use or "", 0.0) for name in samples}
-        found = promise.promises(self.target, samples, priors)
+        found = resemblance.promises(self.target, samples, priors)
         return sorted(found, key=lambda name: (not sources[name].required, -found[name].total))
 
     def probe_within_budget(self, waiting: Iterator[str], count: int) -> None:

@@ -28,7 +28,7 @@ from taskpick.spaces.files import write_atomically
 from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.recipe import Mode
 from taskpick.spaces.spec.model import Setting, Spec
-from taskpick.trainers.statistics.alignment import Alignment
+from taskpick.trainers.encoders.alignment import Alignment
 from taskpick.trainers.statistics.analysis import Analysis
 from taskpick.trainers.statistics.breakdown import Category
 from taskpick.trainers.statistics.comparisons import Lead

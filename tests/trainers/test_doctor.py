@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from taskpick.trainers.doctor import Report, checks, examine
-from taskpick.trainers.training.device_adam import DeviceAdam
+from taskpick.trainers.steps.device_adam import DeviceAdam
 
 
 def statuses(report):
@@ -40,6 +40,6 @@ def test_a_card_that_torch_cannot_use_is_named():
 
 
 def test_what_a_driver_imports_needs_no_torch():
-    names = "taskpick.trainers.doctor, taskpick.trainers.training.cards"
+    names = "taskpick.trainers.doctor, taskpick.trainers.hardware.gpu_memory"
     code = f"import sys, {names}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -17,7 +17,6 @@ from taskpick.spaces.files import replacing, write_atomically
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.adapting.blocks import token_blocks
 from taskpick.trainers.adapting.objectives import hidden_token_loss, objective_for
-from taskpick.trainers.encoders.devices import half_precision
 from taskpick.trainers.encoders.files import locate, needed_files
 from taskpick.trainers.encoders.loading import (
     Vocabulary,
@@ -33,7 +32,8 @@ from taskpick.trainers.encoders.settings import (
     read_config,
     read_modules,
 )
-from taskpick.trainers.training.schedule import rate_factors, target_schedule
+from taskpick.trainers.hardware.devices import half_precision
+from taskpick.trainers.steps.schedule import rate_factors, target_schedule
 
 Batch = Mapping[str, Tensor]
 Progress = Callable[[int, int, float], None]

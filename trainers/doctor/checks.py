@@ -14,12 +14,12 @@ import numpy as np
 import torch
 import transformers
 
-from taskpick.trainers import specimen
+from taskpick.trainers.doctor import made_up
 from taskpick.trainers.doctor.report import Card, Check, Report, Status
 from taskpick.trainers.doctor.speed import pairs_per_second
-from taskpick.trainers.encoders.devices import half_precision
-from taskpick.trainers.outcome import TrialOutcome
-from taskpick.trainers.training.engine import Engine
+from taskpick.trainers.hardware.devices import half_precision
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.learners.outcome import TrialOutcome
 
 _FULL_TOLERANCE = 0.01
 _HALF_TOLERANCE = 0.1
@@ -124,7 +124,7 @@ class _Patient:
         """Train as a search does, with dropout. The engine compares replays with plain steps."""
         self._need_a_card()
         engine = Engine(self.name)
-        request, data = specimen.trial(self._small, half_precision=True, dropout=0.1)
+        request, data = made_up.trial(self._small, half_precision=True, dropout=0.1)
         warning = engine.run(request, data).warning
         graphs = engine.setup(request.recipe, data).resident.graphs
         if warning:
@@ -137,9 +137,9 @@ class _Patient:
         """Run out of memory for real: first within a share, and then as if on a small card."""
         self._need_a_card()
         engine, whole = Engine(self.name), torch.cuda.get_device_properties(self.device)
-        encoder = specimen.write_encoder(self.folder / "tiny", specimen.BERT_TINY)
+        encoder = made_up.write_encoder(self.folder / "tiny", made_up.BERT_TINY)
         settings = {"batch_size": _LARGE_BATCH, "epochs": 2, "half_precision": False}
-        trial = specimen.trial(encoder, _LARGE_BATCH, learning_rate=1e-4, **settings)
+        trial = made_up.trial(encoder, _LARGE_BATCH, learning_rate=1e-4, **settings)
         expected = Engine(self.name).run(*trial)
         try:
             engine.hold_to(0.25)
@@ -172,14 +172,14 @@ class _Patient:
 
     @cached_property
     def _small(self) -> Path:
-        return specimen.write_encoder(self.folder / "small", specimen.SMALL)
+        return made_up.write_encoder(self.folder / "small", made_up.SMALL)
 
     @cached_property
     def _on_a_cpu(self) -> TrialOutcome:
         return self._train(Engine("cpu"))
 
     def _train(self, engine: Engine, **settings: Any) -> TrialOutcome:
-        return engine.run(*specimen.trial(self._small, **{"half_precision": False, **settings}))
+        return engine.run(*made_up.trial(self._small, **{"half_precision": False, **settings}))
 
 
 def _gap(found: TrialOutcome, expected: TrialOutcome, tolerance: float) -> float:

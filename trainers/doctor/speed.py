@@ -10,10 +10,10 @@ import torch
 import transformers
 
 from taskpick.spaces.examples import Examples
-from taskpick.trainers import specimen
-from taskpick.trainers.encoders.devices import half_precision, wait_for
+from taskpick.trainers.doctor import made_up
 from taskpick.trainers.encoders.loading import loading
-from taskpick.trainers.training.engine import Engine
+from taskpick.trainers.hardware.devices import half_precision, wait_for
+from taskpick.trainers.learners.engine import Engine
 
 _BATCH = 16
 
@@ -24,10 +24,10 @@ def pairs_per_second(device: str, folder: Path) -> dict[str, float]:
     Both use dropout, and on a GPU half precision. The earlier epochs warm the kernels up.
     """
     on_cpu = device == "cpu"
-    size, steps, epochs = (specimen.BERT_TINY, 10, 2) if on_cpu else (specimen.MINILM, 60, 3)
-    encoder = specimen.write_encoder(folder, size, dropout=0.1)
+    size, steps, epochs = (made_up.BERT_TINY, 10, 2) if on_cpu else (made_up.MINILM, 60, 3)
+    encoder = made_up.write_encoder(folder, size, dropout=0.1)
     settings = {"epochs": 1, "batch_size": _BATCH, "dropout": 0.1, "learning_rate": 5e-5}
-    request, data = specimen.trial(encoder, steps * _BATCH, **settings)
+    request, data = made_up.trial(encoder, steps * _BATCH, **settings)
     engine = Engine(device)
     ours = [engine.run(request, data).step_seconds for _ in range(epochs)][-1]
     theirs = _trainer_seconds(encoder, data.train, torch.device(device), epochs)

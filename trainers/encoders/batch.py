@@ -12,9 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from taskpick.trainers.encoders.blocks import pack, round_up
-from taskpick.trainers.encoders.devices import send
 from taskpick.trainers.encoders.tokens import Row
+from taskpick.trainers.hardware.devices import send
 
 Indices = NDArray[np.intp]
 
@@ -61,53 +60,14 @@ def pick(states: Tensor, cells: Tensor) -> Tensor:
 
 def collate_padded(rows: Sequence[Row], pad_id: int, device: torch.device) -> Batch:
     """Give each sequence a block, padded on the right."""
-    tokens, lengths = _end_to_end(rows)
-    real = _real(lengths, int(lengths.max()))
+    tokens, lengths = end_to_end(rows)
+    real = real_cells(lengths, int(lengths.max()))
     grid = np.zeros((3, *real.shape), dtype=np.int64)
     grid[0], grid[2] = pad_id, real
     grid[:2, real] = tokens
     ids, types, mask = send(grid, device)
     words = word_cells(rows, np.flatnonzero(real))
     return Batch(ids, types, mask.bool(), len(rows), None if words is None else send(words, device))
-
-
-def collate_packed(rows: Sequence[Row], positions_after: int | None) -> Batch:
-    """Pack the sequences into shared blocks, on the CPU.
-
-    `positions_after` is the padding id of a model whose position ids start after it.
-    """
-    tokens, lengths = _end_to_end(rows)
-    blocks, longest = pack(lengths.tolist()), int(lengths.max())
-    starts, firsts = np.array(blocks.starts), np.cumsum(lengths) - lengths
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    positions = np.arange(len(owners)) - firsts[owners]
-    token_cells = starts[owners] + positions
-    if positions_after is not None:
-        # As in the stock model, a padding token that is written out in a text takes no position.
-        counted = tokens[0] != positions_after
-        so_far = np.cumsum(counted)
-        positions = (so_far - (so_far - counted)[firsts][owners]) * counted + positions_after
-
-    # A spare cell repeats the first token, and nothing reads its result.
-    cell_tokens = np.zeros(blocks.cells, dtype=np.intp)
-    cell_tokens[token_cells] = np.arange(len(owners))
-    grid = np.stack([each[cell_tokens] for each in (*tokens, positions)])
-    ids, types, places = torch.from_numpy(grid.reshape(3, -1, blocks.size))
-    cell_owners = np.full(ids.shape, -1, dtype=np.int16)
-    cell_owners.flat[token_cells] = owners
-    together = cell_owners[:, :, None] == cell_owners[:, None]
-    bias = np.where(together, np.float32(0), np.float32(-np.inf))
-    real = _real(lengths, round_up(longest))
-    cells = starts[:, None] + np.arange(real.shape[1]) * real
-    words = word_cells(rows, token_cells)
-    return Batch(
-        ids,
-        types,
-        torch.from_numpy(real[:, :longest]),
-        len(rows),
-        None if words is None else torch.from_numpy(words),
-        Packing(places, torch.from_numpy(bias), torch.from_numpy(cells)),
-    )
 
 
 def word_cells(rows: Sequence[Row], token_cells: Indices) -> Indices | None:
@@ -120,12 +80,12 @@ def word_cells(rows: Sequence[Row], token_cells: Indices) -> Indices | None:
     return cells
 
 
-def _end_to_end(rows: Sequence[Row]) -> tuple[NDArray[np.int64], Indices]:
+def end_to_end(rows: Sequence[Row]) -> tuple[NDArray[np.int64], Indices]:
     """Return all ids above all types, (2, tokens), and each sequence's length."""
     sequences = [sequence for row in rows for sequence in row.sequences]
     lengths = np.array([sequence.shape[1] for sequence in sequences])
     return np.concatenate(sequences, axis=1, dtype=np.int64), lengths
 
 
-def _real(lengths: Indices, size: int) -> NDArray[np.bool_]:
+def real_cells(lengths: Indices, size: int) -> NDArray[np.bool_]:
     return np.arange(size) < lengths[:, None]

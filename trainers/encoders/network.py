@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from taskpick.trainers.encoders.architectures import Architecture, Layer
-from taskpick.trainers.encoders.batch import Batch, collate_packed, collate_padded, pick
-from taskpick.trainers.encoders.dropout import drop, rate_of
-from taskpick.trainers.encoders.fast import run_fast
+from taskpick.trainers.encoders.batch import Batch, collate_padded, pick
+from taskpick.trainers.encoders.fast.dropout import drop, rate_of
+from taskpick.trainers.encoders.fast.forward import run_fast
+from taskpick.trainers.encoders.fast.packing import collate_packed
 from taskpick.trainers.encoders.loading import Vocabulary
 from taskpick.trainers.encoders.tokens import Row
 from taskpick.trainers.encoders.used_rows import only_used_rows

@@ -14,11 +14,11 @@ from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.preprocess import preprocess
 from taskpick.spaces.spec.ensemble import GroupName
 from taskpick.trainers.ensembles.blend import Inputs
+from taskpick.trainers.export.inputs import as_texts
 from taskpick.trainers.export.manifest import MANIFEST, Manifest, damaged, features_file
-from taskpick.trainers.export.rows import as_texts
 from taskpick.trainers.features.group import FeatureGroup
 from taskpick.trainers.features.groups import GROUPS
-from taskpick.trainers.member import load_member
+from taskpick.trainers.learners.member import load_member
 
 
 class Model:

@@ -18,8 +18,8 @@ from taskpick.trainers.ensembles.regressors import Linear
 from taskpick.trainers.export.manifest import MemberEntry
 from taskpick.trainers.export.model import Model
 from taskpick.trainers.export.writing import write_model
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training.trial import run_trial
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 
 _MOST_NEW_PAIRS = 2000
 _CHECKED_ROWS = 200

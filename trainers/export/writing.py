@@ -43,7 +43,9 @@ def write_model(
 
 def _place_member(source: Path, destination: Path, merged: bool) -> None:
     if merged and count_transformers(source) > 1:
-        from taskpick.trainers.member import merge_folds  # The only step here that needs torch.
+        from taskpick.trainers.learners.member import (
+            merge_folds,  # The only step here that needs torch.
+        )
 
         merge_folds(source, destination)
     else:

@@ -17,7 +17,7 @@ from taskpick.trainers.statistics.breakdown import (
 )
 from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.metrics import METRICS, Floats, Labels, as_labels
-from taskpick.trainers.statistics.moves import Move, TrialErrors, source_moves
+from taskpick.trainers.statistics.slice_effects import Move, TrialErrors, source_moves
 from taskpick.trainers.statistics.slices import Cut, cut
 
 _FALSE_CALLS = 0.1

@@ -14,9 +14,9 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.files import locate
+from taskpick.trainers.stages.defaults import resolve_training
 from taskpick.trainers.statistics.metrics import METRICS
-from taskpick.trainers.training.defaults import resolve_training
-from taskpick.trainers.training.schedule import Step, stage_schedule, target_schedule
+from taskpick.trainers.steps.schedule import Step, stage_schedule, target_schedule
 
 _IGNORED = -100
 _PREDICTION_ROWS = 32

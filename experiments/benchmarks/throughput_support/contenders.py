@@ -22,9 +22,9 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Mode, Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.encoders.devices import half_precision
-from taskpick.trainers.training.engine import Engine
-from taskpick.trainers.training.schedule import target_schedule
+from taskpick.trainers.hardware.devices import half_precision
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.steps.schedule import target_schedule
 from throughput_support.workload import BATCH, MAX_LENGTH, WARM_STEPS, Batches, Workload
 
 _RATE = 5e-5

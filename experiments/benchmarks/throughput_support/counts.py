@@ -18,8 +18,8 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training.trial import run_trial
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 
 _NAMES = ("operators", "graph launches", "transfers in", "bytes in", "reads", "bytes read")
 _TRAINED, _SCORED, _BATCH = 64, 32, 16
@@ -72,8 +72,8 @@ def count(encoder: str, pairs: Examples, graphs: bool) -> dict[str, Mapping[str,
     """Count a step, and a fold apart from its steps, in a worker that has run the trial before."""
     counting = Counting()
     with suppress(ImportError):  # An earlier release has no graphs.
-        from taskpick.trainers.training import resident
-        from taskpick.trainers.training.graphs import Graphs
+        from taskpick.trainers.steps import resident
+        from taskpick.trainers.steps.graphs import Graphs
 
         resident.graphs_for = lambda _: Graphs((lambda: counting) if graphs else None)
 

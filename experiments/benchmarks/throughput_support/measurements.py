@@ -18,11 +18,11 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Mode, Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.encoders.devices import half_precision
-from taskpick.trainers.member import load_member
-from taskpick.trainers.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.hardware.devices import half_precision
+from taskpick.trainers.learners.member import load_member
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 from taskpick.trainers.statistics.metrics import score
-from taskpick.trainers.training.trial import run_trial
 from throughput_support import contenders
 from throughput_support.workload import BATCH, MAX_LENGTH, WARM_STEPS, Workload, typical_batches
 

@@ -14,9 +14,9 @@ import torch
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training.cards import CONTEXT_BYTES, trial_bytes
-from taskpick.trainers.training.engine import Engine
+from taskpick.trainers.hardware.gpu_memory import CONTEXT_BYTES, trial_bytes
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.learners.outcome import TrialRequest
 from throughput_support.workload import BATCH, MAX_LENGTH, Workload
 
 _FOLDS = 3

@@ -9,7 +9,7 @@ import torch
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from taskpick.spaces.examples import Examples
-from taskpick.trainers.encoders.devices import wait_for
+from taskpick.trainers.hardware.devices import wait_for
 
 BATCH = 16
 MAX_LENGTH = 128

@@ -9,7 +9,7 @@ from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.spec.data import Source
-from taskpick.trainers.shelf.promise import SAMPLE_ROWS
+from taskpick.trainers.screening.resemblance import SAMPLE_ROWS
 
 # Each half has four similarity targets and two of each other kind. Every second one is medical.
 CHOOSING = (

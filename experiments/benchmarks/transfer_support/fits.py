@@ -8,11 +8,11 @@ from pathlib import Path
 from taskpick.spaces.recipe import Mode, Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.shelf.probe import probe
-from taskpick.trainers.training.loop import Log
-from taskpick.trainers.training.setup import Setup
-from taskpick.trainers.training.stage import run_stage
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.screening.probe import probe
+from taskpick.trainers.stages.setup import Setup
+from taskpick.trainers.stages.stage import run_stage
+from taskpick.trainers.steps.loop import Log
 from transfer_support import data
 from transfer_support.ideas import IDEAS
 

@@ -16,17 +16,17 @@ from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.export.student import new_pairs
-from taskpick.trainers.outcome import TrialOutcome, TrialRequest
-from taskpick.trainers.shelf import difference
-from taskpick.trainers.shelf.probe import probe
-from taskpick.trainers.shelf.source_stage import merge
-from taskpick.trainers.training import trial
-from taskpick.trainers.training.loop import Log, train
-from taskpick.trainers.training.schedule import stage_schedule
-from taskpick.trainers.training.setup import Setup
-from taskpick.trainers.training.stage import Stage, stage_tasks
-from taskpick.trainers.training.task import Task
-from taskpick.trainers.training.trial import run_trial
+from taskpick.trainers.learners import trial
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.trial import run_trial
+from taskpick.trainers.screening.probe import probe
+from taskpick.trainers.stages import difference
+from taskpick.trainers.stages.setup import Setup
+from taskpick.trainers.stages.source_stage import merge
+from taskpick.trainers.stages.stage import Stage, stage_tasks
+from taskpick.trainers.steps.loop import Log, train
+from taskpick.trainers.steps.schedule import stage_schedule
+from taskpick.trainers.steps.task import Task
 
 ORDERED = {
     "snli": ("contradiction", "neutral", "entailment"),

@@ -16,8 +16,8 @@ from taskpick.spaces.prepare import Prepared, prepare
 from taskpick.spaces.spec.ensemble import Ensemble
 from taskpick.spaces.spec.load import load_spec
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training.trial import run_trial
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 
 DRUGS = ["aspirin", "insulin", "morphine", "penicillin"]
 SIGNS = ["fever", "cough", "rash", "nausea", "pain", "swelling", "fatigue", "anxiety"]

@@ -11,7 +11,7 @@ from taskpick.search.ensembling.pool import Design, Pool
 from taskpick.search.ensembling.ship import ship
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
-from taskpick.trainers.member import load_member
+from taskpick.trainers.learners.member import load_member
 
 PAIRS = [("fever cough", "fever cough"), ("rash", "pain fatigue"), ("", "Cough, FEVER!")]
 

@@ -19,7 +19,7 @@ from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.workers import Job, Workers
 from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.spec.running import Resources
-from taskpick.trainers.outcome import TrialOutcome
+from taskpick.trainers.learners.outcome import TrialOutcome
 
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
 

@@ -8,11 +8,11 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.spec.load import load_spec
-from taskpick.trainers.member import load_member
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training.baselines import stored
-from taskpick.trainers.training.engine import Engine
-from taskpick.trainers.training.trial import run_trial
+from taskpick.trainers.learners.baselines import stored
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.learners.member import load_member
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 
 
 @pytest.fixture

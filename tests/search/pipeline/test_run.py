@@ -15,7 +15,7 @@ from taskpick.search.pipeline.dry_run import estimate_cost
 from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
-from taskpick.trainers.member import load_member
+from taskpick.trainers.learners.member import load_member
 
 
 def read_csv(path):

@@ -11,7 +11,7 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.sources import SourceHandle
 from taskpick.spaces.spec.load import load_spec
-from taskpick.trainers.training.engine import Engine
+from taskpick.trainers.learners.engine import Engine
 
 WORDS = [
     *("aspirin", "insulin", "daily", "night", "food", "tablet", "pain", "fever", "cough", "dose"),

@@ -19,9 +19,9 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.member import load_member
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training.trial import run_trial
+from taskpick.trainers.learners.member import load_member
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 
 SIZES = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2}
 BERT_SIZES = {**SIZES, "intermediate_size": 24, "max_position_embeddings": 130}

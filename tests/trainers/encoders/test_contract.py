@@ -14,12 +14,12 @@ import transformers as hf
 
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Recipe
-from taskpick.trainers.encoders import devices
 from taskpick.trainers.encoders.architectures import ARCHITECTURES
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.files import locate
 from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.encoders.pretrained import Pretrained
+from taskpick.trainers.hardware import devices
 
 QUICK = ("roberta", "modernbert", "deberta-v2", "qwen3")
 every_family = pytest.mark.parametrize(

@@ -8,11 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskpick.trainers.encoders import devices, dropout
 from taskpick.trainers.encoders.batch import collate_padded
-from taskpick.trainers.encoders.blocks import pack
 from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.fast import dropout
+from taskpick.trainers.encoders.fast.packing import pack
 from taskpick.trainers.encoders.inference import infer
+from taskpick.trainers.hardware import devices
 
 FAST = ["bert", "roberta", "xlm-roberta", "distilbert", "mpnet"]
 USES = [("cross", "together"), ("bi", "apart"), ("cross", "words")]

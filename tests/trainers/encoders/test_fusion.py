@@ -14,9 +14,9 @@ from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.fusion import FUSIONS, FusedBody
 from taskpick.trainers.encoders.loading import load_transformer
 from taskpick.trainers.export.writing import count_transformers
-from taskpick.trainers.member import load_member, merge_folds
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training.trial import run_trial
+from taskpick.trainers.learners.member import load_member, merge_folds
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 
 
 def spec_with(*encoders):

@@ -7,10 +7,10 @@ import transformers as hf
 from safetensors.torch import load_file
 
 from taskpick.spaces.recipe import Recipe
-from taskpick.trainers.encoders import devices
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.encoders.pretrained import Pretrained
+from taskpick.trainers.hardware import devices
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import transformers as hf
 
 from taskpick.spaces.examples import Examples
 from taskpick.trainers.encoders.body import Body
-from taskpick.trainers.training.task import new_task
+from taskpick.trainers.steps.task import new_task
 
 NLI = ("contradiction", "entailment", "neutral")
 

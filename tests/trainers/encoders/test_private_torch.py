@@ -6,7 +6,7 @@ from operator import attrgetter
 import pytest
 import torch
 
-from taskpick.trainers.encoders import private_torch
+from taskpick.trainers.hardware import private_torch
 
 FOREACH = "abs_ add_ copy_ div_ lerp_ maximum_ mul_ norm zero_"
 USED = {"_fused_adamw_", "ops.mkldnn._linear_pointwise"} | {

@@ -8,9 +8,9 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.specimen import SMALL, write_encoder
-from taskpick.trainers.training.trial import run_trial
+from taskpick.trainers.doctor.made_up import SMALL, write_encoder
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 
 DRUGS = ["aspirin", "ibuprofen", "metformin", "warfarin", "insulin", "lisinopril"]
 TIMES = ["daily", "at night", "weekly", "with food", "as needed"]

@@ -16,14 +16,14 @@ from torch.utils._pytree import tree_leaves
 from taskpick.trainers.encoders.batch import collate_padded
 from taskpick.trainers.encoders.network import Network
 from taskpick.trainers.encoders.tokens import Row
-from taskpick.trainers.member import load_member
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training import fixed_inputs, resident, stepper
-from taskpick.trainers.training.device_adam import DeviceAdam
-from taskpick.trainers.training.engine import Engine
-from taskpick.trainers.training.fixed_inputs import TokenStore, bucket_length
-from taskpick.trainers.training.graphs import Graphs
-from taskpick.trainers.training.schedule import target_schedule
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.learners.member import load_member
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.steps import fixed_inputs, resident, stepper
+from taskpick.trainers.steps.device_adam import DeviceAdam
+from taskpick.trainers.steps.fixed_inputs import TokenStore, bucket_length
+from taskpick.trainers.steps.graphs import Graphs
+from taskpick.trainers.steps.schedule import target_schedule
 
 KINDS = ("similarity", "pair_class", "text_class", "tagging")
 HOST_TRAFFIC = ("_local_scalar_dense", "nonzero", "equal", "masked_select", "lift_fresh")

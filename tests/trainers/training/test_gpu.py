@@ -6,10 +6,10 @@ import torch
 
 from taskpick.trainers.doctor import examine
 from taskpick.trainers.encoders.network import Network
-from taskpick.trainers.member import load_member
-from taskpick.trainers.outcome import TrialRequest
-from taskpick.trainers.training.engine import Engine
-from taskpick.trainers.training.schedule import target_schedule
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.learners.member import load_member
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.steps.schedule import target_schedule
 
 KINDS = ("similarity", "pair_class", "text_class", "tagging")
 pytestmark = [

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from taskpick.trainers.encoders import devices
-from taskpick.trainers.training import stepper
-from taskpick.trainers.training.graphs import Graphs
-from taskpick.trainers.training.loop import Log, train
-from taskpick.trainers.training.resident import Allowance, Resident
-from taskpick.trainers.training.schedule import rate_factors, target_schedule
-from taskpick.trainers.training.setup import Setup
+from taskpick.trainers.hardware import devices
+from taskpick.trainers.stages.setup import Setup
+from taskpick.trainers.steps import stepper
+from taskpick.trainers.steps.graphs import Graphs
+from taskpick.trainers.steps.loop import Log, train
+from taskpick.trainers.steps.resident import Allowance, Resident
+from taskpick.trainers.steps.schedule import rate_factors, target_schedule
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import transformers as hf
 from safetensors.torch import load_file
 
 from taskpick.spaces.errors import InputError
-from taskpick.trainers import member as member_module
 from taskpick.trainers.encoders.files import locate
-from taskpick.trainers.member import load_member, merge_folds
+from taskpick.trainers.learners import member as member_module
+from taskpick.trainers.learners.member import load_member, merge_folds
 
 
 def edit_member(folder, **changes):

@@ -6,11 +6,11 @@ import torch
 from pydantic import ValidationError
 
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.shelf import source_stage
-from taskpick.trainers.shelf.jobs import build_stage, probe_stage
-from taskpick.trainers.training.engine import Engine
-from taskpick.trainers.training.loop import Log
-from taskpick.trainers.training.stage import run_stage
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.screening.jobs import build_stage, probe_stage
+from taskpick.trainers.stages import source_stage
+from taskpick.trainers.stages.stage import run_stage
+from taskpick.trainers.steps.loop import Log
 
 SOURCES = ("similarity", "tagging")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from taskpick.spaces.search_data import Fold
-from taskpick.trainers.member import load_member
+from taskpick.trainers.learners.member import load_member
 
 
 @pytest.mark.parametrize("in_stage", [False, True])

@@ -8,7 +8,7 @@ import torch
 
 from taskpick.spaces.errors import InputError
 from taskpick.trainers.encoders.files import locate
-from taskpick.trainers.training import stage, stage_cache
+from taskpick.trainers.stages import stage, stage_cache
 
 SOURCES = ("similarity", "tagging")
 ENTRY = stage_cache.Entry({"w": torch.arange(25_000.0)}, {"source/a": ((1, 0.5),)})

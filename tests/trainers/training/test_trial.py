@@ -7,9 +7,9 @@ import pytest
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.trainers.encoders.files import locate
+from taskpick.trainers.learners.cost import estimate_seconds
+from taskpick.trainers.stages.defaults import resolve_training
 from taskpick.trainers.statistics.metrics import score
-from taskpick.trainers.training.cost import estimate_seconds
-from taskpick.trainers.training.defaults import resolve_training
 
 KINDS = ("similarity", "pair_class", "text_class", "tagging")
 

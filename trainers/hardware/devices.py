@@ -1,0 +1,72 @@
+"""Handles what differs between a CPU and a GPU: transfers, precision and kernels."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from taskpick.trainers.hardware.private_torch import cpu_capabilities, onednn_linear
+
+_CPU = cpu_capabilities() if torch.backends.mkldnn.is_available() else {}
+_HAS_BFLOAT16 = bool(_CPU.get("avx512_bf16"))
+_MKL_IS_SLOW = bool(_CPU.get("avx512_f")) and "AMD" in _CPU["cpu_name"]
+"""MKL, which torch multiplies float32 matrices with, does not use these processors' AVX-512."""
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def send(array: NDArray[Any], device: torch.device) -> Tensor:
+    """Make a tensor on `device` of an array that nothing will change. The host does not wait."""
+    return _ready_for(array, device).to(device, non_blocking=device.type == "cuda")
+
+
+def fill(target: Tensor, array: NDArray[Any]) -> None:
+    """Copy an array into a tensor that stays where it is. The host does not wait."""
+    target.copy_(_ready_for(array, target.device), non_blocking=target.is_cuda)
+
+
+def _ready_for(array: NDArray[Any], device: torch.device) -> Tensor:
+    # torch holds a pinned block until the copy from it is done.
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory() if device.type == "cuda" else tensor
+
+
+def half_precision(device: torch.device) -> torch.dtype | None:
+    """Choose the 16-bit type to train in: bf16 where the hardware has it, else fp16 on a GPU."""
+    if device.type == "cpu":
+        return torch.bfloat16 if _HAS_BFLOAT16 else None
+    if device.type != "cuda":
+        return None
+    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+
+
+@contextmanager
+def computing_in(precision: torch.dtype | None, device: torch.device) -> Iterator[None]:
+    """Run forward passes in `precision`, or as the weights are if it is `None`."""
+    # A cached cast would be left out of a CUDA graph.
+    cache = device.type != "cuda"
+    cast = torch.autocast(device.type, precision, cache_enabled=cache) if precision else None
+    with cast or nullcontext(), without_cudnn_attention(device):
+        yield
+
+
+def without_cudnn_attention(device: torch.device) -> AbstractContextManager[Any]:
+    """Keep attention away from cuDNN, which builds a plan for every new shape."""
+    return sdpa_kernel(_ATTENTION) if device.type == "cuda" else nullcontext()
+
+
+def project(layer: nn.Linear, states: Tensor) -> Tensor:
+    """Compute `layer(states)` with the faster kernel."""
+    plain = states.is_cpu and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+    if _MKL_IS_SLOW and plain:
+        return onednn_linear(states, layer.weight, layer.bias)
+    return nn.functional.linear(states, layer.weight, layer.bias)
+
+
+def wait_for(device: torch.device) -> None:
+    """Let queued work finish, so that a clock read next includes it."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

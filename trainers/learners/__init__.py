@@ -1,0 +1,1 @@
+"""Turns a recipe and a fold into a predictor. Start reading at `trial.py`."""

@@ -1,0 +1,42 @@
+"""Defines the engine, which a worker owns and asks to run its trials."""
+
+from collections.abc import Mapping
+
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import SearchData
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
+from taskpick.trainers.learners.trial import run_trial
+from taskpick.trainers.stages.setup import Setup
+from taskpick.trainers.steps.resident import Residents
+
+
+class Engine:
+    """Runs trials on one device, one at a time, and keeps there what the next can use again.
+
+    `locations` maps encoder names to folders on this machine. It is read at each use, so its owner
+    may add to it. `fixed_shapes` makes a CPU take the steps that a GPU does, in order to test them.
+    """
+
+    def __init__(
+        self, device: str = "cpu", locations: Mapping[str, str] = {}, *, fixed_shapes: bool = False
+    ) -> None:
+        self.device, self.locations = device, locations
+        self._residents = Residents(device, fixed_shapes=fixed_shapes)
+
+    def setup(self, recipe: Recipe, data: SearchData) -> Setup:
+        """Load the recipe's encoder onto the device, unless it is there, and fill in settings."""
+        return Setup.of(recipe, data, self.device, self.locations, self._residents)
+
+    def run(self, request: TrialRequest, data: SearchData) -> TrialOutcome:
+        """Train and score a recipe."""
+        return run_trial(
+            request, data, device=self.device, locations=self.locations, residents=self._residents
+        )
+
+    def hold_to(self, share: float) -> None:
+        """Limit this process to a share of its card's memory. 0, or 1 or more, lifts the limit.
+
+        With less than a whole card, running out of memory raises `torch.OutOfMemoryError`. With a
+        whole one, training goes on in smaller parts of each batch.
+        """
+        self._residents.allowance.hold_to(share)

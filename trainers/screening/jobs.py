@@ -1,0 +1,67 @@
+"""Defines the shelf's jobs for a worker's engine. The driver can import this without torch."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import Fold, SearchData
+
+if TYPE_CHECKING:
+    from taskpick.trainers.learners.engine import Engine
+
+
+class Built(NamedTuple):
+    """What became of a stage that was asked for."""
+
+    status: str
+    """`trained`, `cached`, or why it is not in the cache."""
+    size: int = 0
+    """In bytes."""
+    share: float = 0.0
+    """Of the cache's capacity."""
+
+
+def probe_stage(
+    engine: "Engine", recipe: Recipe, target: Examples, source: Examples | None, train: bool
+) -> float | str | None:
+    """Probe the stage of the recipe's one source, or with no source the pretrained encoder.
+
+    Returns the probe's score, or why the stage failed. A stage that is not in the cache is
+    trained, or if `train` is false gives `None`.
+    """
+    from taskpick.trainers.screening.probe import probe
+    from taskpick.trainers.stages.source_stage import merge, stored_bytes
+    from taskpick.trainers.steps.loop import FailedTrainingError, Log
+
+    setup = engine.setup(recipe, _data(recipe, target, source))
+    if not train and not all(stored_bytes(setup, name) for name in recipe.sources):
+        return None
+    try:
+        return probe(setup, merge(setup, Log())[0])
+    except FailedTrainingError as failure:
+        return str(failure)
+
+
+def build_stage(engine: "Engine", recipe: Recipe, source: Examples) -> Built:
+    """See that the cache holds the stage of the recipe's one source, and say what that took."""
+    from taskpick.trainers.stages import stage_cache
+    from taskpick.trainers.stages.source_stage import source_stage, stored_bytes
+    from taskpick.trainers.steps.loop import FailedTrainingError, Log
+
+    # No target has a say in a source's stage, so any rows can stand in for one.
+    setup = engine.setup(recipe, _data(recipe, source, source))
+    [name], log = recipe.sources, Log()
+    try:
+        source_stage(setup, name, log)
+    except FailedTrainingError as failure:
+        return Built(str(failure))
+    size = stored_bytes(setup, name)
+    if not size or size > stage_cache.capacity():
+        return Built("not stored: check the cache's folder, its disk and TASKPICK_STAGE_CACHE_GB")
+    return Built("trained" if log.losses else "cached", size, size / stage_cache.capacity())
+
+
+def _data(recipe: Recipe, target: Examples, source: Examples | None) -> SearchData:
+    rows = tuple(range(len(target)))
+    sources = {} if source is None else dict.fromkeys(recipe.sources, source)
+    return SearchData(target, None, (Fold(rows, rows),), sources, target.form.metrics[0])

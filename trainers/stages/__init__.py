@@ -1,0 +1,1 @@
+"""Trains an encoder on sources, and caches and merges what it learned."""

@@ -1,0 +1,94 @@
+"""Gathers everything that a trial's stage and folds start from."""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.pretrained import Pretrained
+from taskpick.trainers.encoders.settings import read_config
+from taskpick.trainers.encoders.tokens import Row, reading_of
+from taskpick.trainers.hardware.gpu_memory import trial_bytes
+from taskpick.trainers.stages.defaults import resolve_training
+from taskpick.trainers.steps.resident import Resident, Residents
+from taskpick.trainers.steps.stepper import precision_of
+from taskpick.trainers.steps.task import Task, new_task
+
+_MOST_ROWS = 500_000
+
+_tokenized: OrderedDict[tuple[object, ...], Sequence[Row]] = OrderedDict()
+"""The data sets that this process used last."""
+_shared_residents = cache(Residents)
+"""By device, for callers that have no engine."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    recipe: Recipe
+    data: SearchData
+    training: Training
+    """The recipe's settings, resolved."""
+    device: torch.device
+    resident: Resident
+    fingerprint: str
+    """Of the encoder's files, and of how the recipe uses them."""
+    folder: Path
+    """The checkpoint's, or the first one's if several are fused."""
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        data: SearchData,
+        device: str,
+        locations: Mapping[str, str],
+        residents: Residents | None = None,
+    ) -> Self:
+        files = Pretrained.of(recipe, locations)
+        needed = trial_bytes(recipe, [*map(read_config, files.folders)], len(data.folds))
+        resident = (residents or _shared_residents(device)).get(files, needed)
+        folder = files.folders[0]
+        training = resolve_training(recipe, data, folder)
+        return cls(
+            recipe, data, training, torch.device(device), resident, files.fingerprint, folder
+        )
+
+    @property
+    def pretrained(self) -> Body:
+        """The untrained body, on the device. It is shared, so copy it before changing it."""
+        return self.resident.pretrained
+
+    @property
+    def precision(self) -> torch.dtype | None:
+        return precision_of(self.training, self.device)
+
+    def copy_of(self, body: Body) -> Body:
+        return copy.deepcopy(body).to(self.device)
+
+    def rows(self, examples: Examples) -> Sequence[Row]:
+        """Tokenize a data set, unless this process has done so lately."""
+        reading, length = reading_of(examples.kind, self.pretrained.mode), self.training.max_length
+        key = (self.fingerprint, examples.fingerprint, reading, length)
+        if key not in _tokenized:
+            _tokenized[key] = self.pretrained.tokenize(examples.texts, reading, length)
+        _tokenized.move_to_end(key)
+        while len(_tokenized) > 1 and sum(map(len, _tokenized.values())) > _MOST_ROWS:
+            _tokenized.popitem(last=False)
+        return _tokenized[key]
+
+    def source_task(self, body: Body, name: str) -> Task:
+        return new_task(body, self.data.sources[name], self.rows(self.data.sources[name]))
+
+    def target_task(self, body: Body, positions: Sequence[int]) -> Task:
+        rows = self.rows(self.data.train)
+        return new_task(body, self.data.train.take(positions), [rows[i] for i in positions])

@@ -1,0 +1,1 @@
+"""Takes optimiser steps on a CPU or a GPU, in one training loop."""

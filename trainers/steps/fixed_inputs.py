@@ -1,0 +1,149 @@
+"""Feeds a step through buffers of fixed shape, from token ids that stay on the device.
+
+For each step the host sends only where its sequences lie in the store, and their targets. The
+device gathers and pads them to the length of their bucket.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from taskpick.trainers.encoders.batch import Batch, word_cells
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.tokens import Row
+from taskpick.trainers.hardware.devices import fill
+
+Tokens = NDArray[np.int32]
+"""One sequence, (2, tokens): ids above types."""
+
+_STORED_TOKENS = 1 << 21
+_SHORTEST_BUCKET = 16
+_WINDOW_GRAIN = 8
+_NO_TARGET = -100
+"""What torch's cross-entropy ignores."""
+
+
+def bucket_length(longest: int, limit: int) -> int:
+    """Round up to 16, 32, 48, 64, 96, 128, 192 and so on, but not past `limit`."""
+    grain = max(_SHORTEST_BUCKET, (1 << (longest - 1).bit_length()) // 4)
+    return min(longest + -longest % grain, max(limit, longest))
+
+
+class TokenStore:
+    """Keeps sequences end to end in one tensor on the device. When full, it starts again."""
+
+    def __init__(self, device: torch.device, capacity: int = _STORED_TOKENS) -> None:
+        self._tokens = torch.zeros((capacity, 2), dtype=torch.int32, device=device)
+        self._places: dict[int, tuple[int, Tokens]] = {}
+        """Each sequence's start, by its `id`. Holding the sequence keeps that `id` its own."""
+        self._used = 0
+
+    def add(self, rows: Iterable[Row]) -> None:
+        """Send the sequences that are new in one transfer, or the first of them that fit."""
+        wanted = {id(sequence): sequence for row in rows for sequence in row.sequences}
+        new = [sequence for key, sequence in wanted.items() if key not in self._places]
+        if self._used + sum(sequence.shape[1] for sequence in new) > len(self._tokens):
+            self._places, self._used, new = {}, 0, list(wanted.values())
+        start, taken = self._used, []
+        for sequence in new:
+            if self._used + sequence.shape[1] > len(self._tokens):
+                break
+            self._places[id(sequence)] = self._used, sequence
+            self._used += sequence.shape[1]
+            taken.append(sequence)
+        if taken:
+            fill(self._tokens[start : self._used], np.concatenate(taken, axis=1).T.copy())
+
+    def spans(self, rows: Sequence[Row]) -> NDArray[np.int64]:
+        """Return each sequence's start above its length: (2, sequences)."""
+        sequences = [sequence for row in rows for sequence in row.sequences]
+        if any(id(sequence) not in self._places for sequence in sequences):
+            raise torch.OutOfMemoryError("out of memory: a batch has more tokens than the store")
+        starts = [self._places[id(sequence)][0] for sequence in sequences]
+        return np.array([starts, [sequence.shape[1] for sequence in sequences]], dtype=np.int64)
+
+    def gather(self, spans: Tensor, length: int, pad_id: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return ids, types and mask, each (sequences, length)."""
+        offsets = torch.arange(length, device=spans.device)
+        mask = offsets < spans[1, :, None]
+        places = (spans[0, :, None] + offsets * mask).flatten()
+        ids, types = self._tokens.index_select(0, places).long().view(-1, length, 2).unbind(2)
+        return ids.masked_fill(~mask, pad_id), types * mask, mask
+
+
+class Shape(NamedTuple):
+    """Holds all that two steps must have in common to share their buffers and their graph."""
+
+    rows: int
+    lengths: tuple[int, ...]
+    """The bucket of each of the body's transformers."""
+    arrays: tuple[tuple[tuple[int, ...], str], ...]
+    """The shape and type of each array that is sent."""
+
+
+class Plan(NamedTuple):
+    """Describes one step on the host."""
+
+    shape: Shape
+    content: NDArray[np.uint8]
+    """The bytes of each transformer's spans and words, the targets, and two numbers."""
+
+
+def plan_step(
+    body: Body,
+    store: TokenStore,
+    rows: Sequence[Row],
+    targets: NDArray[Any],
+    limits: Sequence[int],
+    rate_factor: float,
+) -> Plan:
+    """Lay out a step. `limits` holds the longest input of each of the body's transformers."""
+    store.add(rows)
+    numbers = np.array([rate_factor, max(1, len(targets))], dtype=np.float32)
+    arrays, lengths, padding = [], [], None
+    for own, limit in zip(body.by_part(rows), limits, strict=True):
+        spans = store.spans(own)
+        lengths.append(bucket_length(int(spans[1].max()), limit))
+        words = word_cells(own, np.flatnonzero(np.arange(lengths[-1]) < spans[1, :, None]))
+        if words is None:
+            arrays += [spans, np.empty(0, dtype=np.int64)]
+            continue
+        # Windows and words vary in number. Spare ones repeat real ones, and have no target.
+        spans = np.pad(spans, ((0, 0), (0, -spans.shape[1] % _WINDOW_GRAIN)), mode="edge")
+        if padding is None:
+            padding = max(0, spans.shape[1] * lengths[-1] - len(words))
+            targets = np.pad(targets, (0, padding), constant_values=_NO_TARGET)
+        arrays += [spans, np.resize(words, len(targets)).astype(np.int64)]
+    arrays += [targets, numbers]  # The widest types come first, so that all are aligned.
+    shape = Shape(len(rows), tuple(lengths), tuple((a.shape, a.dtype.name) for a in arrays))
+    return Plan(shape, np.concatenate([array.ravel().view(np.uint8) for array in arrays]))
+
+
+class Buffers:
+    """Receives the plans of one shape on the device, always at the same address."""
+
+    def __init__(self, shape: Shape, device: torch.device) -> None:
+        self._shape = shape
+        sizes = [int(np.prod(size)) * np.dtype(name).itemsize for size, name in shape.arrays]
+        self._bytes = torch.zeros(sum(sizes), dtype=torch.uint8, device=device)
+        *self._inputs, self.targets, numbers = (
+            piece.view(getattr(torch, name)).view(size)
+            for piece, (size, name) in zip(self._bytes.split(sizes), shape.arrays, strict=True)
+        )
+        self.rate_factor, self.count = numbers.unbind()
+
+    def receive(self, plan: Plan) -> None:
+        fill(self._bytes, plan.content)
+
+    def batches(self, body: Body, store: TokenStore) -> list[Batch]:
+        inputs, shape = self._inputs, self._shape
+        return [
+            Batch(*store.gather(spans, n, part.pad_id), shape.rows, words if len(words) else None)
+            for part, n, spans, words in zip(
+                body.parts, shape.lengths, inputs[::2], inputs[1::2], strict=True
+            )
+        ]

@@ -1,0 +1,211 @@
+"""Takes optimiser steps whose tensors keep their shapes and addresses, as a GPU wants them.
+
+One stepper serves every fit of one body. Its step runs on any device. On a GPU, `Graphs` replays
+it, once a few replayed steps have matched plain ones.
+"""
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.settings import longest_input
+from taskpick.trainers.hardware.devices import computing_in
+from taskpick.trainers.hardware.private_torch import copy_all, norms
+from taskpick.trainers.heads import Head
+from taskpick.trainers.steps.device_adam import DeviceAdam, Group
+from taskpick.trainers.steps.fixed_inputs import Buffers, Shape, TokenStore, plan_step
+from taskpick.trainers.steps.graphs import Graphs, Work
+from taskpick.trainers.steps.schedule import Step
+from taskpick.trainers.steps.stepper import Stepper, TakeStep, precision_of
+from taskpick.trainers.steps.task import Task
+
+_CHECKED_FACTORS = (0.5, 1.0, 0.25)
+_CHECKED_RATE = 1e-4
+_TOLERANCE = 0.02
+"""A GPU adds some gradients in no fixed order, so even two plain runs differ a little."""
+_STEPS_SENT_AHEAD = 2000
+
+
+class _Seat:
+    """Stands in for all heads of one form, so that they can share their graphs.
+
+    A head's weights and optimiser state are copied in when its turn comes, and back afterwards.
+    """
+
+    def __init__(self, head: Head) -> None:
+        self.head = copy.deepcopy(head)
+        self.group = Group(self.head)
+        self._own = [*_tensors(self.head), *self.group.state]
+        self._guest: list[Tensor] | None = None
+
+    def take(self, guest: list[Tensor]) -> None:
+        if guest is not self._guest:
+            self.leave()
+            copy_all(self._own, guest)
+            self._guest = guest
+
+    def leave(self, keep_changes: bool = True) -> None:
+        guest, self._guest = self._guest, None
+        if guest is not None and keep_changes:
+            copy_all(guest, self._own)
+
+
+class FixedStepper:
+    def __init__(self, body: Body, graphs: Graphs) -> None:
+        self.body, self.graphs = body, graphs
+        self._update, self._store = DeviceAdam(body), TokenStore(body.device)
+        self._loss = torch.zeros((), device=body.device)
+        self._seats: dict[Hashable, _Seat] = {}
+        self._buffers: dict[Shape, Buffers] = {}
+        self._checked: set[_Seat] = set()
+        self._recorded_with: Hashable = None
+
+    @contextmanager
+    def steps(
+        self,
+        tasks: Mapping[str, Task],
+        schedule: Sequence[Step],
+        training: Training,
+        rate: float,
+        *,
+        may_shrink: bool,
+    ) -> Iterator[TakeStep]:
+        """Prepare a fit. On leaving, the tasks' heads hold what they learned."""
+        self._training, self._precision = training, precision_of(training, self.body.device)
+        self._in_parts = Stepper(self.body, self._update, training, may_shrink=may_shrink)
+        self._whole = not training.micro_batch_size and not training.checkpointing
+        self._limits = [
+            min(training.max_length, longest_input(part.transformer.config.to_dict()) or 2**31)
+            for part in self.body.parts
+        ]
+        self._guests = {task.head: self._admit(task.head, rate) for task in tasks.values()}
+        self._drop_stale_graphs()
+        ahead = schedule[:_STEPS_SENT_AHEAD]
+        self._store.add(tasks[name].rows[i] for name, rows in ahead for i in rows)
+        try:
+            for name, task in tasks.items():
+                self._check_graphs(task, [step.rows for step in schedule if step.task == name])
+            self._update.restart(training, rate, self._precision)
+            yield self._step
+        finally:
+            self._update.clear()
+            for seat in self._seats.values():
+                seat.leave()
+
+    def _admit(self, head: Head, rate: float) -> tuple[_Seat, list[Tensor]]:
+        """Find a head's seat, and make the state that it brings there."""
+        sizes = tuple((p.shape, p.requires_grad) for p in (*head.parameters(), *head.buffers()))
+        flags = tuple(item for item in vars(head).items() if isinstance(item[1], int | float | str))
+        form = (type(head), sizes, flags)
+        if form not in self._seats:
+            self._seats[form] = _Seat(head)
+            self._update.heads.append(self._seats[form].group)
+        group = Group(head)
+        group.peak_rate.fill_(head.rate(rate))
+        return self._seats[form], [*_tensors(head), *group.state]
+
+    def _drop_stale_graphs(self) -> None:
+        """Drop the graphs if a setting that they hold as a constant has changed."""
+        training = self._training
+        dropouts = [each.p for each in self.body.modules() if isinstance(each, nn.Dropout)]
+        now = (training.optimizer, training.weight_decay, training.clip, self._precision, *dropouts)
+        if now != self._recorded_with:
+            self.graphs.clear()
+            self._checked, self._recorded_with = set(), now
+
+    def _step(self, task: Task, rows: NDArray[np.intp], rate_factor: float) -> Tensor:
+        if self._whole:
+            with self._leaving_graphs_if_memory_runs_out():
+                return self._whole_step(task, rows, rate_factor, self.graphs.run)
+        seat, guest = self._guests[task.head]
+        seat.take(guest)
+        return self._in_parts.step(replace(task, head=seat.head), rows, rate_factor)
+
+    @contextmanager
+    def _leaving_graphs_if_memory_runs_out(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            if not self._in_parts.may_shrink:
+                raise
+            self._whole = False
+            self.graphs.clear()
+
+    def _whole_step(
+        self,
+        task: Task,
+        rows: NDArray[np.intp],
+        rate_factor: float,
+        run: Callable[[Hashable, Work], None],
+    ) -> Tensor:
+        seat, guest = self._guests[task.head]
+        seat.take(guest)
+        targets = np.concatenate([task.targets[row] for row in rows])
+        chosen = [task.rows[row] for row in rows]
+        plan = plan_step(self.body, self._store, chosen, targets, self._limits, rate_factor)
+        if plan.shape not in self._buffers:
+            self._buffers[plan.shape] = Buffers(plan.shape, self._loss.device)
+        buffers = self._buffers[plan.shape]
+        buffers.receive(plan)
+        run((seat, plan.shape), partial(self._learn, seat.head, buffers))
+        return self._loss.clone()
+
+    def _learn(self, head: Head, buffers: Buffers) -> None:
+        """Take one step on what the buffers hold. This is all that a graph records."""
+        self._update.clear()
+        with computing_in(self._precision, self._loss.device):
+            features = self.body.encode(buffers.batches(self.body, self._store))
+        loss = head.loss(features.float(), buffers.targets) / buffers.count
+        self._update.backward(loss)
+        self._update.apply(buffers.rate_factor)
+        self._loss.copy_(loss.detach())
+
+    def _check_graphs(self, task: Task, batches: Sequence[NDArray[np.intp]]) -> None:
+        """Compare replayed steps with plain ones, before a form of head first uses graphs."""
+        seat, _ = self._guests[task.head]
+        if seat in self._checked or not (batches and self._whole and self.graphs.active):
+            return
+        with self._leaving_graphs_if_memory_runs_out():
+            plain = self._try_steps(task, batches, self.graphs.run_plainly)
+            replayed = self._try_steps(task, batches, self.graphs.run)
+            for name, expected in plain.items():
+                error = (replayed[name] - expected).norm()
+                if not error <= _TOLERANCE * expected.norm():
+                    self.graphs.give_up(f"replayed steps gave other {name} than plain ones")
+            self._checked.add(seat)
+
+    def _try_steps(
+        self, task: Task, batches: Sequence[NDArray[np.intp]], run: Callable[[Hashable, Work], None]
+    ) -> dict[str, Tensor]:
+        """Take a few steps, measure what they did, and undo them."""
+        weights = [weight.detach() for weight in self._update.body.weights]
+        before = [weight.clone() for weight in weights]
+        self._update.restart(self._training, _CHECKED_RATE, self._precision)
+        torch.manual_seed(0)  # A replay draws the dropout masks that a plain step would.
+        try:
+            losses = [
+                self._whole_step(task, batches[number % len(batches)], factor, run)
+                for number, factor in enumerate(_CHECKED_FACTORS)
+            ]
+            found = {
+                "losses": torch.stack(losses),
+                "gradients": norms(self._update.body.means),
+                "updates": norms([w.sub_(old) for w, old in zip(weights, before, strict=True)]),
+            }
+            return {name: values.nan_to_num(0, 0, 0).cpu() for name, values in found.items()}
+        finally:
+            copy_all(weights, before)
+            self._guests[task.head][0].leave(keep_changes=False)
+
+
+def _tensors(head: Head) -> list[Tensor]:
+    return [tensor.detach() for tensor in (*head.parameters(), *head.buffers())]

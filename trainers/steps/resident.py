@@ -1,0 +1,169 @@
+"""Keeps encoders on a device from fit to fit, each with one body that all its fits train."""
+
+import copy
+import gc
+import math
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.pretrained import Pretrained
+from taskpick.trainers.hardware.gpu_memory import CONTEXT_BYTES
+from taskpick.trainers.hardware.private_torch import copy_all
+from taskpick.trainers.steps.fixed_stepper import FixedStepper
+from taskpick.trainers.steps.graphs import Graphs, graphs_for
+from taskpick.trainers.steps.schedule import Step
+from taskpick.trainers.steps.stepper import TakeStep, cpu_steps
+from taskpick.trainers.steps.task import Task
+from taskpick.trainers.steps.updates import trained
+
+_MOST_ENCODERS = 4
+_SHARE_FOR_WEIGHTS = 0.7
+"""Of an allowance. Fold models beyond it wait on the host, which leaves room for activations."""
+
+
+class Allowance:
+    """Says how much of its device's memory this process may use. Only a GPU's is limited."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.share = device, 1.0
+
+    @property
+    def bytes(self) -> float:
+        """What torch may allocate. The CUDA context takes the rest of the share."""
+        if self.device.type != "cuda":
+            return math.inf
+        own = self.share * torch.cuda.get_device_properties(self.device).total_memory
+        return float(max(own - CONTEXT_BYTES, own / 4))
+
+    def hold_to(self, share: float) -> None:
+        self.share = share if 0 < share < 1 else 1.0
+        if self.device.type == "cuda":
+            whole = torch.cuda.get_device_properties(self.device).total_memory
+            fraction = 1.0 if self.share == 1 else self.bytes / whole
+            torch.cuda.set_per_process_memory_fraction(fraction, self.device.index)
+
+    def allocated(self) -> int:
+        return torch.cuda.memory_allocated(self.device) if self.device.type == "cuda" else 0
+
+    def held(self) -> int:
+        """Free what nothing uses, and return the bytes that are left, graphs included."""
+        if self.device.type != "cuda":
+            return 0
+        torch.cuda.empty_cache()
+        return torch.cuda.memory_reserved(self.device)
+
+
+class Resident:
+    """Holds one encoder on a device. `pretrained` never changes, and `working` is what trains."""
+
+    def __init__(self, pretrained: Body, allowance: Allowance, graphs: Graphs | None) -> None:
+        """With `graphs`, steps have fixed shapes. Without, they are those that suit a CPU."""
+        self.pretrained, self.graphs = pretrained.to(allowance.device), graphs
+        self._allowance = allowance
+
+    @cached_property
+    def working(self) -> Body:
+        return copy.deepcopy(self.pretrained)
+
+    @cached_property
+    def _stepper(self) -> FixedStepper | None:
+        return None if self.graphs is None else FixedStepper(self.working, self.graphs)
+
+    def start_from(self, body: Body) -> Body:
+        """Make the working body equal to `body`, by copying in place, and return it."""
+        if body is not self.working:
+            _copy(self.working, body)
+        return self.working
+
+    def snapshot(self) -> list[Tensor]:
+        """Copy what the working body has learned, for `body_with`."""
+        tensors, allowance = _changing(self.working), self._allowance
+        size = sum(tensor.nbytes for tensor in tensors)
+        if allowance.allocated() + size > _SHARE_FOR_WEIGHTS * allowance.bytes:
+            return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
+        copies = [torch.empty_like(tensor) for tensor in tensors]
+        with torch.no_grad():
+            copy_all(copies, tensors)
+        return copies
+
+    def body_with(self, snapshot: Sequence[Tensor]) -> Body:
+        """Build a body around a snapshot's own tensors, wherever they lie, for saving."""
+        in_place_of = {
+            id(old): nn.Parameter(new) if isinstance(old, nn.Parameter) else new
+            for old, new in zip(_changing(self.pretrained), snapshot, strict=True)
+        }
+        return copy.deepcopy(self.pretrained, in_place_of)
+
+    @contextmanager
+    def steps(
+        self,
+        body: Body,
+        tasks: Mapping[str, Task],
+        schedule: Sequence[Step],
+        training: Training,
+        rate: float,
+    ) -> Iterator[TakeStep]:
+        """Prepare a fit of `body`, which may be any copy of this encoder."""
+        if self.graphs is None or self._stepper is None:
+            with cpu_steps(body, tasks, schedule, training, rate) as step:
+                yield step
+            return
+        # With part of a card, a larger part is a better remedy than smaller batches.
+        may_shrink = self._allowance.share == 1
+        working = self.start_from(body).train()
+        with self._stepper.steps(tasks, schedule, training, rate, may_shrink=may_shrink) as step:
+            yield step
+        if body is not working:
+            _copy(body, working)
+
+    def rest(self) -> None:
+        """Free the working body, unless graphs and optimiser state depend on it."""
+        if self.graphs is None:
+            vars(self).pop("working", None)
+
+
+class Residents:
+    """Keeps the encoders that were used last, as far as memory allows."""
+
+    def __init__(self, device: str, *, fixed_shapes: bool = False) -> None:
+        self.allowance = Allowance(torch.device(device))
+        self._fixed_shapes = fixed_shapes or self.allowance.device.type != "cpu"
+        self._kept: OrderedDict[Pretrained, Resident] = OrderedDict()
+
+    def get(self, files: Pretrained, needed_bytes: int) -> Resident:
+        """Return an encoder, after making room for a trial that needs so much of a GPU."""
+        if files != next(reversed(self._kept), None):
+            resident = self._kept.pop(files, None)
+            self._make_room(needed_bytes)
+            if resident is None:
+                graphs = graphs_for(self.allowance.device) if self._fixed_shapes else None
+                resident = Resident(files.load(), self.allowance, graphs)
+            self._kept[files] = resident
+        return self._kept[files]
+
+    def _make_room(self, needed_bytes: int) -> None:
+        room = self.allowance.bytes - (needed_bytes - CONTEXT_BYTES)
+        while self._kept and (len(self._kept) >= _MOST_ENCODERS or self.allowance.held() > room):
+            self._kept.popitem(last=False)
+            gc.collect()
+        for resident in self._kept.values():
+            resident.rest()
+
+
+def _changing(body: Body) -> list[Tensor]:
+    return [*trained(body), *(buffer for buffer in body.buffers() if buffer.is_floating_point())]
+
+
+@torch.no_grad()
+def _copy(target: Body, source: Body) -> None:
+    copy_all(_changing(target), _changing(source))
+    for own, other in zip(target.modules(), source.modules(), strict=True):
+        if isinstance(own, nn.Dropout) and isinstance(other, nn.Dropout):
+            own.p = other.p

@@ -1,0 +1,44 @@
+"""Joins a data set's tokens and targets with the head that learns them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from taskpick.spaces.examples import Examples
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.inference import infer
+from taskpick.trainers.encoders.tokens import Row
+from taskpick.trainers.hardware.devices import computing_in
+from taskpick.trainers.heads import Head, Targets, head_for
+
+CALIBRATION_ROWS = 96
+
+
+@dataclass(frozen=True)
+class Task:
+    head: Head
+    rows: Sequence[Row]
+    targets: Targets
+
+    @torch.no_grad()
+    def calibrate(self, body: Body, precision: torch.dtype | None = None) -> None:
+        """Set the head's level and spread, running `body` on a few rows if the head asks."""
+
+        def sample() -> tuple[Tensor, Targets]:
+            # Evenly spaced through the sorted labels: typical of the whole, and free of any seed.
+            ranked = np.argsort([target[0] for target in self.targets], kind="stable")
+            count = min(len(ranked), CALIBRATION_ROWS)
+            chosen = ranked[((np.arange(count) + 0.5) * len(ranked) / count).astype(int)]
+            with computing_in(precision, body.device):
+                features = infer(body, [self.rows[i] for i in chosen])
+            return features.float(), [self.targets[i] for i in chosen]
+
+        self.head.calibrate(self.targets, sample)
+
+
+def new_task(body: Body, examples: Examples, rows: Sequence[Row]) -> Task:
+    head = head_for(body, examples).to(body.device)
+    return Task(head, rows, head.targets(examples))
