@@ -11,6 +11,7 @@ from ray.exceptions import GetTimeoutError, RayError
 from taskpick.search.console import quiet_libraries
 from taskpick.search.execution.cluster import Cluster, start_on
 from taskpick.trainers.doctor import Check, Report, examine
+from taskpick.trainers.hardware.choice import may_have_cards
 
 _PATIENCE_SECONDS = 300
 
@@ -54,7 +55,7 @@ def check_nodes(address: str | None) -> tuple[Checkup, list[str]]:
 
 def _examine() -> Report:
     quiet_libraries()
-    return examine("cuda" if ray.get_gpu_ids() else "cpu")
+    return examine("cuda" if ray.get_gpu_ids() and may_have_cards() else "cpu")
 
 
 def _report(number: int, resources: Mapping[str, float], answer: Any) -> NodeReport:

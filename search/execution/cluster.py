@@ -19,12 +19,12 @@ from ray.exceptions import AuthenticationError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from taskpick.search.console import without_secrets
-from taskpick.search.execution.nodes import Cards, try_cards
 from taskpick.search.execution.placement import CARD_BYTES, Node, has_gpu
 from taskpick.search.execution.private import private_ray
 from taskpick.search.execution.signals import handle_sigterm, sigterm_interrupts
 from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.spec.running import Resources
+from taskpick.trainers.hardware.choice import Cards, try_cards
 
 _PACKAGES = ("spaces", "trainers", "search")
 _CONNECT_SECONDS = 10

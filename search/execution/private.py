@@ -6,6 +6,7 @@ Every use of Ray's private names is in this module, because Ray has no public op
 import logging
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -60,7 +61,8 @@ def private_ray() -> Iterator[None]:
 @contextmanager
 def _short_path_to(folder: Path) -> Iterator[Path]:
     """Link to a folder that is too deep for sockets, as a batch job's `TMPDIR` often is."""
-    if len(os.fsencode(folder)) <= _LONGEST_FOLDER:
+    # On Windows Ray uses TCP, so any length will do.
+    if sys.platform == "win32" or len(os.fsencode(folder)) <= _LONGEST_FOLDER:
         yield folder
         return
     folder.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,6 @@ import torch
 from pydantic import BaseModel
 
 from taskpick.search.console import say
-from taskpick.search.execution.nodes import try_cards
 from taskpick.search.execution.placement import CARD_BYTES, place
 from taskpick.search.pipeline import preflight
 from taskpick.search.pipeline.growing import Scope, read_data
@@ -24,6 +23,7 @@ from taskpick.spaces.spec.defaults import with_default_budget
 from taskpick.spaces.spec.load import SpecLike, load_spec
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.files import needed_files
+from taskpick.trainers.hardware.choice import try_cards
 from taskpick.trainers.learners.cost import estimate_seconds
 
 _OVERHEAD_SECONDS = 40.0

@@ -32,6 +32,7 @@ from taskpick.trainers.encoders.settings import (
     read_config,
     read_modules,
 )
+from taskpick.trainers.hardware.choice import choose_device
 from taskpick.trainers.hardware.devices import half_precision
 from taskpick.trainers.steps.schedule import rate_factors, target_schedule
 
@@ -53,6 +54,8 @@ class Settings:
     max_length: int = 128
     learning_rate: float = 5e-5
     seed: int = 0
+    device: str | None = None
+    """By default a GPU that works, or else the CPU."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def adapt(
     """Train `encoder` on `texts` with its pretraining objective, and write it to `out`."""
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is not empty. Give a new folder as --out.")
-    folder = locate(encoder)
+    device, folder = choose_device(settings.device), locate(encoder)
     vocabulary, base = Vocabulary(load_tokenizer(folder)), load_transformer(folder)
     objective = objective_for(base.config)
     length = min(settings.max_length, longest_input(read_config(folder)) or settings.max_length)
@@ -91,7 +94,7 @@ def adapt(
     torch.manual_seed(settings.seed)
     model = objective.model_class.from_pretrained(
         folder, config=base.config, dtype=torch.float32, use_kernels=False, local_files_only=True
-    ).to("cuda" if torch.cuda.is_available() else "cpu")
+    ).to(device)
     make_contiguous(model)
     collate = objective.collator_class(vocabulary.stock)
 

@@ -60,13 +60,13 @@ import json, os, sys
 from contextlib import closing
 from pathlib import Path
 
-from taskpick.search.execution import cluster, nodes
+from taskpick.search.execution import cluster
 from taskpick.search.execution.workers import Folder, Job, Workers
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.spec.load import load_spec
 
 def stand_in_for_torch():
-    return nodes.Cards(2**36) if "HAS_CARD" in os.environ else nodes.Cards(0, "old driver")
+    return cluster.Cards(2**36) if "HAS_CARD" in os.environ else cluster.Cards(0, "old driver")
 
 def look(locations, member, examples):
     [encoder] = locations.values()
