@@ -22,10 +22,21 @@ probabilities. Tags: (words, tags) probabilities, with the rows' words end to en
 
 
 @dataclass(frozen=True)
+class Decoding:
+    """Says how probabilities become labels."""
+
+    thresholds: tuple[float, ...] = ()
+    """One for each class. Without any, all classes are treated alike."""
+    best_sequence: bool = True
+    """Whether a row's tags are chosen together, and not each word's alone."""
+
+
+@dataclass(frozen=True)
 class Examples:
     """Holds rows of one kind.
 
-    A label is a float, a class name, or a tuple with a BIO tag for each word.
+    A label is a float, a class name, a sorted tuple of class names, or a tuple with a BIO tag for
+    each word.
     """
 
     kind: Kind
@@ -40,6 +51,7 @@ class Examples:
     units: Sequence[str] | None = None
     """Each row's patient, document or other group of rows that are not independent of each other.
     `None` if every row stands alone."""
+    decoding: Decoding = field(default_factory=Decoding)
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -77,15 +89,6 @@ class Examples:
             return np.fromiter(positions, dtype=np.intp)
         starts = np.cumsum([0, *map(len, self.texts)])
         return np.array([i for p in positions for i in range(starts[p], starts[p + 1])], np.intp)
-
-    def decode(self, predictions: Predictions) -> list[Any]:
-        """Turn predictions into a label for each row, in the form of `labels`."""
-        if self.form.label == "score":
-            return [float(value) for value in predictions]
-        names = (self.classes[best] for best in predictions.argmax(axis=1))
-        if self.form.label == "tags":
-            return [tuple(next(names) for _ in words) for words in self.texts]
-        return list(names)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -5,18 +5,26 @@ of the two needs only its name and its line in `KINDS`.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-Kind = Literal["similarity", "pair_class", "text_class", "text_score", "tagging"]
+Kind = Literal["similarity", "pair_class", "text_class", "text_score", "multi_label", "tagging"]
 Shape = Literal["text", "pair", "words"]
-LabelType = Literal["score", "class", "tags"]
+LabelName = Literal["score", "class", "classes", "tags"]
 MetricName = Literal[
-    "pearson", "spearman", "macro_f1", "accuracy", "auroc", "average_precision", "span_f1"
+    "pearson",
+    "spearman",
+    "macro_f1",
+    "micro_f1",
+    "accuracy",
+    "auroc",
+    "average_precision",
+    "span_f1",
 ]
 
-_METRICS: dict[LabelType, tuple[MetricName, ...]] = {
+_METRICS: dict[LabelName, tuple[MetricName, ...]] = {
     "score": ("pearson", "spearman"),
     "class": ("macro_f1", "accuracy", "auroc", "average_precision"),
+    "classes": ("macro_f1", "micro_f1"),
     "tags": ("span_f1",),
 }
 
@@ -26,7 +34,12 @@ class Form:
     """What the rows of one kind hold."""
 
     shape: Shape
-    label: LabelType
+    label: LabelName
+
+    @property
+    def is_score(self) -> bool:
+        """Whether a label is a number. Any other label is made of names, which `names_in` gives."""
+        return self.label == "score"
 
     @property
     def text_columns(self) -> int:
@@ -44,5 +57,11 @@ KINDS: dict[Kind, Form] = {
     "pair_class": Form("pair", "class"),
     "text_class": Form("text", "class"),
     "text_score": Form("text", "score"),
+    "multi_label": Form("text", "classes"),
     "tagging": Form("words", "tags"),
 }
+
+
+def names_in(label: Any) -> tuple[str, ...]:
+    """Give the class or tag names that a label holds."""
+    return label if isinstance(label, tuple) else (label,)

@@ -1,7 +1,7 @@
 """`SearchData` holds what trials may see. The test split is not in here, which is what seals it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import MetricName
@@ -18,6 +18,21 @@ class Fold:
 
 
 @dataclass(frozen=True)
+class Defaults:
+    """The defaults that a run began with. It keeps them, so later trials compare with its first."""
+
+    max_length: int | None = None
+    """Inputs are cut at this many tokens, unless the spec sets a length."""
+    least_class_steps: int = 130
+    """A head for classes or tags starts from nothing, and a rare label needs many steps."""
+    rare_class_weight: float = 0.5
+    """How far thresholds make up for a class's rarity, from 0 for not at all to 1 for wholly."""
+    best_sequence: bool = True
+    linear: bool = True
+    """Whether the run starts with linear learners, unless the spec turns them off."""
+
+
+@dataclass(frozen=True)
 class SearchData:
     train: Examples
     validation: Examples | None
@@ -26,8 +41,7 @@ class SearchData:
     sources: Mapping[str, Examples]
     """The sources read so far, cleared of leaks and cut to `max_rows`."""
     metric: MetricName
-    first_defaults: bool = False
-    """True in a run begun in format 1, whose new trials must train as long as its old ones."""
+    defaults: Defaults = field(default_factory=Defaults)
 
     @property
     def scored(self) -> Examples:

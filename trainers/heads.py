@@ -1,4 +1,4 @@
-"""Defines the head for each type of label: its output layer, its loss and its predictions.
+"""Defines the output layers that turn a body's features into a score, or into classes.
 
 A head starts at zero, so that no seed has a say in it, unless the checkpoint came with a trained
 head that fits the labels.
@@ -6,11 +6,9 @@ head that fits the labels.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from taskpick.spaces.errors import InputError
@@ -18,9 +16,9 @@ from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.recipe import Mode
 from taskpick.trainers.encoders.body import Body, OwnHead
+from taskpick.trainers.labels.label_type import Targets
+from taskpick.trainers.labels.table import label_type
 
-Targets = Sequence[NDArray[Any]]
-"""For each row, what the loss compares with: one value, or one for each word."""
 Sample = Callable[[], tuple[Tensor, Targets]]
 """Gives some training rows' features and targets."""
 
@@ -38,8 +36,9 @@ _YES = {"1", "true", "yes", *_ALIKE}
 class Head(nn.Module, ABC):
     """A linear layer on a body's features."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, kind: Kind, inputs: int, outputs: int) -> None:
         super().__init__()
+        self.kind = kind
         self.weight = nn.Parameter(torch.zeros(outputs, inputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.pretrained = False
@@ -69,30 +68,23 @@ class Head(nn.Module, ABC):
         """Take the weights of the checkpoint's head, if its labels fit those of `examples`."""
 
     @abstractmethod
-    def targets(self, examples: Examples) -> Targets: ...
-
-    @abstractmethod
     def calibrate(self, targets: Targets, sample: Sample) -> None:
         """Set the outputs' level and spread from the labels, before any training."""
 
-    @abstractmethod
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         """Return the loss, summed over the targets."""
+        return label_type(self.kind).loss(self(features), targets)
 
-    @abstractmethod
     def predict(self, features: Tensor) -> Tensor:
         """Return predictions in the form of `Predictions`."""
-
-    @abstractmethod
-    def collapsed(self, predictions: Predictions) -> bool:
-        """Tell whether the answer is the same whatever the input."""
+        return label_type(self.kind).activate(self(features))
 
 
 class ScoreHead(Head):
     """Predicts a number, by squared error on standardised labels so that all scales weigh alike."""
 
-    def __init__(self, inputs: int) -> None:
-        super().__init__(inputs, 1)
+    def __init__(self, kind: Kind, inputs: int) -> None:
+        super().__init__(kind, inputs, 1)
         self.mean = nn.Buffer(torch.zeros(()))
         self.deviation = nn.Buffer(torch.ones(()))
 
@@ -112,9 +104,6 @@ class ScoreHead(Head):
         if direction is not None:
             self.weight.data[0], self.pretrained = direction, True
 
-    def targets(self, examples: Examples) -> Targets:
-        return list(np.array(examples.gold, dtype=np.float32)[:, None])
-
     def calibrate(self, targets: Targets, sample: Sample) -> None:
         labels = np.concatenate(targets, dtype=np.float64)
         self.mean.fill_(labels.mean())
@@ -127,22 +116,18 @@ class ScoreHead(Head):
             self.bias.data = slope * (self.bias.data - float(outputs.mean()))
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
-        standardised = (targets - self.mean) / self.deviation
-        return nn.functional.mse_loss(self(features)[:, 0], standardised, reduction="sum")
+        return super().loss(features, (targets - self.mean) / self.deviation)
 
     def predict(self, features: Tensor) -> Tensor:
-        scores: Tensor = self(features)[:, 0] * self.deviation + self.mean
+        scores: Tensor = super().predict(features) * self.deviation + self.mean
         return scores
-
-    def collapsed(self, predictions: Predictions) -> bool:
-        return bool(predictions.std() < 1e-3 * float(self.deviation))
 
 
 class CosineHead(ScoreHead):
     """Scores a pair read apart, by a fixed straight line through the cosine of its two vectors."""
 
-    def __init__(self) -> None:
-        super().__init__(1)
+    def __init__(self, kind: Kind) -> None:
+        super().__init__(kind, 1)
         nn.init.ones_(self.weight)
         self.requires_grad_(False)
         self.pretrained = True
@@ -155,10 +140,10 @@ class CosineHead(ScoreHead):
 
 
 class ClassHead(Head):
-    """Predicts a row's class, by cross-entropy."""
+    """Has an output for each class or tag. A word is read at its first token."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs)
+    def __init__(self, kind: Kind, inputs: int, outputs: int) -> None:
+        super().__init__(kind, inputs, outputs)
         self.from_scores = False
         """Whether the two classes' logits started from one score of the checkpoint's."""
 
@@ -175,15 +160,13 @@ class ClassHead(Head):
             self.weight.data = torch.tensor(signs)[:, None] * direction
             self.pretrained = self.from_scores = True
 
-    def targets(self, examples: Examples) -> Targets:
-        numbers = {name: number for number, name in enumerate(examples.classes)}
-        return list(np.array([numbers[label] for label in examples.gold], dtype=np.int64)[:, None])
-
     def calibrate(self, targets: Targets, sample: Sample) -> None:
         if not self.bias.requires_grad or (self.pretrained and not self.from_scores):
             return
-        counts = np.bincount(np.concatenate(targets), minlength=len(self.bias)) + 1
-        self.bias.data.copy_(torch.from_numpy(np.log(counts / counts.sum())))
+        labels = label_type(self.kind)
+        self.bias.data.copy_(
+            torch.from_numpy(labels.level(labels.columns(targets, len(self.bias))))
+        )
         if self.from_scores:
             # The log odds get unit spread, about those of the classes' shares.
             logits = self.combine(sample()[0]) @ self.weight.data.T
@@ -191,46 +174,25 @@ class ClassHead(Head):
             self.weight.data /= spread
             self.bias.data -= logits.mean(0) / spread
 
-    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(self(features), targets, reduction="sum")
-
-    def predict(self, features: Tensor) -> Tensor:
-        return torch.softmax(self(features), dim=1)
-
-    def collapsed(self, predictions: Predictions) -> bool:
-        return bool(predictions.std(axis=0).max() < 1e-4)
-
 
 class PairHead(ClassHead):
     """Classifies a pair read apart from u, v, |u - v| and u * v (Conneau et al. 2017)."""
 
-    def __init__(self, width: int, classes: int) -> None:
-        super().__init__(4 * width, classes)
+    def __init__(self, kind: Kind, width: int, classes: int) -> None:
+        super().__init__(kind, 4 * width, classes)
 
     def combine(self, features: Tensor) -> Tensor:
         u, v = nn.functional.rms_norm(features, features.shape[2:]).unbind(1)
         return torch.cat([u, v, (u - v).abs(), u * v], dim=1)
 
 
-class TagHead(ClassHead):
-    """Tags each word at its first word piece."""
-
-    def targets(self, examples: Examples) -> Targets:
-        numbers = {name: number for number, name in enumerate(examples.classes)}
-        return [np.array([numbers[tag] for tag in tags], dtype=np.int64) for tags in examples.gold]
-
-
 def new_head(kind: Kind, mode: Mode, width: int, classes: int) -> Head:
     """Make a head of zeros for features that are `width` wide."""
     form = KINDS[kind]
     two_vectors = form.shape == "pair" and mode == "bi"
-    match form.label:
-        case "score":
-            return CosineHead() if two_vectors else ScoreHead(width)
-        case "class":
-            return (PairHead if two_vectors else ClassHead)(width, classes)
-        case "tags":
-            return TagHead(width, classes)
+    if form.is_score:
+        return CosineHead(kind) if two_vectors else ScoreHead(kind, width)
+    return (PairHead if two_vectors else ClassHead)(kind, width, classes)
 
 
 def head_for(body: Body, examples: Examples) -> Head:
@@ -245,7 +207,7 @@ def head_for(body: Body, examples: Examples) -> Head:
     head = new_head(examples.kind, body.mode, width, len(examples.classes))
     if fused:
         return head
-    if examples.form.label == "class" and body.mode == "cross" and first.architecture.decoder:
+    if examples.classes and not for_words and body.mode == "cross" and first.architecture.decoder:
         head.bias.requires_grad_(False)  # A decoder's stock classifier has no bias to export to.
     if first.own_head is not None and first.own_head.for_words == for_words:
         head.start_from(first.own_head, examples)

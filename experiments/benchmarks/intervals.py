@@ -12,8 +12,9 @@ import numpy as np
 
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.kinds import KINDS, LabelType, MetricName
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.intervals import resampled_scores, score_labels
-from taskpick.trainers.statistics.metrics import METRICS, answers
+from taskpick.trainers.statistics.metrics import answers
 
 POPULATION = 50_000
 

@@ -26,7 +26,7 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import replacing, write_atomically
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.spec.load import load_spec
-from taskpick.trainers.statistics.metrics import METRICS
+from taskpick.trainers.labels.table import METRICS
 
 TARGET_ROWS = {"ehr_rel": 3630, "biosses": 100, "answers_students": 750, "question_question": 209}
 TRAINING_ROWS = 200

@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/transfer.py choose           # variants, on the choosing half
     python experiments/benchmarks/transfer.py choose bi --kinds similarity
-    python experiments/benchmarks/transfer.py record           # writes trainers/screening/record.csv
+    python experiments/benchmarks/transfer.py record           # writes the screen's record.csv
     python experiments/benchmarks/transfer.py report tiny      # baselines, on the reporting half
     python experiments/benchmarks/transfer.py report bi --kinds similarity
     python experiments/benchmarks/transfer.py report bi --only merged
@@ -49,7 +49,7 @@ def main() -> None:
     quiet_libraries()
     study = Study(Fits(given.scores), given.encoder)
     if given.step == "record":
-        with (HERE.parents[1] / "trainers" / "shelf" / "record.csv").open("w", newline="") as file:
+        with (HERE.parents[1] / "trainers/screening/record.csv").open("w", newline="") as file:
             rows = [resemblance.Recorded._fields, *study.record()]
             csv.writer(file, lineterminator="\n").writerows(rows)
         return

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from taskpick.search.analysis.uncertainty import Quantity
 from taskpick.search.store.findings import NO_SOURCES, Effect, Finalist, Recommendation
 from taskpick.spaces.search_data import SearchData
-from taskpick.trainers.statistics.metrics import METRICS
+from taskpick.trainers.labels.table import METRICS
 
 _SMALL = 0.02
 """If no source's interval reaches this, the search has shown that none helps."""

@@ -12,10 +12,11 @@ from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.alignment import Alignment, align
+from taskpick.trainers.labels.label_type import Labels
+from taskpick.trainers.labels.table import decode, label_type
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.breakdown import categories
-from taskpick.trainers.statistics.errors import error_measure
-from taskpick.trainers.statistics.metrics import Labels, answers
+from taskpick.trainers.statistics.metrics import answers
 from taskpick.trainers.statistics.slice_effects import TrialErrors
 
 _MOST_POINTS = 2000
@@ -35,7 +36,7 @@ def analyse_run(
     errors = analyse(data.metric, data.scored, predicted, [*map(str, spec.target.slices)], trials)
     return Details(
         errors=errors,
-        fit=fit_on("validation", data.scored, data.scored.decode(outputs)),
+        fit=fit_on("validation", data.scored, decode(data.scored, outputs)),
         alignment=_worst_pair_alignment(errors, records[model.trials[0]], folder),
     )
 
@@ -54,13 +55,13 @@ def _trial_errors(
     scored: Examples, records: Sequence[TrialRecord], findings: Findings, folder: RunFolder
 ) -> list[TrialErrors]:
     """Give each row's error in each of the trials that the sources' effects are about."""
-    by_row = error_measure(scored.kind).by_row
+    by_row = label_type(scored.kind).row_errors
     return [
         TrialErrors(
             record.recipe.sources,
             # A pin from outside the space differs by its settings as well as by its sources.
             None if record.params else record.recipe.training,
-            by_row(scored.gold, scored.decode(folder.load_predictions(record.number))),
+            by_row(scored.gold, decode(scored, folder.load_predictions(record.number))),
         )
         for record in records
         if record.status == "complete"
@@ -71,7 +72,7 @@ def _trial_errors(
 
 def fit_on(name: Literal["test", "validation"], examples: Examples, predicted: Labels) -> Fit:
     gold = examples.gold
-    points = list(zip(gold, predicted, strict=True)) if examples.form.label == "score" else []
+    points = list(zip(gold, predicted, strict=True)) if examples.form.is_score else []
     return Fit(
         on=name,
         points=points[:: len(points) // (_MOST_POINTS + 1) + 1],

@@ -1,7 +1,6 @@
 """Reads gold labels and predictions from files, and lines them up."""
 
 import csv
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,23 +9,22 @@ from typing import Any
 from taskpick.search.store.tables import PREDICTIONS_HEADER, read_cell
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.kinds import KINDS, Kind, LabelType
+from taskpick.spaces.kinds import Kind, LabelName
 from taskpick.spaces.reading.cells import number
 from taskpick.spaces.reading.folders import open_path
 from taskpick.spaces.reading.header import take_header
 from taskpick.spaces.reading.inputs import Inputs, read_labels
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
-from taskpick.spaces.reading.labels import class_key, parse_classes
+from taskpick.spaces.reading.labels import class_key
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.reading.table import Wanted, shown
 from taskpick.spaces.spec.data import Column, DataReference
-from taskpick.trainers.statistics.ranking import positive_class
+from taskpick.trainers.labels.label_type import PROBABILITY
+from taskpick.trainers.labels.ranking import positive_class
+from taskpick.trainers.labels.table import label_type
 
-PREDICTION, PROBABILITY = "prediction", "p_"
-"""These name the columns that `predict --out` adds. A class's name follows `PROBABILITY`."""
-
-_TAG = re.compile(r"O|[BI]-\S.*")
-_BETWEEN_TAGS = re.compile(r"\s+(?=O(?:\s|$)|[BI]-)")
+PREDICTION = "prediction"
+"""Names the column that `predict --out` adds."""
 _TABLES = (".csv", ".xlsx")
 
 
@@ -112,8 +110,8 @@ def _likely_kind(gold: Examples, given: PredictionFile) -> Kind:
     """Take zeros and ones for classes, unless the predictions lie between them."""
     if set(gold.classes) == {"0", "1"} and any(number(c) not in (0, 1) for _, c in given.cells):
         return "similarity"
-    tags = {tag for name in gold.classes for tag in split_tags(name)}
-    return "tagging" if tags and all(map(_TAG.fullmatch, tags)) else gold.kind
+    are_tags = gold.classes and all(map(label_type("tagging").parse, gold.classes))
+    return "tagging" if are_tags else gold.kind
 
 
 def _bare_labels_as(kind: Kind, gold: Examples, path: Path) -> Examples:
@@ -130,7 +128,8 @@ def line_up(given: PredictionFile, gold: Examples, gold_path: Path) -> list[Any]
     if gold.form.label == "class" and (probabilities := _probabilities(given, gold)):
         return probabilities
     labels = _parse(gold.kind, given)
-    return _CHECKS[gold.form.label](labels, gold, given)
+    check = _CHECKS.get(gold.form.label)
+    return check(labels, gold, given) if check else labels
 
 
 def _cells_of_rows(given: PredictionFile, gold: Examples, path: Path) -> list[tuple[int, str]]:
@@ -194,25 +193,8 @@ def _probability(given: PredictionFile, line: int, cell: str) -> float:
     return value
 
 
-def split_tags(line: str) -> tuple[str, ...]:
-    """Split a row's tags, whose types may hold spaces, as in `O B-Side effect O`."""
-    return tuple(_BETWEEN_TAGS.split(line.strip()))
-
-
-def _tags(cell: str) -> tuple[str, ...] | None:
-    tags = split_tags(cell)
-    return tags if tags and all(map(_TAG.fullmatch, tags)) else None
-
-
-_PARSERS: dict[LabelType, tuple[str, Callable[[str], Any]]] = {
-    "score": ("a finite number", number),
-    "class": ("a class", lambda cell: parse_classes([cell])[0] or cell or None),
-    "tags": ("a BIO tag for each word", _tags),
-}
-
-
 def _parse(kind: Kind, file: PredictionFile) -> list[Any]:
-    wanted, parse = _PARSERS[KINDS[kind].label]
+    wanted, parse = label_type(kind).cell_form, label_type(kind).parse
     labels = {cell: parse(cell) for cell in {cell for _, cell in file.cells}}
     for line, cell in file.cells:
         if labels[cell] is None:
@@ -253,7 +235,7 @@ def _one_tag_a_word(labels: list[Any], gold: Examples, given: PredictionFile) ->
     return labels
 
 
-_CHECKS: dict[LabelType, Callable[[list[Any], Examples, PredictionFile], list[Any]]] = {
+_CHECKS: dict[LabelName, Callable[[list[Any], Examples, PredictionFile], list[Any]]] = {
     "score": _varying,
     "class": _spelt_as_gold,
     "tags": _one_tag_a_word,

@@ -8,10 +8,12 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
 from taskpick.spaces.spec.data import Column
+from taskpick.trainers.labels.label_type import Labels
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.comparisons import Lead, correlation_p, fisher_z_p, paired_lead
 from taskpick.trainers.statistics.intervals import Score, score_labels
-from taskpick.trainers.statistics.metrics import METRICS, Labels, as_labels
+from taskpick.trainers.statistics.metrics import as_labels
 
 
 class Comparison(Score):

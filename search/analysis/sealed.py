@@ -2,7 +2,10 @@
 
 import csv
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from taskpick.search.ensembling.pool import Pool, pinned_design
 from taskpick.search.store.folder import RunFolder
@@ -14,9 +17,9 @@ from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.spec.ensemble import EnsemblePin
 from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.labels.table import decode, label_type
 from taskpick.trainers.statistics.comparisons import lead_of
 from taskpick.trainers.statistics.intervals import score_predictions
-from taskpick.trainers.statistics.naive import naive_baseline
 
 BySet = dict[str, Predictions]
 
@@ -53,9 +56,10 @@ def score_baselines(
         for name, recipe, validation, trial, predictions in rivals
     ]
     if test.labels is not None:
-        naive = naive_baseline(test.form)
-        guesses = naive.predict(prepared.search.train, test)
-        baselines.append(Baseline(name=naive.name, **tested(guesses)))
+        labels = label_type(test.kind)
+        name, guessed = labels.guess(prepared.search.train, test)
+        outputs = labels.gold_columns(replace(test, labels=guessed)).astype(np.float32)
+        baselines.append(Baseline(name=name, **tested(outputs if test.classes else outputs[:, 0])))
     return baselines
 
 
@@ -93,7 +97,7 @@ def score_pins(
         for part, predictions in by_set.items():
             examples = predictor.sets[part]
             obtained[part] = score_predictions(prepared.search.metric, examples, predictions)
-            lines += ((name, part, *row) for row in _rows(examples, examples.decode(predictions)))
+            lines += ((name, part, *row) for row in _rows(examples, decode(examples, predictions)))
         # An equal validation score shows that the name still stands for the same model.
         if obtained and before.get(name, {}).get("validation") == obtained["validation"]:
             kept = {part: each for part, each in before[name].items() if part not in obtained}
@@ -150,5 +154,6 @@ class _Predictor:
 
 def _rows(examples: Examples, predicted: Sequence[Any]) -> Iterator[list[Any]]:
     gold = examples.labels or [None] * len(examples)
-    for row in zip(examples.row_numbers, gold, predicted, strict=True):
-        yield [" ".join(cell) if isinstance(cell, tuple) else cell for cell in row]
+    cell = label_type(examples.kind).cell
+    for row, label, found in zip(examples.row_numbers, gold, predicted, strict=True):
+        yield [row, None if label is None else cell(label), cell(found)]

@@ -23,7 +23,7 @@ def compare(
 ) -> None:
     """Show two runs side by side, and test B against A on rows that neither trained on."""
     from taskpick.search.followup import comparing
-    from taskpick.trainers.statistics.metrics import METRICS
+    from taskpick.trainers.labels.table import METRICS
 
     result = comparing.compare(a, b)
     for note in result["notes"]:

@@ -74,7 +74,7 @@ def distill(
 ) -> None:
     """Train one encoder on the ensemble's predictions, and compare score and speed."""
     from taskpick.search.followup.distilling import distill as run_distillation
-    from taskpick.trainers.statistics.metrics import METRICS
+    from taskpick.trainers.labels.table import METRICS
 
     if text and not file:
         raise InputError("--text names columns of FILE, and there is none. Give it after DIR.")

@@ -20,7 +20,8 @@ from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.ensemble import AVERAGES, CombinerName, GroupName
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.export.writing import count_transformers
-from taskpick.trainers.statistics.metrics import Floats, bootstrap_weights, weighted_scores
+from taskpick.trainers.labels.label_type import Floats
+from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
 
 _MOST_LEADERS = 5
 _ERRORS_TO_TRAIL = 2.0

@@ -12,7 +12,8 @@ from taskpick.trainers.ensembles.blend import Blend, Inputs
 from taskpick.trainers.ensembles.fitting import Fitter
 from taskpick.trainers.features.group import FeatureGroup
 from taskpick.trainers.features.groups import GROUPS
-from taskpick.trainers.statistics.metrics import Floats, score
+from taskpick.trainers.labels.label_type import Floats
+from taskpick.trainers.statistics.metrics import score
 
 
 @dataclass(frozen=True)

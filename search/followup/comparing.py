@@ -18,9 +18,10 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.kinds import KINDS, MetricName
 from taskpick.trainers import load_model
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.comparisons import paired_lead
 from taskpick.trainers.statistics.intervals import Score, score_labels
-from taskpick.trainers.statistics.metrics import METRICS, answers, by_class
+from taskpick.trainers.statistics.metrics import answers, by_class
 
 Key = tuple[int, int]
 """A row's hash, and which of a test set's rows with that hash it is."""
@@ -131,7 +132,7 @@ class _TestRows:
 
     def covers(self, key: Key, gold: Any) -> bool:
         """Say whether there is an answer, and for tags whether it is for the same words."""
-        tagged = KINDS[self.run.manifest.kind].label == "tags"
+        tagged = KINDS[self.run.manifest.kind].shape == "words"
         return key in self.answers and not (tagged and len(self.answers[key]) != len(gold))
 
     def _rows(self, keys: Sequence[Key], texts: Mapping[int, Texts]) -> Examples:

@@ -16,8 +16,10 @@ from taskpick.spaces.errors import RunError
 from taskpick.spaces.examples import Predictions
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
+from taskpick.trainers.labels.label_type import Floats
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.growth import extend, rows_to_reach
-from taskpick.trainers.statistics.metrics import METRICS, Floats, bootstrap_weights, weighted_scores
+from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
 
 _DRAWS = 1000
 _FACTORS = (2, 4)

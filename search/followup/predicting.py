@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from taskpick.search.analysis.prediction_files import PREDICTION, PROBABILITY
+from taskpick.search.analysis.prediction_files import PREDICTION
 from taskpick.search.console import quiet_libraries
 from taskpick.search.followup.sheets import check_destination, write_table
 from taskpick.search.store.folder import RunFolder
@@ -17,7 +17,7 @@ from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.reading.inputs import Inputs
 from taskpick.spaces.spec.data import Column
 from taskpick.trainers import load_model
-from taskpick.trainers.statistics.analysis import label_cell
+from taskpick.trainers.labels.table import decode, label_type
 from taskpick.trainers.statistics.intervals import error_bound
 
 _BATCH_ROWS = 2048
@@ -66,8 +66,7 @@ class Predictor:
         self._label = KINDS[manifest.kind].label
         self._inputs = Inputs(file, manifest.kind, text or None, manifest.text_columns)
         self._notes: list[str] = []
-        beside = {"score": ["low", "high"], "class": [PROBABILITY + c for c in manifest.classes]}
-        self.added = [PREDICTION, *beside.get(self._label, ())]
+        self.added = [PREDICTION, *label_type(manifest.kind).output_columns(manifest.classes)]
         """The names of `values`."""
 
     def batches(self) -> Iterator[list[Predicted]]:
@@ -76,7 +75,7 @@ class Predictor:
         while batch := list(islice(rows, _BATCH_ROWS)):
             texts = [row.texts for row in batch if row.texts is not None]
             raw = self.model.predict_raw(texts)
-            labels = Examples(manifest.kind, texts, None, manifest.classes).decode(raw)
+            labels = decode(Examples(manifest.kind, texts, None, manifest.classes), raw)
             chances = raw.tolist() if self._label == "class" else [()] * len(labels)
             found = zip(labels, chances, strict=True)
             textless += len(batch) - len(texts)
@@ -94,7 +93,10 @@ class Predictor:
             return [None] * len(self.added)
         label_range = self._manifest.blend.label_range
         if label_range is None:
-            return [label_cell(row.label), *map(_rounded, row.probabilities)]
+            return [
+                label_type(self._manifest.kind).cell(row.label),
+                *map(_rounded, row.probabilities),
+            ]
         if self._bound is None:
             return [_rounded(row.label), None, None]
         low = max(row.label - self._bound, label_range[0])

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from taskpick.search.analysis.prediction_files import split_tags
 from taskpick.search.pipeline.stored import splits_of, stored_data
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.learned import Hashes, as_numbers, load_learned, row_hashes
@@ -22,10 +21,10 @@ from taskpick.search.store.tables import read_cell
 from taskpick.spaces.audit.leaks import find_copies
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.reading.read import Reading, read_examples
 from taskpick.spaces.sources import SourceHandle
 from taskpick.trainers.export.manifest import Manifest
+from taskpick.trainers.labels.table import label_type
 
 _LEARNED_SPLITS = ("train", "validation")
 """Validation rows count, because they choose the members and fit their combiner."""
@@ -99,8 +98,7 @@ class Trail:
 
     def test_rows(self) -> Iterator[tuple[Any, Any]]:
         """Yield each test row's gold label, or `None` if it has none, and its predicted one."""
-        label = KINDS[self.manifest.kind].label
-        parse: Any = {"score": float, "class": str, "tags": split_tags}[label]
+        parse = label_type(self.manifest.kind).parse
         path = self.folder.test_predictions
         try:
             with path.open(encoding="utf-8", newline="") as file:

@@ -10,8 +10,9 @@ from scipy import stats
 
 from taskpick.search.papers.design import Design, row_of_pin
 from taskpick.spaces.papers.paper import Claim
+from taskpick.trainers.labels.label_type import Floats
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.intervals import resampled_scores
-from taskpick.trainers.statistics.metrics import METRICS, Floats
 
 
 class Obtained(BaseModel):

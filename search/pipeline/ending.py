@@ -39,7 +39,7 @@ from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
-from taskpick.trainers.statistics.analysis import label_cell
+from taskpick.trainers.labels.table import decode, label_type
 from taskpick.trainers.statistics.intervals import score_predictions
 
 _LIBRARIES = ("taskpick", "torch", "transformers", "ray", "optuna", "mlflow")
@@ -110,7 +110,7 @@ class Ending:
         outputs = sealed.shipped["test"]
         _save_test_predictions(test, outputs, folder)
         if test.labels is not None:
-            details.fit = fit_on("test", test, test.decode(outputs))
+            details.fit = fit_on("test", test, decode(test, outputs))
 
         statuses = Counter(record.status for record in records)
         settings = self._settings(findings)
@@ -190,9 +190,9 @@ def _count_look(study: Study, state: Any) -> int:
 
 
 def _save_test_predictions(test: Examples, outputs: Predictions, folder: RunFolder) -> None:
-    gold = [None] * len(test) if test.labels is None else test.labels
-    cells = (map(label_cell, each) for each in (gold, test.decode(outputs)))
-    rows = zip(test.row_numbers, *cells, strict=True)
+    cell = label_type(test.kind).cell
+    gold = [None] * len(test) if test.labels is None else map(cell, test.labels)
+    rows = zip(test.row_numbers, gold, map(cell, decode(test, outputs)), strict=True)
     write_atomically(folder.test_predictions, csv_text(PREDICTIONS_HEADER, rows))
     save_array(folder.test_outputs, outputs)
 

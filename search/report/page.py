@@ -12,8 +12,7 @@ from taskpick.search.report import charts, leaderboard, wording
 from taskpick.search.store.curve import Curve
 from taskpick.search.store.summary import FinishedRun
 from taskpick.spaces.errors import InputError
-from taskpick.trainers.statistics.errors import error_measure
-from taskpick.trainers.statistics.metrics import METRICS
+from taskpick.trainers.labels.table import METRICS, label_type
 
 
 def render_report(run: FinishedRun) -> str:
@@ -41,7 +40,7 @@ def render_report(run: FinishedRun) -> str:
             holds_text=details != details.without_text(),
             metric=wording.metric_name(summary.metric),
             reads_probabilities=METRICS[summary.metric].reads_probabilities,
-            measure=error_measure(details.errors.kind),
+            measure=label_type(details.errors.kind),
             finished=datetime.fromtimestamp(summary.finished_at, UTC),
             progress_chart=charts.progress(run).svg(),
             scatter_chart=charts.scatter(details.fit).svg() if details.fit.points else None,

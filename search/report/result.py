@@ -8,8 +8,8 @@ from rich.table import Table
 from taskpick.search.console import plain_table, printable
 from taskpick.search.report import wording
 from taskpick.search.store.summary import Baseline, Summary
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.analysis import Analysis
-from taskpick.trainers.statistics.metrics import METRICS
 
 _WARNINGS_SHOWN = 8
 

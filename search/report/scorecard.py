@@ -10,9 +10,8 @@ from taskpick.search.analysis.scorecard import Comparison, Scorecard
 from taskpick.search.console import plain_table
 from taskpick.search.report import wording
 from taskpick.search.report.wording import figure, label
+from taskpick.trainers.labels.table import METRICS, label_type
 from taskpick.trainers.statistics.analysis import Analysis
-from taskpick.trainers.statistics.errors import error_measure
-from taskpick.trainers.statistics.metrics import METRICS
 
 _PLACES = 4
 _ROWS_SHOWN = 5
@@ -36,7 +35,7 @@ def _lines(card: Scorecard) -> Iterator[str]:
         yield f"p-value: {card.p:.2g}" if card.p > 1e-300 else "p-value: below 1e-300"
     for name, score in card.other_metrics.items():
         yield f"{METRICS[name].title}: {figure(score.score, _PLACES)}"
-    title = error_measure(card.errors.kind).title
+    title = label_type(card.errors.kind).error_title
     yield f"{title.capitalize()}: {figure(card.errors.error, _PLACES)}"
     if card.comparison:
         yield from ("", *_comparison(card.comparison))
@@ -57,7 +56,7 @@ def _comparison(other: Comparison) -> Iterator[str]:
 def _categories(errors: Analysis) -> Table:
     scored = ((name, each) for name, each in errors.categories.items() if each.f1 is not None)
     rows = ((name, f"{each.n:,}", figure(each.f1)) for name, each in scored)
-    return plain_table((error_measure(errors.kind).category, ">gold", ">F1"), rows)
+    return plain_table((label_type(errors.kind).category, ">gold", ">F1"), rows)
 
 
 def _slices(errors: Analysis, metric: str) -> Table:

@@ -10,18 +10,16 @@ from taskpick.spaces.encoders.listing import seen_sets
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.model import Setting
+from taskpick.trainers.labels.table import METRICS, label_type
 from taskpick.trainers.statistics.analysis import Analysis, Slice
 from taskpick.trainers.statistics.breakdown import ScaleBreakdown, Side
-from taskpick.trainers.statistics.errors import error_measure
 from taskpick.trainers.statistics.intervals import Score
-from taskpick.trainers.statistics.metrics import METRICS
 
 _SLICES_NAMED = 3
 _EFFECTS_SHOWN = 24
 _SOURCES_NAMED = 12
 _PROPER_NAMES = ("pearson", "spearman", "auroc")
 _SHAPES = {"text": "single texts", "pair": "pairs of texts", "words": "sentences"}
-_LABELS = {"score": "a score", "class": "a class", "tags": "a tag for each word"}
 _WHEN_UNSET = {"mixing": "multitask", "dropout": "the encoder's own", "clip": "none"}
 """What `None` means for a setting that was used. Any other `None` was not in force."""
 _OF_THE_STAGE = ("mixing", "source_", "temperature", "target_in_stage")
@@ -71,7 +69,7 @@ def metric_name(metric: MetricName) -> str:
 
 
 def kind_in_words(kind: Kind) -> str:
-    return f"{_SHAPES[KINDS[kind].shape]}, each with {_LABELS[KINDS[kind].label]}"
+    return f"{_SHAPES[KINDS[kind].shape]}, each with {label_type(kind).in_words}"
 
 
 def recipe_label(recipe: Recipe) -> str:
@@ -225,7 +223,7 @@ def slice_name(each: Slice) -> str:
 
 def where_it_fails(analysis: Analysis) -> str:
     """Say in one sentence what the error is, and which slices are clearly worse."""
-    title = error_measure(analysis.kind).title
+    title = label_type(analysis.kind).error_title
     overall = f"The {title} is {analysis.error:.3f}"
     worse = sorted((each for each in analysis.slices if each.worse), key=lambda each: -each.error)
     if not worse:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from taskpick.spaces.errors import InputError, suggest_name
 from taskpick.spaces.examples import Texts
-from taskpick.spaces.kinds import KINDS, Form, Kind, LabelType, Shape
+from taskpick.spaces.kinds import KINDS, Form, Kind, LabelName, Shape
 from taskpick.spaces.reading import labels, names
 from taskpick.spaces.reading.cells import cell_text, clean, number
 from taskpick.spaces.reading.columns import Columns, Layout
@@ -26,7 +26,7 @@ from taskpick.spaces.spec.data import Column, DataReference, as_tuple
 _KIND_OF = {form: kind for kind, form in KINDS.items()}
 _MOST_CLASSES = 20
 """More whole numbers than this are seldom codes for classes."""
-_SCORE_OR_CLASS: tuple[LabelType, ...] = ("score", "class")
+_SCORE_OR_CLASS: tuple[LabelName, ...] = ("score", "class")
 
 
 @dataclass(frozen=True)

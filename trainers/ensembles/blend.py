@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from taskpick.spaces.examples import Predictions
 from taskpick.trainers.ensembles.regressors import Regressor
-from taskpick.trainers.statistics.metrics import Floats
+from taskpick.trainers.labels.label_type import Floats
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,14 @@ class Blend(BaseModel):
     regressors: list[Annotated[Regressor, Field(discriminator="form")]]
     """One for each output."""
     label_range: tuple[float, float] | None
-    """Scores are clipped to this. It is `None` where the outputs are probabilities."""
+    """Outputs are clipped to this. It is `None` where a point's probabilities add up to 1."""
 
     def predict(self, inputs: Inputs) -> Predictions:
         outputs = np.column_stack(
             [each.predict(inputs.for_output(i)) for i, each in enumerate(self.regressors)]
         )
         if self.label_range is not None:
-            return outputs[:, 0].clip(*self.label_range).astype(np.float32)
+            clipped = outputs.clip(*self.label_range).astype(np.float32)
+            return clipped[:, 0] if len(self.regressors) == 1 else clipped
         outputs = outputs.clip(min=1e-9)
         return np.asarray(outputs / outputs.sum(axis=1, keepdims=True), dtype=np.float32)

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.examples import Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.ensemble import CombinerName
 from taskpick.trainers.ensembles.blend import Blend, Inputs
 from taskpick.trainers.ensembles.combiners import COMBINERS
-from taskpick.trainers.statistics.metrics import Floats
+from taskpick.trainers.labels.table import label_type
 
 _FOLDS = 5
 _MOST_POINTS = 10_000
@@ -20,8 +20,11 @@ class Fitter:
     def __init__(self, data: SearchData, seed: int) -> None:
         scored = data.scored
         generator = np.random.default_rng(derive_seed(seed, "combiner folds"))
-        self._labels = _label_columns(scored)
-        self._label_range = _label_range(data)
+        labels = label_type(scored.kind)
+        self._labels = labels.gold_columns(scored)
+        self._label_range = labels.bounds(
+            np.vstack([labels.gold_columns(data.train), self._labels])
+        )
         self._order = generator.permutation(len(self._labels))
         # Dealt out in label order, so that folds are alike and their pooled score is unbiased.
         rows = sorted(generator.permutation(len(scored)), key=lambda row: scored.gold[row])
@@ -49,17 +52,3 @@ class Fitter:
         points = points[:_MOST_POINTS]
         regressors = COMBINERS[combiner](inputs.take(points), self._labels[points])
         return Blend(regressors=regressors, label_range=self._label_range)
-
-
-def _label_columns(examples: Examples) -> Floats:
-    """Give (points, outputs) labels: the score, or 1 under the right class and 0 elsewhere."""
-    if not examples.classes:
-        return np.array(examples.gold, dtype=np.float64)[:, None]
-    return np.asarray(np.hstack(list(examples.gold))[:, None] == examples.classes, np.float64)
-
-
-def _label_range(data: SearchData) -> tuple[float, float] | None:
-    if data.train.classes:
-        return None
-    labels = [*data.train.gold, *data.scored.gold]
-    return min(labels), max(labels)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel
 
-from taskpick.trainers.statistics.metrics import Floats
+from taskpick.trainers.labels.label_type import Floats
 
 _LEAF = -1
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from taskpick.trainers.export.manifest import Manifest, MemberEntry
-from taskpick.trainers.statistics.metrics import METRICS
+from taskpick.trainers.labels.table import METRICS
 
 
 def model_card(manifest: Manifest) -> str:

@@ -18,6 +18,7 @@ from taskpick.trainers.export.inputs import as_texts
 from taskpick.trainers.export.manifest import MANIFEST, Manifest, damaged, features_file
 from taskpick.trainers.features.group import FeatureGroup
 from taskpick.trainers.features.groups import GROUPS
+from taskpick.trainers.labels.table import decode
 from taskpick.trainers.learners.member import load_member
 
 
@@ -47,7 +48,7 @@ class Model:
         manifest = self.manifest
         texts = as_texts(pairs, manifest.kind, manifest.text_columns)
         rows = Examples(manifest.kind, texts, None, manifest.classes)
-        return rows.decode(self.predict_raw(texts))
+        return decode(rows, self.predict_raw(texts))
 
     def predict_proba(self, pairs: Any) -> Any:
         """Give the probabilities of `classes` as a (rows, classes) array, for `predict`'s rows.

@@ -18,6 +18,7 @@ from taskpick.trainers.ensembles.regressors import Linear
 from taskpick.trainers.export.manifest import MemberEntry
 from taskpick.trainers.export.model import Model
 from taskpick.trainers.export.writing import write_model
+from taskpick.trainers.labels.table import decode
 from taskpick.trainers.learners.outcome import TrialRequest
 from taskpick.trainers.learners.trial import run_trial
 
@@ -68,7 +69,7 @@ def train_student(
         prompt=None if encoder else member.recipe.get("prompt"),
     )
     unlabelled = Examples(manifest.kind, texts, None, manifest.classes)
-    labels = unlabelled.decode(teacher.predict_raw(texts))
+    labels = decode(unlabelled, teacher.predict_raw(texts))
     lessons = Examples(manifest.kind, texts, labels, manifest.classes)
     checked = lessons.take(range(0, len(lessons), 1 + len(lessons) // _CHECKED_ROWS))
     fold = Fold(tuple(range(len(lessons))), tuple(range(len(checked))))

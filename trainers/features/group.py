@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from taskpick.spaces.examples import Texts
 from taskpick.spaces.spec.ensemble import Ensemble
-from taskpick.trainers.statistics.metrics import Floats
+from taskpick.trainers.labels.label_type import Floats
 
 _LONGEST_TEXT = 2000
 """Characters compared of each text, because several features take quadratic time."""

@@ -14,11 +14,12 @@ from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.seeds import derive_seed
 from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.heads import Head
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.learners.member import FoldModel, MemberSettings, member_files
 from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
 from taskpick.trainers.stages.setup import Setup
 from taskpick.trainers.stages.stage import Stage, run_stage
-from taskpick.trainers.statistics.metrics import METRICS, score
+from taskpick.trainers.statistics.metrics import score
 from taskpick.trainers.steps.loop import FailedTrainingError, Log, train
 from taskpick.trainers.steps.resident import Residents
 from taskpick.trainers.steps.schedule import target_schedule
@@ -147,7 +148,7 @@ def _predict(setup: Setup, model: FoldModel, positions: Sequence[int]) -> Predic
         raise FailedTrainingError(
             "diverged: predictions are not finite. Try a lower learning rate."
         )
-    if len(predictions) >= _FEWEST_TO_COLLAPSE and head.collapsed(predictions):
+    if len(predictions) >= _FEWEST_TO_COLLAPSE and np.ptp(predictions, axis=0).max() < 1e-6:
         raise FailedTrainingError(
             "collapsed: predictions do not depend on the text. Try a lower learning rate."
         )

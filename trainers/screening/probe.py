@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.inference import infer
+from taskpick.trainers.labels.table import label_type
 from taskpick.trainers.stages.samples import probe_rows
 from taskpick.trainers.stages.setup import Setup
 from taskpick.trainers.steps.task import new_task
@@ -28,8 +29,7 @@ def probe(setup: Setup, body: Body) -> float:
     examples = probe_rows(setup.data.train)
     task = new_task(body, examples, setup.rows(examples))
     features = infer(body, task.rows, task.head.combine).cpu().numpy()
-    labels = np.concatenate(task.targets)
-    columns = np.eye(len(examples.classes))[labels] if examples.classes else labels[:, None]
+    columns = label_type(examples.kind).gold_columns(examples)
     return left_out_r2(features, columns, [len(each) for each in task.targets])
 
 

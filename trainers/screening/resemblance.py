@@ -17,6 +17,7 @@ from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import Kind
+from taskpick.trainers.labels.table import label_type
 
 SAMPLE_ROWS = 256
 
@@ -113,14 +114,8 @@ def _features(examples: Examples) -> Any:
 
 
 def _labels(examples: Examples) -> NDArray[np.float64]:
-    """Give centred (labels, columns): a score, or one-hot classes, or one-hot span types."""
-    labels = list(examples.gold)
-    if examples.form.label == "tags":
-        labels = [tag[2:] for tags in labels for tag in tags]
-    if examples.form.label == "score":
-        columns = np.array(labels, dtype=np.float64)[:, None]
-    else:
-        columns = (np.array(labels)[:, None] == np.unique(labels)).astype(np.float64)
+    """Give centred (labels, columns): a score, or a column for each class or tag."""
+    columns = label_type(examples.kind).gold_columns(examples)
     return np.asarray(columns - columns.mean(axis=0))
 
 

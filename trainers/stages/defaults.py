@@ -41,8 +41,6 @@ _SIZES = (
     _Size(math.inf, 1e-5, {"cross": 150, "bi": 60}, {"cross": 300, "bi": 300}, None),
 )
 _EPOCH_LIMITS: dict[Mode, tuple[int, int]] = {"cross": (3, 10), "bi": (2, 4)}
-_LEAST_CLASS_STEPS = 130
-"""A head for classes or tags starts from nothing, and a rare label needs many steps."""
 _LORA_RATE_FACTOR = 10
 """Adapters start from zero, and hardly move at the rate that suits whole weights."""
 _TARGET_ROWS_PER_SOURCE_STEP = 10
@@ -60,8 +58,8 @@ def resolve_training(recipe: Recipe, data: SearchData, folder: Path) -> Training
     size = next(size for size in _SIZES if _width(config) <= size.widest)
     rows = max(len(fold.train_rows) for fold in data.folds)
     steps, (fewest, most) = size.least_target_steps[recipe.mode], _EPOCH_LIMITS[recipe.mode]
-    if data.train.classes and not data.first_defaults:
-        steps, (fewest, most) = max(steps, _LEAST_CLASS_STEPS), _EPOCH_LIMITS["cross"]
+    if data.train.classes and data.defaults.least_class_steps:
+        steps, (fewest, most) = max(steps, data.defaults.least_class_steps), _EPOCH_LIMITS["cross"]
     epochs = math.ceil(steps / math.ceil(rows / given.batch_size))
     source_steps = min(len(data.train) // _TARGET_ROWS_PER_SOURCE_STEP, _MOST_SOURCE_STEPS)
     source_steps = max(source_steps, size.least_source_steps[recipe.mode])

@@ -9,14 +9,15 @@ from scipy.special import stdtr, stdtrit
 
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import Kind, MetricName
+from taskpick.trainers.labels.label_type import Floats, Labels
+from taskpick.trainers.labels.table import METRICS, label_type
 from taskpick.trainers.statistics.breakdown import (
     Category,
     ScaleBreakdown,
     break_down_scale,
     categories,
 )
-from taskpick.trainers.statistics.errors import error_measure
-from taskpick.trainers.statistics.metrics import METRICS, Floats, Labels, as_labels
+from taskpick.trainers.statistics.metrics import as_labels
 from taskpick.trainers.statistics.slice_effects import Move, TrialErrors, source_moves
 from taskpick.trainers.statistics.slices import Cut, cut
 
@@ -77,7 +78,7 @@ def analyse(
 ) -> Analysis:
     """Analyse `answers`, which hold for each row of `examples` what `metric` reads."""
     kind, gold, predicted = examples.kind, examples.gold, as_labels(answers)
-    errors, cuts = error_measure(kind).by_row(gold, predicted), cut(examples, columns)
+    errors, cuts = label_type(kind).row_errors(gold, predicted), cut(examples, columns)
     moves = source_moves(trials, [each.rows for each in cuts])
 
     def measure(position: int, piece: Cut) -> Slice:
@@ -98,7 +99,7 @@ def analyse(
         n=len(gold),
         error=errors.mean(),
         categories=categories(kind, gold, predicted),
-        scale=break_down_scale(gold, predicted) if examples.form.label == "score" else None,
+        scale=break_down_scale(gold, predicted) if examples.form.is_score else None,
         slices=[measure(position, piece) for position, piece in enumerate(cuts)],
         sources_tested=moves is not None,
         worst=[_mistake(examples, row, predicted[row]) for row in worst],
@@ -117,15 +118,10 @@ def _error_of(piece: Cut, errors: Floats, bar: float) -> dict[str, Any]:
 
 
 def _mistake(examples: Examples, row: int, predicted: Any) -> Mistake:
-    texts = examples.texts[row]
+    texts, cell = examples.texts[row], label_type(examples.kind).cell
     return Mistake(
         row=examples.row_numbers[row],
-        texts=[" ".join(texts)] if texts and examples.form.label == "tags" else list(texts),
-        gold=label_cell(examples.gold[row]),
-        predicted=label_cell(predicted),
+        texts=[" ".join(texts)] if texts and examples.form.shape == "words" else list(texts),
+        gold=cell(examples.gold[row]),
+        predicted=cell(predicted),
     )
-
-
-def label_cell(label: Any) -> Any:
-    """Join a row's tags into one string, and leave any other label as it is."""
-    return " ".join(label) if isinstance(label, tuple) else label

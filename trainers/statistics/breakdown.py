@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from taskpick.spaces.kinds import Kind
-from taskpick.trainers.statistics.errors import NO_SPAN, error_measure
+from taskpick.trainers.labels.label_type import Floats, Labels
+from taskpick.trainers.labels.scale import Scale
+from taskpick.trainers.labels.table import label_type
 from taskpick.trainers.statistics.intervals import Score, score_labels
-from taskpick.trainers.statistics.metrics import Floats, Labels
-from taskpick.trainers.statistics.scale import Scale
 
 _FEWEST_TO_CORRELATE = 4
 
@@ -43,14 +43,14 @@ class ScaleBreakdown(BaseModel):
 
 
 def categories(kind: Kind, gold: Labels, predicted: Labels) -> dict[str, Category]:
-    names, outcomes = error_measure(kind).outcomes(gold, predicted)
+    names, outcomes = label_type(kind).outcomes(gold, predicted)
     given = Counter(name for _, name in outcomes)
     became: dict[str, Counter[str]] = {name: Counter() for name in names}
     for wanted, found in outcomes:
         became[wanted][found] += 1
 
     def category(name: str, counts: Counter[str]) -> Category:
-        either = 0 if name == NO_SPAN else counts.total() + given[name]
+        either = 0 if name == label_type(kind).absent else counts.total() + given[name]
         f1 = 2 * counts[name] / either if either else None
         return Category(n=counts.total(), f1=f1, predicted_as=dict(sorted(counts.items())))
 

@@ -8,8 +8,10 @@ from scipy.special import betainc, ndtr
 
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.kinds import MetricName
+from taskpick.trainers.labels.label_type import Labels
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.intervals import resampled_scores, unseen_share
-from taskpick.trainers.statistics.metrics import METRICS, Labels, answers
+from taskpick.trainers.statistics.metrics import answers
 
 
 class Lead(BaseModel):

@@ -7,7 +7,7 @@ noisy points cannot also settle a ceiling below 1, so a forecast is good for a f
 
 import numpy as np
 
-from taskpick.trainers.statistics.metrics import Floats
+from taskpick.trainers.labels.label_type import Floats
 
 _LEAST_SHORTFALL = 1e-3
 

@@ -12,7 +12,9 @@ from pydantic import BaseModel
 
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.kinds import MetricName
-from taskpick.trainers.statistics.metrics import METRICS, Floats, Labels, answers, bootstrap_weights
+from taskpick.trainers.labels.label_type import Floats, Labels
+from taskpick.trainers.labels.table import METRICS
+from taskpick.trainers.statistics.metrics import answers, bootstrap_weights
 
 PREDICTION_COVERAGE = 0.9
 
@@ -91,6 +93,6 @@ def error_bound(examples: Examples, predictions: Predictions) -> float | None:
     labels' units. It is `None` for classes and tags, and for fewer than nine rows.
     """
     rank = math.ceil(round((len(examples) + 1) * PREDICTION_COVERAGE, 9))
-    if examples.form.label != "score" or rank > len(examples):
+    if not examples.form.is_score or rank > len(examples):
         return None
     return float(np.sort(np.abs(np.array(examples.gold) - predictions))[rank - 1])

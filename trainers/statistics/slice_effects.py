@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.special import stdtr, stdtrit
 
-from taskpick.trainers.statistics.metrics import Floats
+from taskpick.trainers.labels.label_type import Floats
 
 _FALSE_CALLS = 0.1
 """When no source matters, the chance at most that any is said to move any slice."""

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.reading.cells import number
-from taskpick.trainers.statistics.errors import error_measure
-from taskpick.trainers.statistics.metrics import Floats
+from taskpick.trainers.labels.label_type import Floats
+from taskpick.trainers.labels.table import label_type
 
 _FEWEST_ROWS = 5
 _MOST_VALUES = 20
@@ -42,8 +42,8 @@ def cut(examples: Examples, columns: Sequence[str]) -> list[Cut]:
 
 
 def _by_label(examples: Examples) -> Iterator[Cut]:
-    measure = error_measure(examples.kind)
-    if measure.rows_have_categories:
+    measure = label_type(examples.kind)
+    if measure.absent is None:
         names, outcomes = measure.outcomes(examples.gold, examples.gold)
         own = np.array([name for name, _ in outcomes])
         common = dict(Counter(own.tolist()).most_common(_MOST_VALUES))

@@ -12,7 +12,9 @@ from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.inference import infer
 from taskpick.trainers.encoders.tokens import Row
 from taskpick.trainers.hardware.devices import computing_in
-from taskpick.trainers.heads import Head, Targets, head_for
+from taskpick.trainers.heads import Head, head_for
+from taskpick.trainers.labels.label_type import Targets
+from taskpick.trainers.labels.table import label_type
 
 CALIBRATION_ROWS = 96
 
@@ -41,4 +43,4 @@ class Task:
 
 def new_task(body: Body, examples: Examples, rows: Sequence[Row]) -> Task:
     head = head_for(body, examples).to(body.device)
-    return Task(head, rows, head.targets(examples))
+    return Task(head, rows, label_type(examples.kind).targets(examples))

@@ -14,8 +14,8 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.files import locate
+from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.stages.defaults import resolve_training
-from taskpick.trainers.statistics.metrics import METRICS
 from taskpick.trainers.steps.schedule import Step, stage_schedule, target_schedule
 
 _IGNORED = -100

@@ -11,6 +11,7 @@ from taskpick.search.ensembling.pool import Design, Pool
 from taskpick.search.ensembling.ship import ship
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
+from taskpick.trainers.labels.table import decode
 from taskpick.trainers.learners.member import load_member
 
 PAIRS = [("fever cough", "fever cough"), ("rash", "pain fatigue"), ("", "Cough, FEVER!")]
@@ -38,7 +39,7 @@ def test_the_model_is_the_ensemble_that_was_scored(trained, kind, combiner, feat
 
     model = load_model(run.folder.root)
     np.testing.assert_allclose(model.predict_raw(test.texts), expected, atol=1e-5)
-    assert model.predict(test.texts) == test.decode(expected)
+    assert model.predict(test.texts) == decode(test, expected)
     assert model.predict([]) == []
     assert chosen.transformers == sum(member.transformers for member in members.values()) == 4
 

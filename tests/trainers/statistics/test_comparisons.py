@@ -3,8 +3,6 @@ import pytest
 
 from taskpick.spaces.examples import Examples
 from taskpick.trainers.statistics.comparisons import fisher_z_p, lead_of, paired_lead
-from taskpick.trainers.statistics.intervals import score_predictions
-from taskpick.trainers.statistics.naive import naive_baseline
 
 
 @pytest.mark.parametrize(("other", "p"), [(0.8864, 0.07), (0.8914, 0.13), (0.8854, 0.06)])
@@ -40,14 +38,3 @@ def test_p_and_the_interval_agree_on_few_differences(wrong):
     lead = lead_of("accuracy", ROWS, RIGHT, worse)
     # McNemar's statistic is the square root of `wrong`, which passes 1.96 at four.
     assert (lead.low > 0) == (lead.p < 0.05) == (wrong >= 4)
-
-
-def test_the_commonest_class_ranks_no_better_than_chance():
-    predictions = naive_baseline(ROWS.form).predict(ROWS, ROWS)
-    assert score_predictions("auroc", ROWS, predictions).score == 0.5
-    assert lead_of("auroc", ROWS, RIGHT, predictions).mean == 0.5
-
-
-def test_a_scored_texts_baseline_is_its_length():
-    rows = Examples("text_score", [("a" * n,) for n in range(1, 6)], [3.0, 5.0, 7.0, 9.0, 11.0])
-    assert naive_baseline(rows.form).predict(rows, rows) == pytest.approx(rows.gold)

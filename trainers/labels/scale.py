@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from taskpick.trainers.statistics.metrics import Labels
+from taskpick.trainers.labels.label_type import Labels
 
 _PARTS = 5
 

@@ -1,0 +1,133 @@
+"""Handles labels that name one class."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.kinds import MetricName, names_in
+from taskpick.spaces.reading.labels import parse_classes
+from taskpick.trainers.labels import ranking
+from taskpick.trainers.labels.label_type import (
+    PROBABILITY,
+    Floats,
+    Guess,
+    Labels,
+    LabelType,
+    Metric,
+    Outcomes,
+    Targets,
+    of_sums,
+    overlap_f1,
+    ratio,
+)
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _class_terms(gold: Labels, predicted: Labels) -> Floats:
+    """Give each row's part in the numerator and the denominator of each class's F1."""
+    names = sorted({name for label in {*gold, *predicted} for name in names_in(label)})
+    is_gold, is_predicted = (membership(each, names) for each in (gold, predicted))
+    return np.hstack([2 * is_gold * is_predicted, is_gold + is_predicted])
+
+
+def membership(labels: Labels, classes: Sequence[str]) -> Floats:
+    """Return (rows, classes): 1 under each class that a row's label names."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    table = np.zeros((len(labels), len(classes)))
+    for row, label in enumerate(labels):
+        for name in names_in(label):
+            table[row, numbers[name]] = 1
+    return table
+
+
+def _macro_f1(sums: Floats) -> Floats:
+    top, bottom = np.split(sums, 2, axis=-1)
+    return ratio(np.nansum(ratio(top, bottom), axis=-1), (bottom > 0).sum(axis=-1))
+
+
+def _balanced_rows(gold: Labels, predicted: Labels) -> float:
+    """Count the rows behind a mean over classes, which a rare class makes fewer than there are."""
+    counts = Counter(name for label in gold for name in names_in(label)).values()
+    return len(counts) ** 2 / (sum(1 / count for count in counts) or 1)
+
+
+def _positive_rows(gold: Labels, predicted: Labels) -> float:
+    wanted = ranking.scored_classes(gold, predicted)
+    return _balanced_rows([label for label in gold if label in wanted], predicted)
+
+
+MACRO_F1 = Metric("Macro F1", of_sums(_class_terms, _macro_f1), _balanced_rows)
+_METRICS: dict[MetricName, Metric] = {
+    "macro_f1": MACRO_F1,
+    # With one item a row on each side, F1 is the share of rows that agree.
+    "accuracy": overlap_f1("Accuracy", lambda label: {label}),
+    "auroc": Metric(
+        "AUROC", partial(ranking.scorer, ranking.auroc), _balanced_rows, reads_probabilities=True
+    ),
+    "average_precision": Metric(
+        "Average precision",
+        partial(ranking.scorer, ranking.average_precision),
+        _positive_rows,
+        reads_probabilities=True,
+    ),
+}
+
+
+class SingleClass(LabelType):
+    in_words = "a class"
+    cell_form = "a class"
+    error_title = "error rate"
+    category = "class"
+    metrics = _METRICS
+
+    def parse(self, cell: str) -> Any:
+        return parse_classes([cell])[0] or cell or None
+
+    def output_columns(self, classes: Sequence[str]) -> list[str]:
+        return [PROBABILITY + name for name in classes]
+
+    def targets(self, examples: Examples) -> Targets:
+        numbers = {name: number for number, name in enumerate(examples.classes)}
+        return [
+            np.array([numbers[name] for name in names_in(label)], dtype=np.int64)
+            for label in examples.gold
+        ]
+
+    def columns(self, targets: Targets, outputs: int) -> Floats:
+        return np.asarray(np.eye(outputs)[np.concatenate(targets)])
+
+    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        """Give the cross-entropy. A negative target marks padding."""
+        chosen = outputs.log_softmax(1).gather(1, targets.clamp(min=0)[:, None])[:, 0]
+        return -(chosen * (targets >= 0)).sum()
+
+    def activate(self, outputs: "Tensor") -> "Tensor":
+        return outputs.softmax(1)
+
+    def level(self, columns: Floats) -> Floats:
+        counts = columns.sum(axis=0) + 1
+        return np.asarray(np.log(counts / counts.sum()))
+
+    def bounds(self, columns: Floats) -> tuple[float, float] | None:
+        return None
+
+    def decode(self, examples: Examples, predictions: Predictions) -> list[Any]:
+        """Take the class whose probability is highest in proportion to its threshold."""
+        thresholds = np.array(examples.decoding.thresholds or 1.0)
+        return [examples.classes[best] for best in (predictions / thresholds).argmax(axis=1)]
+
+    def row_errors(self, gold: Labels, predicted: Labels) -> Floats:
+        return np.array([g != p for g, p in zip(gold, predicted, strict=True)], np.float64)
+
+    def outcomes(self, gold: Labels, predicted: Labels) -> Outcomes:
+        return sorted({*gold, *predicted}), list(zip(gold, predicted, strict=True))
+
+    def guess(self, train: Examples, examples: Examples) -> Guess:
+        [(commonest, _)] = Counter(train.gold).most_common(1)
+        return Guess("commonest class", [commonest] * len(examples))

@@ -1,0 +1,110 @@
+"""Handles labels that give each word a BIO tag, as a tuple."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from operator import ne
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.kinds import MetricName
+from taskpick.trainers.labels.label_type import Floats, Guess, Labels, Metric, Outcomes, overlap_f1
+from taskpick.trainers.labels.single_class import SingleClass
+
+NO_SPAN = "(no span)"
+_TAG = re.compile(r"O|[BI]-\S.*")
+_BETWEEN_TAGS = re.compile(r"\s+(?=O(?:\s|$)|[BI]-)")
+
+
+def spans(tags: Sequence[str]) -> set[tuple[int, int, str]]:
+    """Find the (start, end, type) of each BIO span. An `I-` with nothing to continue opens one."""
+    found = set()
+    start, open_type = 0, None
+    for position, tag in enumerate([*tags, "O"]):
+        if open_type is not None and tag == f"I-{open_type}":
+            continue
+        if open_type is not None:
+            found.add((start, position, open_type))
+        start, open_type = position, None if tag == "O" else tag[2:]
+    return found
+
+
+_METRICS: dict[MetricName, Metric] = {"span_f1": overlap_f1("Span F1", spans)}
+
+
+class Tags(SingleClass):
+    in_words = "a tag for each word"
+    cell_form = "a BIO tag for each word"
+    error_title = "word error rate"
+    category = "span type"
+    absent = NO_SPAN
+    metrics = _METRICS
+
+    def parse(self, cell: str) -> tuple[str, ...] | None:
+        """Split a row's tags, whose types may hold spaces, as in `O B-Side effect O`."""
+        tags = tuple(_BETWEEN_TAGS.split(cell.strip()))
+        return tags if all(map(_TAG.fullmatch, tags)) else None
+
+    def cell(self, label: Any) -> str:
+        return " ".join(label)
+
+    def output_columns(self, classes: Sequence[str]) -> list[str]:
+        return []
+
+    def decode(self, examples: Examples, predictions: Predictions) -> list[Any]:
+        """Take each row's likeliest sequence in which every `I-` continues a span of its type."""
+        may_follow, decoded = _may_follow(examples.classes), []
+        for row in np.split(predictions, np.cumsum([*map(len, examples.texts)], dtype=int))[:-1]:
+            best = row.argmax(axis=1)
+            if examples.decoding.best_sequence and not may_follow[np.r_[-1, best][:-1], best].all():
+                best = _best_path(np.log(row.clip(min=1e-30)), may_follow)
+            decoded.append(tuple(examples.classes[tag] for tag in best))
+        return decoded
+
+    def row_errors(self, gold: Labels, predicted: Labels) -> Floats:
+        rows = zip(gold, predicted, strict=True)
+        return np.array([sum(map(ne, g, p)) / max(len(g), 1) for g, p in rows])
+
+    def outcomes(self, gold: Labels, predicted: Labels) -> Outcomes:
+        """Pair gold and predicted spans, which meet only where both ends agree."""
+        met = []
+        for tags in zip(gold, predicted, strict=True):
+            wanted, found = ({(start, end): name for start, end, name in spans(t)} for t in tags)
+            met += [(wanted.get(at, NO_SPAN), found.get(at, NO_SPAN)) for at in wanted | found]
+        return [*sorted({name for pair in met for name in pair} - {NO_SPAN}), NO_SPAN], met
+
+    def guess(self, train: Examples, examples: Examples) -> Guess:
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for words, tags in zip(train.texts, train.gold, strict=True):
+            for word, tag in zip(words, tags, strict=True):
+                counts[word.lower()][tag] += 1
+        known = {word: tags.most_common(1)[0][0] for word, tags in counts.items()}
+        guessed = [tuple(known.get(word.lower(), "O") for word in row) for row in examples.texts]
+        return Guess("each word's commonest tag", guessed)
+
+
+def _may_follow(tags: Sequence[str]) -> NDArray[np.bool_]:
+    """Return (tags + 1, tags): whether one tag may follow another. The last row is the start."""
+
+    def allowed(before: str, tag: str) -> bool:
+        continues = tag.startswith("I-") and f"B-{tag[2:]}" in tags
+        return not continues or before[2:] == tag[2:]
+
+    return np.array([[allowed(before, tag) for tag in tags] for before in (*tags, "O")])
+
+
+def _best_path(scores: Predictions, may_follow: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Run Viterbi's algorithm over (words, tags) log probabilities."""
+    steps = np.where(may_follow, 0.0, -np.inf)
+    totals, came_from = steps[-1] + scores[0], []
+    for own in scores[1:]:
+        options = totals[:, None] + steps[:-1]
+        came_from.append(options.argmax(axis=0))
+        totals = options.max(axis=0) + own
+    path = [totals.argmax()]
+    for choices in reversed(came_from):
+        path.append(choices[path[-1]])
+    return np.array(path[::-1])
