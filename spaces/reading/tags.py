@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading.table import shown
-from taskpick.spaces.reading.words import split_words
+from taskpick.spaces.reading.words import sentence_spans, split_words
 
 PREFIXED = re.compile(r"([BIESLU])(?:[-_](.+))?")
-_SENTENCE_END = re.compile(r"\n\s*\n|\n(?![a-z(])|(?<=[.!?])\s+(?=[A-Z])|[\u3002\uff01\uff1f]")
 
 # What a character adds to an offset, as Python, JavaScript and BioC count.
 _UNITS: tuple[Callable[[str], int], ...] = (
@@ -73,11 +72,11 @@ def tag_text(text: str, spans: Sequence[Span]) -> Tagged:
 def tag_sentences(text: str, spans: Sequence[Span]) -> Iterator[Tagged]:
     """Cut a document into sentences, never inside a span, and tag their words."""
     text, words, tags = _tagged(text, spans)
-    ends = {match.end() for match in _SENTENCE_END.finditer(text)}
+    sentences = [start for start, _ in sentence_spans(text, eager=True)]
     starts = [
         position
-        for position, ((_, end), (start, _)) in enumerate(pairwise(words), 1)
-        if not tags[position].startswith("I-") and not ends.isdisjoint(range(end, start + 1))
+        for position in sorted({bisect_left(words, (start, start)) for start in sentences})
+        if 0 < position < len(words) and not tags[position].startswith("I-")
     ]
     for first, last in pairwise([0, *starts, len(words)] if words else []):
         yield [text[start:end] for start, end in words[first:last]], tags[first:last]

@@ -1,7 +1,6 @@
 """Reads unlabelled notes from text files or tables, and splits them into sentences."""
 
 import random
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,12 +8,8 @@ from pathlib import Path
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading.decoding import File
 from taskpick.spaces.reading.inputs import stream_texts
+from taskpick.spaces.reading.words import sentence_spans
 
-_ITEM = re.compile(r"\n\s*\n|\n(?=\s*(?:\d{1,2}[.)] |[-*#•] |[A-Z][\w /]{1,30}:))")
-"""Notes are wrapped by hand, so a line ends a sentence only before a gap, bullet or heading."""
-_FULL_STOP = re.compile(
-    r"(?<=[.?!])(?<!\b[A-Za-z]\.)(?<!\b(?:Dr|Mr|Ms|vs)\.)(?<!^\d\.)(?<!^\d\d\.) (?=[A-Z\[(])"
-)
 _FEWEST_WORDS = 2
 
 
@@ -29,11 +24,11 @@ def sentences(notes: Iterable[str]) -> Iterator[str]:
     """Each distinct sentence, on one line. Notes are copied forward, so many recur."""
     seen = set()
     for note in notes:
-        for item in _ITEM.split(note.replace("\r\n", "\n")):
-            for sentence in _FULL_STOP.split(" ".join(item.split())):
-                if len(sentence.split()) >= _FEWEST_WORDS and sentence not in seen:
-                    seen.add(sentence)
-                    yield sentence
+        for start, end in sentence_spans(note):
+            words = note[start:end].split()
+            if len(words) >= _FEWEST_WORDS and (sentence := " ".join(words)) not in seen:
+                seen.add(sentence)
+                yield sentence
 
 
 def _files(path: Path) -> list[Path]:

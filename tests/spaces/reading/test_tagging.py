@@ -5,7 +5,7 @@ import pytest
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading.tags import to_bio
-from taskpick.spaces.reading.words import split_words
+from taskpick.spaces.reading.words import sentence_spans, split_words
 
 NOTE = "Start Zorvex 5 mg. Stop the\nold one.\nNo rash"
 ANNOTATIONS = "T1\tDrug 6 12\tZorvex\nT2\tStrength 13 17\t5 mg\nR1\tStrength-Drug Arg1:T2 Arg2:T1\n"
@@ -87,3 +87,15 @@ def test_words_keep_their_marks_and_their_place(text, words):
     found = split_words(text)
     assert [word.text for word in found] == words.split()
     assert [normalize("NFC", text[word.start : word.end]) for word in found] == words.split()
+
+
+def test_sentences_keep_their_place():
+    parts = [
+        "Seen by Dr. Lee for a\r\ncough.",
+        "No fever",
+        "1. Aspirin p.o. Daily.",
+        "咳嗽。",
+        "好",
+    ]
+    text = " {}  {}\r\n{}\n\n{}{}\n".format(*parts)
+    assert [text[start:end] for start, end in sentence_spans(text)] == parts
