@@ -65,8 +65,5 @@ def _write_text(sheet: Any, row: int, column: int, text: str) -> None:
             f"data row {row} has a cell of {len(text):,} characters, and a worksheet's cell holds "
             f"{_CELL_CHARACTERS:,}. Give --out a .csv name."
         )
-    if text.startswith("<r>"):
-        # XlsxWriter would take this for its own markup, and write it unescaped.
-        sheet.write_rich_string(row, column, text[0], text[1], text[2:])
-    elif text:
+    if text:
         sheet.write_string(row, column, text)
