@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import torch
+from transformers import PreTrainedModel
 
 from taskpick.trainers.doctor import Report, checks, examine
 from taskpick.trainers.steps.device_adam import DeviceAdam
@@ -14,7 +15,10 @@ def statuses(report):
 
 def test_a_cpu_passes_with_no_network(monkeypatch, capsys):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    kernels = []
+    monkeypatch.setattr(PreTrainedModel, "set_use_kernels", lambda _, on, *__: kernels.append(on))
     report = examine("cpu")
+    assert set(kernels) == {False}  # Otherwise, on a GPU, they would come from the hub.
     found = statuses(report)
     assert report.passed and (found["training"], found["graphs"]) == ("passed", "skipped")
     assert min(report.pairs_per_second[name] for name in ("taskpick", "Trainer")) > 0

@@ -9,8 +9,8 @@ from taskpick.trainers.doctor.report import Card, Check, Report
 __all__ = ["Card", "Check", "Report", "examine"]
 
 
-def examine(device: str | None = None) -> Report:
-    """Run every check on `device`, by default a GPU if torch can use one. None of them raises.
+def examine(device: str) -> Report:
+    """Run every check on `device`. None of them raises.
 
     They change the process's limit on GPU memory, so run them where no trial is running.
     """

@@ -17,6 +17,7 @@ import transformers
 from taskpick.trainers.doctor import made_up
 from taskpick.trainers.doctor.report import Card, Check, Report, Status
 from taskpick.trainers.doctor.speed import pairs_per_second
+from taskpick.trainers.hardware.choice import card_problem
 from taskpick.trainers.hardware.devices import half_precision
 from taskpick.trainers.learners.engine import Engine
 from taskpick.trainers.learners.outcome import TrialOutcome
@@ -36,8 +37,7 @@ class _SkippedError(Exception):
     pass
 
 
-def run_checks(device: str | None) -> Report:
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+def run_checks(device: str) -> Report:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The report says the same.
         patient = _Patient(device, Path(folder))
@@ -91,12 +91,12 @@ class _Patient:
         self.rates: dict[str, float] = {}
 
     def arithmetic(self) -> str:
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            raise _FailedError(
-                f"torch {torch.__version__} can use no GPU here. Install a CUDA build of torch "
-                "that this machine's driver supports."
-            )
         if self.device.type == "cuda":
+            if problem := card_problem(self.name):
+                raise _FailedError(
+                    f"torch {torch.__version__} cannot use this GPU ({problem}). Install a CUDA "
+                    "build of torch that supports the card and its driver."
+                )
             found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
             self.cards = [Card(name=card.name, bytes=card.total_memory) for card in found]
         ones = torch.ones(64, 64, device=self.device)

@@ -38,7 +38,8 @@ def _trainer_seconds(encoder: Path, pairs: Examples, device: torch.device, epoch
     with loading(encoder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
         classifier = transformers.AutoModelForSequenceClassification
-        model = classifier.from_pretrained(encoder, num_labels=1)
+        # By default transformers would fetch compiled layers from the hub.
+        model = classifier.from_pretrained(encoder, num_labels=1, use_kernels=False)
     rows = [
         {**tokenizer(*texts), "label": label}
         for texts, label in zip(pairs.texts, pairs.gold, strict=True)
