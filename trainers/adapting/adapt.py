@@ -34,6 +34,7 @@ from taskpick.trainers.encoders.settings import (
 )
 from taskpick.trainers.hardware.choice import choose_device
 from taskpick.trainers.hardware.devices import half_precision
+from taskpick.trainers.hardware.gpu_memory import bears_half_precision
 from taskpick.trainers.steps.schedule import rate_factors, target_schedule
 
 Batch = Mapping[str, Tensor]
@@ -127,7 +128,10 @@ def _divide(blocks: int, settings: Settings) -> tuple[list[Any], list[Any]]:
 def _train(
     model: Any, batches: Iterable[Batch], steps: int, rate: float, progress: Progress
 ) -> None:
-    device, precision = model.device.type, half_precision(model.device)
+    device = model.device.type
+    precision = (
+        half_precision(model.device) if bears_half_precision(model.config.to_dict()) else None
+    )
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     scaler = torch.GradScaler(device, enabled=precision == torch.float16)
     model.train()

@@ -53,6 +53,8 @@ class Architecture:
     """Position ids start after the padding id instead of at 0."""
     position_bias: Callable[[Any, int], Tensor] | None = None
     """(model, length) -> (heads, length, length), added to attention scores."""
+    recordable: bool = True
+    """False if the stock forward pass makes tensors on the host, which a CUDA graph cannot hold."""
 
     def layers(self, model: Any) -> list[Layer]:
         if self.layer_list is None or getattr(model.config, "is_decoder", False):
@@ -134,7 +136,7 @@ ARCHITECTURES = {
         summary_activation=nn.functional.gelu,
     ),
     "deberta": replace(_CLASSIFIER, summary="pooler.dense"),
-    "deberta-v2": replace(_CLASSIFIER, summary="pooler.dense"),
+    "deberta-v2": replace(_CLASSIFIER, summary="pooler.dense", recordable=False),
     "modernbert": replace(
         _CLASSIFIER, summary="head", summary_activation=nn.Identity(), summary_is_head=True
     ),

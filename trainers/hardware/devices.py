@@ -1,5 +1,6 @@
 """Handles what differs between a CPU and a GPU: transfers, precision and kernels."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from taskpick.trainers.hardware.gpu_memory import is_out_of_memory
 from taskpick.trainers.hardware.private_torch import cpu_capabilities, onednn_linear
 
 _CPU = cpu_capabilities() if torch.backends.mkldnn.is_available() else {}
@@ -16,6 +18,21 @@ _HAS_BFLOAT16 = bool(_CPU.get("avx512_bf16"))
 _MKL_IS_SLOW = bool(_CPU.get("avx512_f")) and "AMD" in _CPU["cpu_name"]
 """MKL, which torch multiplies float32 matrices with, does not use these processors' AVX-512."""
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_WORKING_BYTES = 256 * 2**20
+"""Enough to run a large encoder on one long row."""
+
+
+def move_for_prediction(model: nn.Module, device: str) -> None:
+    """Move `model` to `device`, or leave it on the CPU if that would leave no room to run it."""
+    try:
+        model.to(device)
+        if device != "cpu":
+            torch.empty(_WORKING_BYTES, dtype=torch.uint8, device=device)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        model.cpu()
+        warnings.warn("The GPU is too full for a model, so it runs on the CPU.", stacklevel=1)
 
 
 def send(array: NDArray[Any], device: torch.device) -> Tensor:

@@ -42,7 +42,7 @@ class _Sizes(NamedTuple):
         return 10 * self.width + 2 * self.inner + 2 * self.heads * length
 
 
-def trial_bytes(recipe: Recipe, configs: Sequence[Mapping[str, Any]], folds: int = 5) -> int:
+def trial_bytes(recipe: Recipe, configs: Sequence[Mapping[str, Any]]) -> int:
     """Estimate the bytes of a card that a worker needs for `recipe`, its context included.
 
     `configs` holds the `config.json` of each of `recipe.encoder_names`. Every row is taken to be a
@@ -51,18 +51,23 @@ def trial_bytes(recipe: Recipe, configs: Sequence[Mapping[str, Any]], folds: int
     training = recipe.training
     rows = training.micro_batch_size or max(training.batch_size, training.source_batch_size)
     tokens = rows * training.max_length * (2 if recipe.mode == "bi" else 1)
-    total = 0.0
+    half, total = training.half_precision and all(map(bears_half_precision, configs)), 0.0
     for sizes in map(_sizes, configs):
         trained = sizes.adapters(recipe.lora) if recipe.lora else sizes.weights
-        # Beside the pretrained weights are the working copy, two moments, the stage, and the
-        # folds. Gradients count twice: a graph's memory is apart from that of plain steps.
-        total += _FLOAT * (sizes.weights + trained * (1 + 2 + 1 + folds + 2))
+        # Beside the pretrained weights are the working copy, two moments and the stage.
+        # Gradients count twice: a graph's memory is apart from that of plain steps.
+        total += _FLOAT * (sizes.weights + trained * (1 + 2 + 1 + 2))
         layers = 2 if training.checkpointing else sizes.layers
         kept = layers * tokens * sizes.activations(training.max_length)
         # Half precision also keeps a rounded copy of each weight.
-        total += 2 * (2 * (kept + sizes.weights) if training.half_precision else _FLOAT * kept)
+        total += 2 * (2 * (kept + sizes.weights) if half else _FLOAT * kept)
         total += _FLOAT * _SCORED_TOKENS * (3 * sizes.width + 2 * sizes.inner)
     return int(_SLACK * total) + CONTEXT_BYTES
+
+
+def bears_half_precision(config: Mapping[str, Any]) -> bool:
+    """DeBERTa v1 masks its scores with the lowest float32, which overflows a 16-bit type."""
+    return config.get("model_type") != "deberta"
 
 
 def is_out_of_memory(error: BaseException) -> bool:

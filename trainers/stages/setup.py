@@ -55,7 +55,7 @@ class Setup:
         residents: Residents | None = None,
     ) -> Self:
         files = Pretrained.of(recipe, locations)
-        needed = trial_bytes(recipe, [*map(read_config, files.folders)], len(data.folds))
+        needed = trial_bytes(recipe, [*map(read_config, files.folders)])
         resident = (residents or _shared_residents(device)).get(files, needed)
         folder = files.folders[0]
         training = resolve_training(recipe, data, folder)

@@ -9,11 +9,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
@@ -162,7 +164,7 @@ class FixedStepper:
     def _learn(self, head: Head, buffers: Buffers) -> None:
         """Take one step on what the buffers hold. This is all that a graph records."""
         self._update.clear()
-        with computing_in(self._precision, self._loss.device):
+        with computing_in(self._precision, self._loss.device), _keeping_masks():
             features = self.body.encode(buffers.batches(self.body, self._store))
         loss = head.loss(features.float(), buffers.targets) / buffers.count
         self._update.backward(loss)
@@ -205,6 +207,28 @@ class FixedStepper:
         finally:
             copy_all(weights, before)
             self._guests[task.head][0].leave(keep_changes=False)
+
+
+@contextmanager
+def _keeping_masks() -> Iterator[None]:
+    """Make a stock model's plain step launch the kernels that its recorded step does.
+
+    Outside a capture, transformers reads the mask back, and drops it if nothing is padded. Another
+    attention kernel then runs, which draws other dropout from the same seed.
+    """
+    names = ("sdpa", "eager")
+    for name in names:
+        ALL_MASK_ATTENTION_FUNCTIONS[name] = partial(_whole, ALL_MASK_ATTENTION_FUNCTIONS[name])
+    try:
+        yield
+    finally:
+        for name in names:
+            del ALL_MASK_ATTENTION_FUNCTIONS[name]  # This removes only the override.
+
+
+def _whole(make_mask: Callable[..., Tensor], **given: Any) -> Tensor:
+    never_dropped = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    return make_mask(**given | never_dropped)
 
 
 def _tensors(head: Head) -> list[Tensor]:

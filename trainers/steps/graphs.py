@@ -5,7 +5,9 @@ import os
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Protocol
+from weakref import WeakSet
 
 import torch
 
@@ -13,6 +15,10 @@ Work = Callable[[], None]
 """Reads and writes only tensors that keep their addresses, and keeps none that it allocates."""
 
 _SWITCH = "TASKPICK_CUDA_GRAPHS"
+
+_in_use: "WeakSet[Graphs]" = WeakSet()
+_side_stream = cache(torch.cuda.Stream)
+"""One for each device, because every stream that multiplies matrices keeps a workspace."""
 
 
 class Recorder(Protocol):
@@ -24,7 +30,12 @@ class Recorder(Protocol):
 
 
 class Graphs:
-    """Runs each piece of work plainly the first time, and from a recording after that."""
+    """Runs each piece of work plainly the first time, and from a recording after that.
+
+    Only the one that ran last in a process keeps its recordings. Destroying a CUDA graph frees the
+    cuBLAS workspace of its stream, and a failed capture replaces the generator's state, so the
+    graphs of another would replay on freed memory, or with dropout that no seed controls.
+    """
 
     def __init__(self, new_recorder: Callable[[], Recorder] | None) -> None:
         """With no `new_recorder`, all work runs plainly."""
@@ -46,13 +57,18 @@ class Graphs:
         self._replays: dict[Hashable, Work] = {}
         self._warm: set[Hashable] = set()
         self._recorder = self._new_recorder() if self._new_recorder else None
+        _in_use.discard(self)
 
     def run_plainly(self, key: Hashable, work: Work) -> None:
         if self._recorder is None:
             work()
-        else:
-            self._recorder.warm_up(work)
-            self._warm.add(key)
+            return
+        # Every recording starts with a plain run, so this is where another's turn ends.
+        for other in [each for each in _in_use if each is not self]:
+            other.clear()
+        _in_use.add(self)
+        self._recorder.warm_up(work)
+        self._warm.add(key)
 
     def run(self, key: Hashable, work: Work) -> None:
         """Do `work`. Pieces of work with equal keys must launch the same kernels."""
@@ -90,7 +106,7 @@ class CudaRecorder:
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device)
+        self._stream = _side_stream(device)
         self._pool = torch.cuda.graph_pool_handle()
 
     def warm_up(self, work: Work) -> None:
@@ -115,6 +131,7 @@ class CudaRecorder:
             except Exception:
                 # Older releases leave the generator marked as capturing, and unable to draw.
                 generator.graphsafe_set_state(fresh)
+                graph.reset()  # Now, and not when the error is collected, beside newer graphs.
                 raise
         return graph.replay
 

@@ -24,8 +24,6 @@ from taskpick.trainers.steps.task import Task
 from taskpick.trainers.steps.updates import trained
 
 _MOST_ENCODERS = 4
-_SHARE_FOR_WEIGHTS = 0.7
-"""Of an allowance. Fold models beyond it wait on the host, which leaves room for activations."""
 
 
 class Allowance:
@@ -48,9 +46,6 @@ class Allowance:
             whole = torch.cuda.get_device_properties(self.device).total_memory
             fraction = 1.0 if self.share == 1 else self.bytes / whole
             torch.cuda.set_per_process_memory_fraction(fraction, self.device.index)
-
-    def allocated(self) -> int:
-        return torch.cuda.memory_allocated(self.device) if self.device.type == "cuda" else 0
 
     def held(self) -> int:
         """Free what nothing uses, and return the bytes that are left, graphs included."""
@@ -83,15 +78,11 @@ class Resident:
         return self.working
 
     def snapshot(self) -> list[Tensor]:
-        """Copy what the working body has learned, for `body_with`."""
-        tensors, allowance = _changing(self.working), self._allowance
-        size = sum(tensor.nbytes for tensor in tensors)
-        if allowance.allocated() + size > _SHARE_FOR_WEIGHTS * allowance.bytes:
-            return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
-        copies = [torch.empty_like(tensor) for tensor in tensors]
-        with torch.no_grad():
-            copy_all(copies, tensors)
-        return copies
+        """Copy what the working body has learned, for `body_with`.
+
+        The copy waits on the host, where it takes no room from the folds that are yet to train.
+        """
+        return [tensor.detach().to("cpu", copy=True) for tensor in _changing(self.working)]
 
     def body_with(self, snapshot: Sequence[Tensor]) -> Body:
         """Build a body around a snapshot's own tensors, wherever they lie, for saving."""
@@ -124,9 +115,11 @@ class Resident:
             _copy(body, working)
 
     def rest(self) -> None:
-        """Free the working body, unless graphs and optimiser state depend on it."""
+        """Free the graphs, or the working body if no optimiser state depends on it."""
         if self.graphs is None:
             vars(self).pop("working", None)
+        else:
+            self.graphs.clear()
 
 
 class Residents:
@@ -143,18 +136,30 @@ class Residents:
             resident = self._kept.pop(files, None)
             self._make_room(needed_bytes)
             if resident is None:
-                graphs = graphs_for(self.allowance.device) if self._fixed_shapes else None
-                resident = Resident(files.load(), self.allowance, graphs)
+                body = files.load()
+                resident = Resident(body, self.allowance, self._graphs_for(body))
             self._kept[files] = resident
         return self._kept[files]
 
+    def free_card(self) -> None:
+        """Drop every encoder from a GPU, for work that needs the room."""
+        if self.allowance.device.type != "cpu":
+            self._kept.clear()
+            gc.collect()
+
+    def _graphs_for(self, body: Body) -> Graphs | None:
+        if not self._fixed_shapes:
+            return None
+        recordable = all(part.architecture.recordable for part in body.parts)
+        return graphs_for(self.allowance.device) if recordable else Graphs(None)
+
     def _make_room(self, needed_bytes: int) -> None:
+        for files in self._kept:
+            self._kept[files].rest()
         room = self.allowance.bytes - (needed_bytes - CONTEXT_BYTES)
         while self._kept and (len(self._kept) >= _MOST_ENCODERS or self.allowance.held() > room):
             self._kept.popitem(last=False)
             gc.collect()
-        for resident in self._kept.values():
-            resident.rest()
 
 
 def _changing(body: Body) -> list[Tensor]:

@@ -63,7 +63,7 @@ def _work(
     report: dict[str, Any] = {"share_in_steps": in_steps}
     if device == "cuda":
         config = engine.setup(request.recipe, data).pretrained.transformer.config.to_dict()
-        estimate = trial_bytes(request.recipe, [config], _FOLDS) - CONTEXT_BYTES
+        estimate = trial_bytes(request.recipe, [config]) - CONTEXT_BYTES
         report["peak_over_estimated_memory"] = torch.cuda.max_memory_reserved() / estimate
         report["graphs"] = outcomes[-1].warning or "no warning"
     return report

@@ -16,9 +16,9 @@ from taskpick.trainers.hardware.gpu_memory import is_out_of_memory, poisons_proc
 BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "vocab_size": 30522}
 
 
-def estimate(configs=(BASE,), folds=3, mode="cross", lora=None, **settings):
+def estimate(configs=(BASE,), mode="cross", lora=None, **settings):
     recipe = Recipe(encoder="any", mode=mode, lora=lora, training=Training(**settings))
-    return trial_bytes(recipe, configs, folds)
+    return trial_bytes(recipe, configs)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def estimate(configs=(BASE,), folds=3, mode="cross", lora=None, **settings):
         {"source_batch_size": 32},
         {"max_length": 256},
         {"mode": "bi"},
-        {"folds": 5},
+        {"configs": ({**BASE, "model_type": "deberta"},)},
         {"half_precision": False},
         {"configs": (BASE, BASE)},
     ],

@@ -167,6 +167,16 @@ def test_a_setting_that_graphs_hold_is_recorded_again(taped, small, search_data,
     assert before != after == curves(run(Engine(fixed_shapes=True), small(**change), data))
 
 
+def test_one_encoder_at_a_time_keeps_its_graphs(taped, small, search_data):
+    (first, _), second, data = taped(), Engine(fixed_shapes=True), search_data()
+    before = curves(run(first, small(), data))
+    run(second, small(), data)
+    graphs = [each.setup(small(), data).resident.graphs for each in (first, second)]
+    assert [bool(each.count) for each in graphs] == [False, True]
+    assert curves(run(first, small(), data)) == before
+    assert [bool(each.count) for each in graphs] == [True, False]
+
+
 class Refusing(TapeRecorder):
     def capture(self, work):
         raise RuntimeError("operation not permitted when stream is capturing")

@@ -1,0 +1,76 @@
+"""What a GPU asks of each family, as far as a CPU and the meta device can show."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import Fold, SearchData
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.encoders.architectures import ARCHITECTURES
+from taskpick.trainers.learners.engine import Engine
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.steps import resident, stepper
+from taskpick.trainers.steps.graphs import Graphs
+
+every_family = pytest.mark.parametrize("family", [*ARCHITECTURES, "qwen3", "gpt2"])
+
+
+@pytest.fixture
+def fit(random_encoder, scored):
+    def make(family, **settings):
+        rows = tuple(range(len(scored)))
+        training = Training(epochs=1, max_length=24, half_precision=True, **settings)
+        recipe = Recipe(encoder=str(random_encoder(family)), mode="cross", training=training)
+        return recipe, SearchData(scored, scored, (Fold(rows, rows),), {}, "pearson")
+
+    return make
+
+
+class HostCopies(TorchDispatchMode):
+    """A recorder that lists copies from the host. Reading a meta tensor raises by itself."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        result = operator(*arguments, **options or {})
+        tensors = [t for t in tree_leaves((arguments, result)) if torch.is_tensor(t)]
+        # Other operators take a lone number on the host as a constant.
+        on_host = [t for t in tensors if t.is_cpu and (t.ndim or "copy" in str(operator))]
+        if on_host and any(t.is_meta for t in tensors):
+            self.found.append(str(operator))
+        return result
+
+    def warm_up(self, work):
+        with self:
+            work()
+
+
+@every_family
+def test_a_family_is_recorded_only_if_its_step_stays_on_the_device(fit, family, monkeypatch):
+    recorder = HostCopies()
+    monkeypatch.setattr(resident, "graphs_for", lambda _: Graphs(lambda: recorder))
+    setup = Engine("meta").setup(*fit(family, optimizer="adamax"))
+    is_recorded, setup.resident.graphs = setup.resident.graphs.active, Graphs(lambda: recorder)
+    body = setup.resident.start_from(setup.pretrained)
+    task = setup.target_task(body, range(5))
+    # With no schedule there is no comparison of replays, which would need values.
+    with setup.resident.steps(body, {"t": task}, [], setup.training, 1e-3) as step:
+        assert step(task, np.arange(5), 1.0).is_meta
+    assert is_recorded == (not recorder.found), recorder.found
+
+
+@every_family
+@pytest.mark.parametrize(
+    ("precision", "fixed"), [(torch.bfloat16, False), (torch.float16, True)], ids=["cpu", "gpu"]
+)
+def test_every_family_trains_under_half_precision(fit, family, precision, fixed, monkeypatch):
+    monkeypatch.setattr(stepper, "half_precision", lambda _: precision)
+    recipe, data = fit(family)
+    outcome = Engine(fixed_shapes=fixed).run(TrialRequest(recipe, 0), data)
+    assert outcome.reason is None
+    assert outcome.training.half_precision == (family != "deberta")
