@@ -10,8 +10,11 @@ if TYPE_CHECKING:
 __all__ = ["load_model"]
 
 
-def load_model(folder: "str | PathLike[str]") -> "Model":
-    """Load the shipped model of a run folder, or of its `model/` folder wherever that now lies."""
+def load_model(folder: "str | PathLike[str]", device: str | None = None) -> "Model":
+    """Load the shipped model of a run folder, or of its `model/` folder wherever that now lies.
+
+    `device` is `cpu`, `cuda` or `cuda:N`. By default it is a GPU that works, or else the CPU.
+    """
     from taskpick.trainers.export.model import Model  # Keeps importing this package light.
 
-    return Model(folder)
+    return Model(folder, device)

@@ -15,3 +15,7 @@ Address = Annotated[
     str | None,
     typer.Option(help="A Ray cluster to join. By default RAY_ADDRESS, or a private one."),
 ]
+Device = Annotated[
+    str | None,
+    typer.Option(help="cpu, cuda or cuda:N. By default a GPU that works, or else the CPU."),
+]

@@ -60,6 +60,7 @@ def ship(
         features=chosen.features,
         combiner=chosen.combiner,
         blend=pool.fit(design),
+        decoding=data.train.decoding,
         error_bound=error_bound(data.scored, pool.cross_validate(design)),
     )
     write_model(

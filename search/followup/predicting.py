@@ -12,7 +12,6 @@ from taskpick.search.console import quiet_libraries
 from taskpick.search.followup.sheets import check_destination, write_table
 from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.reading.inputs import Inputs
 from taskpick.spaces.spec.data import Column
@@ -71,12 +70,12 @@ class Predictor:
 
     def batches(self) -> Iterator[list[Predicted]]:
         """Yield every data row in order. The file can be read only once."""
-        manifest, rows, textless = self._manifest, iter(self._inputs), 0
+        rows, textless = iter(self._inputs), 0
         while batch := list(islice(rows, _BATCH_ROWS)):
             texts = [row.texts for row in batch if row.texts is not None]
             raw = self.model.predict_raw(texts)
-            labels = decode(Examples(manifest.kind, texts, None, manifest.classes), raw)
-            chances = raw.tolist() if self._label == "class" else [()] * len(labels)
+            labels = decode(self.model.rows(texts), raw)
+            chances = raw.tolist() if self._label in ("class", "classes") else [()] * len(labels)
             found = zip(labels, chances, strict=True)
             textless += len(batch) - len(texts)
             yield [Predicted(row.cells, *(next(found) if row.texts else ())) for row in batch]
@@ -92,7 +91,7 @@ class Predictor:
         if row.label is None:
             return [None] * len(self.added)
         label_range = self._manifest.blend.label_range
-        if label_range is None:
+        if label_range is None or self._label != "score":
             return [
                 label_type(self._manifest.kind).cell(row.label),
                 *map(_rounded, row.probabilities),

@@ -1,10 +1,19 @@
-"""Writes the model card. It has no test figure, so no part of a model depends on test labels."""
+"""Writes the model card."""
 
 import re
 from collections.abc import Iterable
 
-from taskpick.trainers.export.manifest import Manifest, MemberEntry
+from taskpick.spaces.kinds import KINDS
+from taskpick.trainers.export.manifest import Manifest, MemberEntry, OperatingPoint
 from taskpick.trainers.labels.table import METRICS
+from taskpick.trainers.statistics.intervals import Score
+
+NOTHING_LEARNED = "Nothing was learned in the run that made this model. Do not use the model."
+_WHOLE = (
+    "One fold alone is not the model, and neither is one member. The figures above are for all "
+    "of them together, with the combiner and thresholds in `model.json`. Load this whole folder, "
+    "or write it for another runtime with `taskpick export`."
+)
 
 
 def model_card(manifest: Manifest) -> str:
@@ -20,16 +29,27 @@ decisions."""
 
 
 def _summary(manifest: Manifest) -> str:
-    label_range = manifest.blend.label_range
-    labels = "{:g} to {:g}".format(*label_range) if label_range else ", ".join(manifest.classes)
+    labels = ", ".join(manifest.classes)
+    if KINDS[manifest.kind].is_score and manifest.blend.label_range:
+        labels = "{:g} to {:g}".format(*manifest.blend.label_range)
+    standing, title = manifest.standing, METRICS[manifest.metric].title
     facts = [
         ("Labels", labels),
         ("Transformers", manifest.transformers),
         ("Feature groups", ", ".join(manifest.features) or "none"),
         ("Combiner", manifest.combiner),
         ("Preprocessing", manifest.preprocess or "none"),
-        (f"Validation {METRICS[manifest.metric].title}", _figure(manifest.validation)),
+        (f"Validation {title}", _figure(manifest.validation)),
     ]
+    if standing:
+        facts.append((f"Test {title}", _with_interval(standing.test)))
+        if standing.unshared:
+            name = f"Test {title} on the rows that share nothing with training"
+            facts.append((name, _with_interval(standing.unshared)))
+        if standing.unit_column:
+            facts.append(("Rows kept together by", standing.unit_column))
+    if manifest.operating_point:
+        facts.append(("Operating point", describe_point(manifest.operating_point)))
     if manifest.text_columns:
         facts.insert(0, ("Text columns", ", ".join(manifest.text_columns)))
     if manifest.error_bound is not None:
@@ -37,13 +57,31 @@ def _summary(manifest: Manifest) -> str:
     return "\n\n".join(
         [
             f"# A {manifest.kind} model made by taskpick",
+            *([f"**{NOTHING_LEARNED}**"] if standing and not standing.learned else []),
             _table(("Property", "Value"), facts),
             "Validation figures come from the rows that chose the model, so they are optimistic.",
             *manifest.notes,
+            _WHOLE,
             "```python\nfrom taskpick.trainers import load_model\n\n"
             'load_model("path/to/this/folder").predict(rows)\n```',
         ]
     )
+
+
+def describe_point(point: OperatingPoint) -> str:
+    rule = "" if point.probability is None else f" from a probability of {point.probability:.3g}"
+    proof = "show" if point.assured else "do not show"
+    return (
+        f"{point.class_name} is given{rule} for a {point.measure} of {point.wanted:g}. The "
+        f"{point.positives:,} validation cases of it {proof} with 90% confidence that this holds."
+    )
+
+
+def _with_interval(score: Score) -> str:
+    if score.score is None:
+        return "not measured" if score.n else "there are no such rows"
+    interval = "" if score.low is None else f" (95% interval {score.low:.4f} to {score.high:.4f})"
+    return f"{score.score:.4f}{interval} on {score.n:,} rows"
 
 
 def _members(manifest: Manifest) -> str:

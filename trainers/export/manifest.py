@@ -2,18 +2,21 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Decoding, Examples, Texts
 from taskpick.spaces.kinds import Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName
 from taskpick.spaces.spec.ensemble import CombinerName, GroupName
 from taskpick.trainers.ensembles.blend import Blend
+from taskpick.trainers.statistics.intervals import Score
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "model.json"
 
 
@@ -24,6 +27,32 @@ class MemberEntry(BaseModel):
     """The recipe, its `seed` and its encoders' `revisions`. It is untyped, so that a change to
     recipes leaves old models loadable."""
     validation: float | None = None
+
+
+class OperatingPoint(BaseModel):
+    """Records what `target.threshold` asked for. `Manifest.decoding` holds the result."""
+
+    class_name: str
+    measure: Literal["recall", "precision"]
+    wanted: float
+    probability: float | None
+    """The class is given from this probability up. It is `None` among three or more classes that
+    exclude each other, where the class must lead its strongest rival by a set ratio."""
+    positives: int
+    """The validation rows of the class, or its patients or documents where rows have units."""
+    assured: bool
+    """Whether those rows show, with 90% confidence, that new rows will reach `wanted`."""
+
+
+class Standing(BaseModel):
+    """Says how good the finished model is. Nothing else in a model depends on test labels."""
+
+    learned: bool
+    test: Score
+    unshared: Score | None = None
+    """On the test rows that share nothing with training. It is `None` if no row shares anything."""
+    unit_column: str | None = None
+    """The column whose rows were kept together in the splits."""
 
 
 class Manifest(BaseModel):
@@ -45,6 +74,10 @@ class Manifest(BaseModel):
     features: list[GroupName]
     combiner: CombinerName
     blend: Blend
+    decoding: Decoding
+    operating_point: OperatingPoint | None = None
+    standing: Standing | None = None
+    """It is `None` until the test set has been scored."""
     error_bound: float | None = None
     """Nine in ten out-of-fold predictions of a score lie within this distance of their label."""
     sha256: dict[str, str] = {}
@@ -65,11 +98,17 @@ class Manifest(BaseModel):
                 f"{path} has format {found}, and this taskpick reads format {FORMAT}. "
                 "Upgrade taskpick to use this model."
             )
+        if found == 1:
+            content |= {"format": FORMAT, "decoding": Decoding(best_sequence=False)}
         try:
             return cls.model_validate(content)
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
             raise damaged(path, f"its {key} is missing or unknown to this release") from error
+
+    def rows(self, texts: Sequence[Texts]) -> Examples:
+        """Give unlabelled rows with the model's classes and decoding."""
+        return Examples(self.kind, texts, None, self.classes, decoding=self.decoding)
 
     def check_files(self, folder: Path) -> None:
         """Raise if a file other than the weights is missing or has changed.

@@ -1,6 +1,7 @@
 """Loads a shipped model and predicts with it."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,19 @@ from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.preprocess import preprocess
 from taskpick.spaces.spec.ensemble import GroupName
 from taskpick.trainers.ensembles.blend import Inputs
+from taskpick.trainers.export.card import NOTHING_LEARNED
 from taskpick.trainers.export.inputs import as_texts
 from taskpick.trainers.export.manifest import MANIFEST, Manifest, damaged, features_file
 from taskpick.trainers.features.group import FeatureGroup
 from taskpick.trainers.features.groups import GROUPS
+from taskpick.trainers.hardware.choice import choose_device
 from taskpick.trainers.labels.table import decode
 from taskpick.trainers.learners.member import load_member
 
 
 class Model:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], device: str | None = None) -> None:
+        self.device = choose_device(device)
         self.folder = model_folder(Path(folder))
         self.manifest = Manifest.read(self.folder)
         self.manifest.check_files(self.folder)
@@ -32,12 +36,18 @@ class Model:
         for path in paths:
             if not path.is_dir():
                 raise damaged(path, "it is missing")
-        self._members = [load_member(path) for path in paths]
+        self._members = [load_member(path, self.device) for path in paths]
+        if self.manifest.standing and not self.manifest.standing.learned:
+            warnings.warn(f"{self.folder}: {NOTHING_LEARNED}", stacklevel=3)
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The class or tag names, in the order of `predict_proba`'s columns."""
         return self.manifest.classes
+
+    def rows(self, texts: Sequence[Texts]) -> Examples:
+        """Give unlabelled rows with the model's classes and decoding, as `decode` takes them."""
+        return self.manifest.rows(texts)
 
     def predict(self, pairs: Any) -> list[Any]:
         """Give each row's label, in order: a score, a class name, or a tuple with each word's tag.
@@ -47,8 +57,7 @@ class Model:
         """
         manifest = self.manifest
         texts = as_texts(pairs, manifest.kind, manifest.text_columns)
-        rows = Examples(manifest.kind, texts, None, manifest.classes)
-        return decode(rows, self.predict_raw(texts))
+        return decode(self.rows(texts), self.predict_raw(texts))
 
     def predict_proba(self, pairs: Any) -> Any:
         """Give the probabilities of `classes` as a (rows, classes) array, for `predict`'s rows.

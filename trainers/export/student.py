@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import NearestNeighbors
 
@@ -68,7 +67,7 @@ def train_student(
         # Not `revision` or `lora`: the student starts from the member's folder, and trains whole.
         prompt=None if encoder else member.recipe.get("prompt"),
     )
-    unlabelled = Examples(manifest.kind, texts, None, manifest.classes)
+    unlabelled = teacher.rows(texts)
     labels = decode(unlabelled, teacher.predict_raw(texts))
     lessons = Examples(manifest.kind, texts, labels, manifest.classes)
     checked = lessons.take(range(0, len(lessons), 1 + len(lessons) // _CHECKED_ROWS))
@@ -76,7 +75,7 @@ def train_student(
     outcome = run_trial(
         TrialRequest(recipe, seed),
         SearchData(lessons, checked, (fold,), {}, manifest.metric),
-        device="cuda" if torch.cuda.is_available() else "cpu",
+        device=teacher.device,
         locations={} if encoder else {recipe.encoder: str(start)},
     )
     if outcome.member_files is None:
@@ -93,6 +92,7 @@ def train_student(
         "transformers": 1,
         "validation": None,
         "error_bound": None,
+        "standing": None,
         "notes": [
             f"Distilled on {len(lessons)} rows labelled by an ensemble of {manifest.transformers} "
             f"transformer(s), starting from {origin}. The sources below are the ensemble's."

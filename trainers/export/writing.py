@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from taskpick.spaces.files import replacing
+from taskpick.spaces.files import replacing, write_atomically
 from taskpick.spaces.spec.ensemble import GroupName
 from taskpick.trainers.export.card import model_card
-from taskpick.trainers.export.manifest import MANIFEST, Manifest, features_file, file_sums
+from taskpick.trainers.export.manifest import MANIFEST, Manifest, Standing, features_file, file_sums
 from taskpick.trainers.features.group import FeatureGroup
 
 
@@ -36,9 +36,17 @@ def write_model(
             path = features_file(aside, name)
             path.parent.mkdir(exist_ok=True)
             path.write_text(group.model_dump_json(), encoding="utf-8")
-        manifest = manifest.model_copy(update={"sha256": file_sums(aside)})
-        (aside / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
-        (aside / "README.md").write_text(model_card(manifest), encoding="utf-8")
+        _describe(aside, manifest.model_copy(update={"sha256": file_sums(aside)}))
+
+
+def record_standing(folder: Path, standing: Standing) -> None:
+    """Put the run's verdict and test score in a model and its card, so that they travel with it."""
+    _describe(folder, Manifest.read(folder).model_copy(update={"standing": standing}))
+
+
+def _describe(folder: Path, manifest: Manifest) -> None:
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1))
+    write_atomically(folder / "README.md", model_card(manifest))
 
 
 def _place_member(source: Path, destination: Path, merged: bool) -> None:

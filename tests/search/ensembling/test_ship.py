@@ -150,7 +150,7 @@ def test_a_failed_export_leaves_the_old_model(shipped):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("model.json", '{"format": 2}', "has format 2, .* Upgrade taskpick"),
+        ("model.json", '{"format": 3}', "has format 3, .* Upgrade taskpick"),
         ("model.json", '{"format": 1}', "its kind is missing"),
         ("model.json", '{"form', "it is not JSON"),
         ("model.json", None, "has no model yet"),
