@@ -1,11 +1,11 @@
-"""Writes files so that a crash leaves the old one or the new one, and locates the caches."""
+"""Writes private files so that a crash leaves the old one or the new one, and locates caches."""
 
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -19,14 +19,26 @@ def cache_folder(purpose: str) -> Path:
     return Path(root) / purpose
 
 
+def make_private(path: Path) -> None:
+    """Take every right to a file or folder away from all but its owner."""
+    # Some drives have no such rights, and only its owner may change a file's.
+    with suppress(OSError):
+        path.chmod(path.stat().st_mode & 0o700)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a free path beside `path`; the file or folder written there then takes its place."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    aside = _aside(path)
-    retired = aside.with_suffix(".old")
+def replacing(path: Path, *, public: bool = False) -> Iterator[Path]:
+    """Yield a free path; the file or folder written there then takes the place of `path`.
+
+    Only the user can read it, unless it is `public`, as what is downloaded may be.
+    """
+    scratch = _aside(path)
+    scratch.mkdir(mode=0o700, parents=True)
+    aside, retired = scratch / path.name, scratch.with_suffix(".old")
     try:
         yield aside
+        for each in () if public else (aside, *aside.rglob("*")):
+            make_private(each)
         if aside.is_dir() and path.is_dir():
             # A rename cannot replace a folder that holds files.
             path.rename(retired)
@@ -34,7 +46,7 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if retired.exists() and not path.exists():
             retired.rename(path)
-        _remove(aside)
+        _remove(scratch)
         if retired.exists():
             remove_atomically(retired)
 

@@ -21,7 +21,7 @@ from taskpick.search.execution.coordinator import Coordinator
 from taskpick.search.execution.workers import Workers
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.planning.planner import Planner
-from taskpick.search.store.basis import Basis, register
+from taskpick.search.store.conditions import Conditions, register
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import claim
 from taskpick.search.store.study import TrialRecord
@@ -69,7 +69,7 @@ def measure(trials: int, at_once: int, work: Path) -> None:
     prepared, folder = prepare(spec), RunFolder(work / "run")
     stamps: list[tuple[float, float, int]] = []
     with claim(folder) as study, closing(Cluster("local")) as cluster:
-        register(Basis.of(spec, prepared), spec, prepared, study, folder)
+        register(Conditions.of(spec, prepared), spec, prepared, study, folder)
         tracker = Tracker(spec, prepared, study, folder)
         tracker.catch_up()
         tracker.mirror.flush()

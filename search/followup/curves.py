@@ -12,7 +12,7 @@ import numpy as np
 
 from taskpick.search.console import quiet_libraries, say
 from taskpick.search.followup.forecasting import Measured, draw_curve
-from taskpick.search.pipeline.stored import stored_data
+from taskpick.search.pipeline.run_data import stored_data
 from taskpick.search.report.page import render_report
 from taskpick.search.store.curve import Curve
 from taskpick.search.store.folder import RunFolder

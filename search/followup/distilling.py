@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from taskpick.search.pipeline.stored import stored_data
+from taskpick.search.pipeline.run_data import stored_data
 from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.audit.leaks import find_copies
 from taskpick.spaces.errors import InputError

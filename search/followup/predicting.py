@@ -134,7 +134,7 @@ def _bound_from_run(model: Path) -> float:
         raise InputError(f"{model} is not the `model` folder of a finished run.")
     # Imported only now, since predicting otherwise does without Optuna.
     from taskpick.search.ensembling.pool import Design, Pool
-    from taskpick.search.pipeline.stored import stored_data
+    from taskpick.search.pipeline.run_data import stored_data
     from taskpick.search.store.summary import Summary
 
     prepared, chosen = stored_data(folder), Summary.load(folder).ensemble.chosen

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from taskpick.search.pipeline.stored import splits_of, stored_data
+from taskpick.search.pipeline.run_data import splits_of, stored_data
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.learned import Hashes, as_numbers, load_learned, row_hashes
 from taskpick.search.store.opening import stored_spec

@@ -11,14 +11,15 @@ from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.coordinator import Coordinator
 from taskpick.search.execution.workers import Job, Workers
 from taskpick.search.pipeline import preflight
-from taskpick.search.pipeline.growing import Scope, Start
+from taskpick.search.pipeline.run_data import Start
+from taskpick.search.pipeline.scope import Scope
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.planning.planner import Planner
 from taskpick.search.planning.screening import screen
 from taskpick.search.report.leaderboard import leaderboard_csv
 from taskpick.search.report.progress import trial_progress
 from taskpick.search.sampling.evidence import retired_sources
-from taskpick.search.store.basis import data_sets, register
+from taskpick.search.store.conditions import data_sets, given_settings, inherit_looks, register
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import claim, give_up_if_all_failed
 from taskpick.search.store.study import Provenance, Study, TrialRecord
@@ -43,6 +44,7 @@ def open_run(
     """Lock the folder, and check that it holds this search or none. Ray starts when needed."""
     spec = start.prepared.spec
     preflight.check_ensemble(spec, start.prepared.search)
+    preflight.check_outputs(spec, folder)
     with ExitStack() as stack:
         study = stack.enter_context(claim(folder, spec.tracking.storage))
         cluster = stack.enter_context(closing(Cluster(address)))
@@ -84,9 +86,11 @@ class Driver:
         """Store what the run rests on, show the plan, and set up the clock and MLflow."""
         scope, study, folder = self.scope, self.study, self.folder
         spec, prepared = scope.spec, scope.prepared
+        if self.start.origin is not None:
+            inherit_looks(study, self.start.origin.summary.test.looks)
         if self.start.earlier is not None:
             write_atomically(folder.earlier_splits, self.start.earlier.model_dump_json() + "\n")
-        register(scope.basis, scope.whole, prepared, study, folder)
+        register(scope.conditions, scope.whole, prepared, study, folder)
         for line in preflight.describe_plan(spec, prepared, self.encoders, study.records):
             say(line)
         sealed = sum(map(len, (prepared.test, *prepared.held_out.values())))
@@ -117,7 +121,9 @@ class Driver:
         retired = retired_sources(spec, records)
         shelf = WeightShelf(self.folder, spec.ensemble, retired)
         member_from = len(records) if retired and not shelf.has_a_member(records) else None
-        planner = Planner(spec, self.scope.basis.head_start, self._provenance, retired, member_from)
+        planner = Planner(
+            spec, self.scope.conditions.head_start, self._provenance, retired, member_from
+        )
         coordinator = Coordinator(planner, self.study, self.folder, self.clock, shelf)
         if not coordinator.has_work():
             mirror.start()
@@ -188,12 +194,14 @@ class Driver:
 
     def _state(self) -> dict[str, Any]:
         """Say what would have to change, besides the sources, for a finished run to have work."""
-        wanted = self.scope.whole.model_dump(
-            mode="json",
-            exclude_defaults=True,
+        wanted = given_settings(
+            self.scope.whole,
+            self.scope.conditions.defaults,
             include={"search": True, "pins": True, "ensemble": True, "target": {"slices"}},
         )
         held_out = {name: each.fingerprint for name, each in self.scope.prepared.held_out.items()}
+        if moves := self.scope.conditions.moves:
+            wanted["moves"] = len(moves)  # The findings name encoders by their paths.
         return wanted | {"held_out": held_out, "trials": len(self.study.records)}
 
     def _run_jobs(self, function: Callable[..., Any], jobs: Iterable[Any]) -> Iterator[Any]:

@@ -13,7 +13,8 @@ from pydantic import BaseModel
 from taskpick.search.console import say
 from taskpick.search.execution.placement import CARD_BYTES, place
 from taskpick.search.pipeline import preflight
-from taskpick.search.pipeline.growing import Scope, read_data
+from taskpick.search.pipeline.run_data import read_data
+from taskpick.search.pipeline.scope import Scope
 from taskpick.search.planning.planner import too_few_trials_warning
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import check_claimable
@@ -52,6 +53,7 @@ def estimate_cost(
     given = start.prepared.spec
     gpus = 0 if given.resources.gpus == 0 else torch.cuda.device_count()
     preflight.check_ensemble(given, start.prepared.search)
+    preflight.check_outputs(given, folder)
     check_claimable(folder)
     check_storage(folder, given.tracking.storage)
     encoders = preflight.choose_encoders(start, folder, lambda: gpus > 0)

@@ -14,12 +14,12 @@ from taskpick.search.analysis.sealed import score_baselines, score_pins
 from taskpick.search.ensembling.choice import search_ensemble
 from taskpick.search.ensembling.ship import ship
 from taskpick.search.execution.workers import Workers
-from taskpick.search.pipeline.growing import Scope
+from taskpick.search.pipeline.scope import Scope
 from taskpick.search.pipeline.testing import predict_sealed_rows
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.report.leaderboard import leaderboard_csv
 from taskpick.search.report.page import render_report
-from taskpick.search.store.basis import data_sets
+from taskpick.search.store.conditions import data_sets
 from taskpick.search.store.findings import EnsembleResult, Findings
 from taskpick.search.store.folder import RunFolder, save_array
 from taskpick.search.store.learned import save_learned
@@ -59,7 +59,7 @@ class Ending:
         records, prepared, screening = (
             self.study.records,
             self.scope.prepared,
-            self.scope.basis.screening,
+            self.scope.conditions.screening,
         )
         _require_a_complete_trial(records)
         # The probe reads the training rows, which are scored unless there is a validation set.
@@ -129,7 +129,7 @@ class Ending:
             pins=score_pins(spec, prepared, records, folder, sealed.by_trial, self._earlier_pins()),
             findings=findings,
             ensemble=ensemble,
-            screening=self.scope.basis.screening,
+            screening=self.scope.conditions.screening,
             settings=settings,
             errors=details.errors.without_text(),
             audit=prepared.audit,

@@ -1,13 +1,16 @@
 """Settles and shows what a run needs before its first trial: encoders, settings and warnings."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
 from taskpick.search.console import say
-from taskpick.search.pipeline.growing import Scope, Start
+from taskpick.search.pipeline.run_data import Start
+from taskpick.search.pipeline.scope import Scope
 from taskpick.search.planning.planner import too_few_trials_warning
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import stored_spec
+from taskpick.search.store.overwriting import files_named, lies_in
 from taskpick.search.store.study import Provenance, TrialRecord
 from taskpick.spaces.encoders.listing import prompt_of, seen_sets
 from taskpick.spaces.errors import InputError
@@ -35,6 +38,16 @@ def check_ensemble(spec: Spec, data: SearchData) -> None:
         group.build(spec.ensemble, [])
 
 
+def check_outputs(spec: Spec, folder: RunFolder) -> None:
+    """Refuse a spec that reads a file which the run would overwrite or delete."""
+    for path, own in product(files_named(spec), folder.contents):
+        if lies_in(path, own):
+            raise InputError(
+                f"the spec reads {path}, and a run in {folder.root} overwrites {own.name}. Copy "
+                "what is read to another place, or give another folder as --out."
+            )
+
+
 def choose_encoders(
     start: Start, folder: RunFolder, has_gpu: Callable[[], bool]
 ) -> tuple[Encoder, ...]:
@@ -55,7 +68,7 @@ def provenance(recipe: Recipe, scope: Scope, folders: Mapping[str, Path]) -> Pro
     """Say what a trial of this recipe uses, with every default filled in."""
     first = folders[recipe.checkpoint]
     return Provenance(
-        fingerprint=scope.basis.fingerprint(recipe),
+        fingerprint=scope.conditions.fingerprint(recipe),
         settings=resolve_training(recipe, scope.prepared.search, first).model_dump(),
         revisions={name: revision_of(folders[name]) for name in recipe.encoder_names},
     )

@@ -37,7 +37,7 @@ def run(
     )
 
     # Each import waits, so that a mistake in the spec or the data is reported quickly.
-    from taskpick.search.pipeline.growing import read_data
+    from taskpick.search.pipeline.run_data import read_data
 
     start = read_data(checked, folder, origin)  # Removes leaks, and seals the test rows.
 

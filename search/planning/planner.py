@@ -13,7 +13,7 @@ from taskpick.search.sampling.evidence import Evidence, RecipeSpace, running_mea
 from taskpick.search.sampling.history import CostModel, History
 from taskpick.search.sampling.model import ScoreModel
 from taskpick.search.sampling.strategies import STRATEGIES
-from taskpick.search.store.basis import HeadStart
+from taskpick.search.store.conditions import HeadStart
 from taskpick.search.store.study import Plan, Provenance, TrialRecord
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.seeds import derive_seed

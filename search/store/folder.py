@@ -100,6 +100,11 @@ class RunFolder:
         files += [self.earlier_splits, self.curve, self.root / "learned_rows.npz"]
         return [*files, self.model, self.weights(0).parent, self._predictions(0).parent]
 
+    @property
+    def contents(self) -> list[Path]:
+        """Everything that belongs to a run."""
+        return [*self.outputs, self.study, self.mlflow_store, self.mlflow_artifacts]
+
     def weights(self, trial: int) -> Path:
         """A trial's member folder. Only the leaders keep theirs."""
         return self.root / "weights" / str(trial)

@@ -15,7 +15,7 @@ from taskpick.search.store.folder import RunFolder, damaged
 from taskpick.search.store.storage import create_study, public_address, server_lock
 from taskpick.search.store.study import Study, open_study
 from taskpick.spaces.errors import InputError, RunError
-from taskpick.spaces.files import write_atomically
+from taskpick.spaces.files import make_private, write_atomically
 from taskpick.spaces.spec.load import dump_spec
 from taskpick.spaces.spec.model import Spec
 
@@ -37,11 +37,19 @@ def check_claimable(folder: RunFolder) -> None:
         )
 
 
+def make_run_folder(folder: RunFolder) -> None:
+    """Make a folder that only the user can read. One that holds other things keeps its rights."""
+    folder.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    own = {folder.lock, *folder.contents}
+    for path in (*own, folder.root) if own.issuperset(folder.root.iterdir()) else own:
+        make_private(path)
+
+
 @contextmanager
 def claim(folder: RunFolder, storage: str | None = None) -> Iterator[Study]:
     """Lock the folder for this process, and yield its study, which is created if need be."""
     check_claimable(folder)
-    folder.root.mkdir(parents=True, exist_ok=True)
+    make_run_folder(folder)
     try:
         lock = filelock.FileLock(folder.lock).acquire(blocking=False)
     except filelock.Timeout:

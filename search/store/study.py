@@ -2,17 +2,18 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Literal
 
 import optuna
+import yaml
 from optuna.distributions import BaseDistribution
 from optuna.trial import TrialState
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from taskpick.search.store.folder import RunFolder, damaged
+from taskpick.search.store.migrations import FORMAT, migrate_study
 from taskpick.search.store.storage import clear_study, connect
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.recipe import Recipe
@@ -20,7 +21,6 @@ from taskpick.spaces.spec.model import Setting
 
 Stage = Literal["pin", "search", "confirm"]
 Status = Literal["running", "complete", "pruned", "failed"]
-FORMAT = 2
 _STATES: dict[Status, TrialState] = {
     "running": TrialState.RUNNING,
     "complete": TrialState.COMPLETE,
@@ -56,7 +56,7 @@ class Plan(BaseModel):
     """A pin's name, or a confirmation trial's role."""
     prune_below: tuple[float, ...] = ()
     provenance: Provenance | None = None
-    """`None` for a trial of format 1."""
+    """The planner adds it to the plan that it settles on."""
 
 
 class TrialRecord(Plan):
@@ -83,25 +83,47 @@ class TrialRecord(Plan):
         return self.reason and self.reason.partition(":")[0]
 
 
-def refuse_newer_format(found: int, path: Path) -> None:
-    if found > FORMAT:
-        raise InputError(
-            f"{path} has format {found}, and this taskpick reads up to {FORMAT}. Upgrade taskpick."
-        )
+class Move(BaseModel, frozen=True):
+    """Says that a local encoder has a new path. Optuna lets no finished trial be rewritten."""
+
+    old: str
+    new: str
+    trials: int
+    """How many trials were stored before the move."""
+
+    def renamed(self, value: Any) -> Any:
+        """Put the new path for the old one, throughout a JSON value."""
+        if isinstance(value, dict):
+            return {self.renamed(key): self.renamed(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [*map(self.renamed, value)]
+        return self.new if value == self.old else value
+
+
+def after_moves(records: Iterable[TrialRecord], moves: Iterable[Move]) -> list[TrialRecord]:
+    moved = [*records]
+    for move in moves:
+        for record in moved[: move.trials]:
+            new = TrialRecord.model_validate(move.renamed(record.model_dump(mode="json")))
+            label = {"encoder": new.recipe.encoder_label} if new.params else {}
+            moved[record.number] = new.model_copy(update={"params": new.params | label})
+    return moved
 
 
 class Study:
     """Keeps each trial's record in its Optuna trial, and notes about the run as a whole."""
 
-    def __init__(self, storage: optuna.storages.RDBStorage, name: str, path: Path) -> None:
+    def __init__(self, storage: optuna.storages.RDBStorage, name: str, folder: RunFolder) -> None:
         self._storage = storage
         self._id = storage.get_study_id_from_name(name)
-        self.notes: dict[str, Any] = storage.get_study_user_attrs(self._id)
-        refuse_newer_format(self.notes.get("format", FORMAT), path)
         trials = storage.get_all_trials(self._id, deepcopy=False)
         self._open = {t.number for t in trials if t.state == TrialState.RUNNING}
         self._distributions = {k: v for trial in trials for k, v in trial.distributions.items()}
-        self.records = [TrialRecord.model_validate(t.user_attrs["record"]) for t in trials]
+        self.notes, records = migrate_study(
+            storage.get_study_user_attrs(self._id), [t.user_attrs["record"] for t in trials], folder
+        )
+        moves = map(Move.model_validate, self.notes.get("conditions", {}).get("moves", ()))
+        self.records = after_moves(map(TrialRecord.model_validate, records), moves)
 
     @property
     def has_results(self) -> bool:
@@ -166,7 +188,12 @@ def open_study(folder: RunFolder) -> Iterator[Study]:
         )
     with connect(folder) as (storage, name):
         try:
-            study = Study(storage, name, folder.study)
-        except (KeyError, json.JSONDecodeError, ValidationError) as error:
+            study = Study(storage, name, folder)
+        except (KeyError, json.JSONDecodeError, ValidationError, yaml.YAMLError) as error:
             raise damaged(folder.study) from error
         yield study
+
+
+def stored_recipes(folder: RunFolder) -> list[Recipe]:
+    with open_study(folder) as study:
+        return [record.recipe for record in study.records]

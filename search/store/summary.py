@@ -13,15 +13,10 @@ from pydantic import BaseModel
 
 from taskpick.search.store.findings import Effect, EnsembleResult, Findings
 from taskpick.search.store.folder import RunFolder, damaged
+from taskpick.search.store.migrations import FORMAT, migrate_summary
 from taskpick.search.store.opening import stored_spec
 from taskpick.search.store.screening import Screening
-from taskpick.search.store.study import (
-    FORMAT,
-    Provenance,
-    TrialRecord,
-    open_study,
-    refuse_newer_format,
-)
+from taskpick.search.store.study import Provenance, TrialRecord, open_study, stored_recipes
 from taskpick.spaces.audit.report import Audit
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import write_atomically
@@ -124,7 +119,7 @@ class Summary(BaseModel):
             )
         try:
             content = json.loads(folder.summary.read_bytes())
-            refuse_newer_format(content["format"], folder.summary)
+            content = migrate_summary(content, folder, lambda: stored_recipes(folder))
             return cls.model_validate(content)
         except InputError:
             raise

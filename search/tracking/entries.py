@@ -32,7 +32,7 @@ _LONGEST_KEY = 240
 
 
 @dataclass(frozen=True)
-class Entry:
+class MlflowRun:
     """Holds the wanted state of one MLflow run. Sending it twice does no harm."""
 
     key: str
@@ -60,9 +60,11 @@ def valid_key(name: str) -> str:
     return key if key == name else f"{key}-{zlib.crc32(name.encode()):08x}"
 
 
-def parent_entry(name: str, started_at: float, spec: Spec, sets: Mapping[str, Examples]) -> Entry:
+def parent_entry(
+    name: str, started_at: float, spec: Spec, sets: Mapping[str, Examples]
+) -> MlflowRun:
     """Describe a search that is under way."""
-    return Entry(
+    return MlflowRun(
         key=PARENT,
         name=name,
         status="RUNNING",
@@ -75,12 +77,12 @@ def parent_entry(name: str, started_at: float, spec: Spec, sets: Mapping[str, Ex
 
 def trial_entry(
     record: TrialRecord, sources: Sequence[str], summary: Summary | None = None
-) -> Entry:
+) -> MlflowRun:
     """Describe a trial, with a parameter for each of `sources` and its estimate in `summary`."""
     recipe, used = record.recipe, record.provenance
     pin_name = record.name if record.stage == "pin" else None
     finished = record.status != "running"
-    entry = Entry(
+    entry = MlflowRun(
         key=f"trial/{record.number}",
         name=pin_name or recipe.label,
         status=_STATUSES[record.status],
@@ -115,8 +117,8 @@ def trial_entry(
 
 
 def finished_entries(
-    parent: Entry, run: FinishedRun, sources: Sequence[str], model: Path | None = None
-) -> Iterator[Entry]:
+    parent: MlflowRun, run: FinishedRun, sources: Sequence[str], model: Path | None = None
+) -> Iterator[MlflowRun]:
     """Describe a finished search: the parent, its ensembles and its trials."""
     summary, folder = run.summary, run.folder
     texts = {path.name: path.read_text("utf-8") for path in (folder.spec, folder.summary)}
@@ -186,11 +188,11 @@ def _summary_tags(summary: Summary) -> dict[str, Any]:
     }
 
 
-def _ensemble_entry(ensemble: findings.Entry, summary: Summary) -> Entry:
+def _ensemble_entry(ensemble: findings.Entry, summary: Summary) -> MlflowRun:
     parts = " + ".join([*(f"#{trial}" for trial in ensemble.trials), *ensemble.features])
     design = f"{ensemble.combiner} of {parts}"
     shipped = ensemble == summary.ensemble.chosen
-    return Entry(
+    return MlflowRun(
         # Named by content, so that an extended run finds the ensembles that it has logged.
         key=f"ensemble/{hashlib.sha256(repr((ensemble.name, design)).encode()).hexdigest()[:16]}",
         name=ensemble.name or (f"{SHIPPED}: {design}" if shipped else design),

@@ -15,13 +15,13 @@ from urllib.parse import urlsplit
 import sqlalchemy
 
 from taskpick.search.console import say, without_secrets
-from taskpick.search.store.basis import data_sets
+from taskpick.search.store.conditions import data_sets
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.storage import sqlite_address
 from taskpick.search.store.study import Study, TrialRecord
 from taskpick.search.store.summary import Details, FinishedRun, Summary, TrackingLink
 from taskpick.search.tracking import entries
-from taskpick.search.tracking.entries import Entry
+from taskpick.search.tracking.entries import MlflowRun
 from taskpick.search.tracking.private import prepare_store
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.spec.model import Spec
@@ -85,7 +85,9 @@ class Tracker:
 class Mirror:
     """Queues entries until MLflow takes them. What is never taken is sent by the next start."""
 
-    def __init__(self, settings: Tracking, folder: RunFolder, run_key: str, parent: Entry) -> None:
+    def __init__(
+        self, settings: Tracking, folder: RunFolder, run_key: str, parent: MlflowRun
+    ) -> None:
         self.uri = configured_tracking_uri(settings.uri) or sqlite_address(folder.mlflow_store)
         self.is_local = is_database(self.uri)
         self.link = TrackingLink(tracking_uri=without_secrets(self.uri))
@@ -96,7 +98,7 @@ class Mirror:
         self._run_key = run_key
         self._parent = parent
         self._writer: Writer | None = None
-        self._waiting: dict[str, Entry] = {}
+        self._waiting: dict[str, MlflowRun] = {}
         self._refused: set[str] = set()
         self._changed = threading.Condition()
         self._closed = False
@@ -121,7 +123,7 @@ class Mirror:
             os.environ.update(self._environment)
             self._thread.start()
 
-    def publish(self, entry: Entry) -> None:
+    def publish(self, entry: MlflowRun) -> None:
         """Queue an entry. It replaces an older one for the same run that still waits."""
         with self._changed:
             self._waiting[entry.key] = entry
@@ -176,8 +178,10 @@ class Mirror:
         try:
             if self.uri == sqlite_address(self._folder.mlflow_store):
                 prepare_store(self._folder)
+            if artifacts := self._artifacts():
+                artifacts.mkdir(mode=0o700, parents=True, exist_ok=True)  # It gets the model.
             self._writer = writer = Writer(
-                self.uri, self._settings.experiment, self._run_key, self._artifacts(), self._parent
+                self.uri, self._settings.experiment, self._run_key, artifacts, self._parent
             )
         except Exception as error:
             if not is_permanent(error, on_server=not self.is_local):
@@ -188,7 +192,7 @@ class Mirror:
             self.link = self.link.model_copy(update=ids)
         return None
 
-    def _send(self, entry: Entry, writer: "Writer") -> str | None:
+    def _send(self, entry: MlflowRun, writer: "Writer") -> str | None:
         """Send an entry, or drop it if it is refused. Returns the problem if it may pass."""
         from taskpick.search.tracking.writer import is_permanent
 

@@ -27,7 +27,7 @@ from taskpick.search.store.storage import sqlite_address
 from taskpick.search.store.study import TrialRecord, open_study
 from taskpick.search.store.summary import Details, FinishedRun, Summary
 from taskpick.search.tracking import entries, private
-from taskpick.search.tracking.entries import PARENT, Entry, valid_key
+from taskpick.search.tracking.entries import PARENT, MlflowRun, valid_key
 from taskpick.search.tracking.tracker import configured_tracking_uri, is_database, is_file_store
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.spec.model import Spec
@@ -193,7 +193,7 @@ def _copied_view(runs: Sequence[_Run], scratch: RunFolder) -> _View:
     )
 
 
-def _entries(run: _Run, name: str) -> Iterator[Entry]:
+def _entries(run: _Run, name: str) -> Iterator[MlflowRun]:
     """Describe a run as far as it has come, the parent first."""
     folder, records, sources = run.folder, run.records, _sources([run])
     started = min((record.started_at for record in records), default=folder.spec.stat().st_mtime)

@@ -13,7 +13,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run,
 from sqlalchemy.exc import OperationalError
 
 from taskpick.search.console import printable
-from taskpick.search.tracking.entries import PARENT, SHIPPED, Entry, valid_key
+from taskpick.search.tracking.entries import PARENT, SHIPPED, MlflowRun, valid_key
 from taskpick.search.tracking.pyfunc_model import log_model
 
 RUN_TAG = "taskpick.run"
@@ -61,7 +61,7 @@ class Writer:
     """Writes the entries of one search. After any error, make a new one."""
 
     def __init__(
-        self, uri: str, experiment: str, run_key: str, artifacts: Path | None, parent: Entry
+        self, uri: str, experiment: str, run_key: str, artifacts: Path | None, parent: MlflowRun
     ) -> None:
         """`artifacts` is where a new experiment keeps its files; a server decides for itself."""
         self._client = MlflowClient(uri)
@@ -72,7 +72,7 @@ class Writer:
         self._held = {run.data.tags[ENTRY_TAG]: _Held.of(run) for run in self._existing_runs()}
         self.parent_id = (self._held.get(PARENT) or self._create(parent)).run_id
 
-    def write(self, entry: Entry) -> None:
+    def write(self, entry: MlflowRun) -> None:
         held = self._held.get(entry.key) or self._create(entry)
         if entry.tags.get("role") == SHIPPED and entry.tags["stage"] == "ensemble":
             self._ship_only(held, entry.name)
@@ -104,7 +104,7 @@ class Writer:
             self._client.update_run(held.run_id, name=name)
             held.name = name
 
-    def _log_changes(self, held: _Held, entry: Entry) -> None:
+    def _log_changes(self, held: _Held, entry: MlflowRun) -> None:
         params = {
             key: _value(value)
             for name, value in entry.params.items()
@@ -136,7 +136,7 @@ class Writer:
             if held.tags.pop(key, None) is not None:
                 self._client.delete_tag(held.run_id, key)
 
-    def _log_attachments(self, held: _Held, entry: Entry, stamp: str) -> None:
+    def _log_attachments(self, held: _Held, entry: MlflowRun, stamp: str) -> None:
         points = [
             Metric(valid_key(name), value, _time(entry), step)
             for name, curve in entry.curves.items()
@@ -181,7 +181,7 @@ class Writer:
             if not (token := page.token):
                 return
 
-    def _create(self, entry: Entry) -> _Held:
+    def _create(self, entry: MlflowRun) -> _Held:
         tags = {RUN_TAG: self._run_key, ENTRY_TAG: entry.key}
         if entry.key != PARENT:
             tags["mlflow.parentRunId"] = self.parent_id
@@ -204,12 +204,12 @@ def _milliseconds(unix_time: float) -> int:
     return round(unix_time * 1000)
 
 
-def _time(entry: Entry) -> int:
+def _time(entry: MlflowRun) -> int:
     # MLflow drops a repeat of the same value, step and time, so the time must not be the clock's.
     return _milliseconds(entry.ended_at or entry.started_at)
 
 
-def _inputs(entry: Entry) -> Iterator[DatasetInput]:
+def _inputs(entry: MlflowRun) -> Iterator[DatasetInput]:
     for name, examples in entry.data_sets.items():
         profile = json.dumps({"num_rows": len(examples), "kind": examples.kind})
         source = json.dumps({"tags": {"spec": name}})

@@ -84,7 +84,7 @@ def fetch_file(file: PinnedFile, folder: Path, progress: Progress | None = None)
         return path
     copies = (other / file.path for other in data_folders())
     local = next((copy for copy in copies if _intact(copy, file)), None)
-    with replacing(path) as aside:
+    with replacing(path, public=True) as aside:
         aside.write_bytes(local.read_bytes() if local else _download(file, progress))
     return path
 
@@ -123,7 +123,7 @@ def _saved(place: Path) -> Path | None:
 def _save(place: Path, folder: Path, name: str, config: str | None, revision: str | None) -> Path:
     if not (folder / place).is_dir():
         splits = _load(place, name, config, revision)
-        with replacing(folder / place) as aside:
+        with replacing(folder / place, public=True) as aside:
             splits.save_to_disk(str(aside))
     return folder / place
 

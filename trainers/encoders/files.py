@@ -136,7 +136,7 @@ def copy_to_mirror(checkpoint: str, root: Path) -> Path:
     folder, copy = locate(checkpoint), mirror_path(root, checkpoint)
     if Path(checkpoint).is_dir() or folder.resolve() == copy.resolve():
         return folder
-    with replacing(copy) as aside:
+    with replacing(copy, public=True) as aside:
         for path in needed_files(folder):
             target = aside / path.relative_to(folder)
             target.parent.mkdir(parents=True, exist_ok=True)

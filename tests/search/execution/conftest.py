@@ -16,7 +16,7 @@ import pytest
 from taskpick.search.execution.coordinator import Coordinator
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.planning.planner import Planner
-from taskpick.search.store.basis import Basis, register
+from taskpick.search.store.conditions import Conditions, register
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import claim
 from taskpick.search.store.weights import WeightShelf
@@ -52,7 +52,7 @@ def start_run(spec_path, prepared, tmp_path):
             held.close()
             spec = load_spec(spec_path, ["search.strategy=random", *overrides])
             study = held.enter_context(claim(folder))
-            register(Basis.of(spec, prepared), spec, prepared, study, folder)
+            register(Conditions.of(spec, prepared), spec, prepared, study, folder)
             clock, shelf = RunClock(time.monotonic(), None), WeightShelf(folder, spec.ensemble)
             return spec, study, Coordinator(Planner(spec), study, folder, clock, shelf)
 

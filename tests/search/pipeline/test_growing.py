@@ -53,13 +53,13 @@ def test_a_run_of_format_1_grows_and_keeps_every_trial(tmp_path):
     grown = ["search.trials=10", "sources.dose={path: same_dose.csv, max_rows: 50}"]
     summary = run(spec, out, overrides=[*grown, "target.held_out.back={path: miscoded_orders.csv}"])
 
-    assert (summary["format"], summary["test"]["looks"]) == (2, 2)
+    assert (summary["format"], summary["test"]["looks"]) == (3, 2)
     assert records(out)[:6] == old and len(records(out)) == 10
     assert any("dose" in record.recipe.sources for record in records(out)[6:])
     assert before["fingerprints"].items() < summary["fingerprints"].items()
     assert list(summary["effects"]) == ["similar", "parts", "dose"]
     assert summary["held_out"]["back"]["score"] < 0
-    assert summary["best"]["settings"]["learning_rate"] == 3e-4
+    assert records(out)[-1].provenance.settings["learning_rate"] == 3e-4
     pairs = [(row["sentence1"], row["sentence2"]) for row in read_csv(out / "first_rows.csv")]
     stored = [float(row["prediction"]) for row in read_csv(out / "test_predictions.csv")]
     assert load_model(out).predict(pairs) == pytest.approx(stored[: len(pairs)], abs=1e-4)

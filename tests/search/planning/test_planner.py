@@ -7,7 +7,7 @@ from optuna.trial import create_trial
 from taskpick.search.planning.planner import Planner, too_few_trials_warning
 from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.sampling.strategies import STRATEGIES
-from taskpick.search.store.basis import HeadStart
+from taskpick.search.store.conditions import HeadStart
 from taskpick.search.store.study import Plan, TrialRecord
 from taskpick.spaces.spec.model import Spec
 

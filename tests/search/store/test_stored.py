@@ -2,17 +2,26 @@
 
 import csv
 import json
+import runpy
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from taskpick.search.pipeline.run_data import read_data, stored_data
+from taskpick.search.pipeline.scope import Scope
+from taskpick.search.store.conditions import register
 from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import claim
 from taskpick.search.store.summary import FinishedRun, Summary
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers import load_model
 
 STORED = Path(__file__).with_name("stored")
+write_search = runpy.run_path(str(STORED / "make.py"))["write_search"]
 
 
 @pytest.fixture(params=[1, 2])
@@ -29,6 +38,36 @@ def test_the_leaderboard_and_report_open(stored, cli):
     score = json.loads((stored / "summary.json").read_text())["test"]["score"]
     cli("report", stored)
     assert f"sealed test set is {score:.3f}" in (stored / "report.html").read_text()
+
+
+def test_a_summary_has_every_setting_and_one_role_for_each_baseline(stored):
+    summary = Summary.load(RunFolder(stored))
+    assert summary.settings["encoder-bi"].settings["epochs"] == 1
+    assert {"recommended recipe", "no sources"} <= {each.name for each in summary.baselines}
+
+
+@pytest.mark.parametrize(
+    "written", [[], ["training.max_length=128"], ["encoders.0.training={max_length: 128}"]]
+)
+def test_the_spec_that_began_a_run_still_gives_its_recipes(stored, tmp_path, written):
+    spec, folder = load_spec(write_search(tmp_path), written), RunFolder(stored)
+    # The stored run names its files by the folder in which it was made.
+    with closing(sqlite3.connect(folder.study)) as database, database:
+        for table in ("study_user_attributes", "trial_user_attributes"):
+            change = f"UPDATE {table} SET value_json = replace(value_json, ?, ?)"
+            database.execute(change, ("/tmp/taskpick-stored", str(tmp_path)))
+    for _ in range(2):
+        start = read_data(spec, folder)
+        with claim(folder) as study:
+            scope = Scope.of(start, spec.encoders, study, folder)
+            register(scope.conditions, scope.whole, scope.prepared, study, folder)
+        for recipe in (record.recipe for record in study.records):
+            assert scope.spec.recipe(scope.spec.encoders[0], recipe.sources) == recipe
+        assert all(record.provenance for record in study.records)
+    defaults = stored_data(folder).search.defaults
+    assert defaults == scope.prepared.search.defaults
+    assert (defaults.max_length, defaults.linear) == (128, False)
+    assert (defaults.least_class_steps == 0) == (scope.conditions.rules == 1)
 
 
 def test_the_model_predicts_what_it_did(stored):

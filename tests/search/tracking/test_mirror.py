@@ -8,11 +8,11 @@ from mlflow import MlflowClient
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.storage import sqlite_address
 from taskpick.search.tracking import private
-from taskpick.search.tracking.entries import PARENT, Entry
+from taskpick.search.tracking.entries import PARENT, MlflowRun
 from taskpick.search.tracking.tracker import Mirror
 from taskpick.spaces.spec.running import Tracking
 
-SEARCH = Entry(PARENT, "search", "RUNNING", 1.0)
+SEARCH = MlflowRun(PARENT, "search", "RUNNING", 1.0)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def send(folder, *entries, **settings):
 
 
 def trial(number, name="trial", **parts):
-    return Entry(f"trial/{number}", name, "FINISHED", 1.0, 2.0, **parts)
+    return MlflowRun(f"trial/{number}", name, "FINISHED", 1.0, 2.0, **parts)
 
 
 def logged(client, link):
@@ -73,6 +73,6 @@ def test_a_file_store_is_named_at_the_start(folder, capfd):
 def test_only_the_latest_ensemble_is_marked_as_shipped(folder, client):
     tags = {"stage": "ensemble", "role": "shipped"}
     for name in ("first", "second", "first"):
-        link = send(folder, Entry(name, f"shipped: {name}", "FINISHED", 1.0, 2.0, tags=tags))
+        link = send(folder, MlflowRun(name, f"shipped: {name}", "FINISHED", 1.0, 2.0, tags=tags))
         marked = [run for run in logged(client, link).values() if "role" in run.data.tags]
         assert [run.info.run_name for run in marked] == [f"shipped: {name}"]

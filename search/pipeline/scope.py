@@ -1,57 +1,25 @@
 """Settles what a run searches, from its spec, its screen, its past and an earlier run."""
 
+import hashlib
+import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from taskpick.search.pipeline.stored import as_begun, splits_of, with_mixing
-from taskpick.search.planning.screening import is_screened
+from taskpick.search.pipeline.run_data import Start, as_begun, with_mixing
 from taskpick.search.sampling.evidence import RecipeSpace
-from taskpick.search.store.basis import Basis, HeadStart, continued, stored_basis
+from taskpick.search.store.conditions import Conditions, HeadStart, continued, stored_conditions
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.screening import Screening
-from taskpick.search.store.splits import earlier_splits, stored_rules
 from taskpick.search.store.study import Study
 from taskpick.search.store.summary import FinishedRun
-from taskpick.spaces.audit.splits import Splits
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.prepare import Prepared, prepare
+from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Setting, Spec
+from taskpick.trainers.encoders.files import locate, needed_files
 
 _MOST_PRIOR_TRIALS = 200
-
-
-@dataclass(frozen=True)
-class Start:
-    """Holds what a run reads before it takes hold of its folder."""
-
-    prepared: Prepared
-    earlier: Splits | None
-    """The splits that this run's respect."""
-    origin: FinishedRun | None
-    """The run that `--from` names."""
-
-
-def read_data(spec: Spec, folder: RunFolder, from_run: RunFolder | None = None) -> Start:
-    """Read and split the target, and read the sources unless a screen will choose among them."""
-    origin, earlier, rules = None, earlier_splits(folder), stored_rules(folder)
-    if from_run is not None:
-        if from_run.root.resolve() == folder.root.resolve():
-            raise InputError("--from names the same folder as --out. Give a new folder as --out.")
-        if earlier is None and folder.spec.exists() and folder.study.exists():
-            raise InputError(
-                f"the run in {folder.root} began without --from. Give a new folder as --out."
-            )
-        origin = FinishedRun.load(from_run)
-        earlier = earlier or splits_of(from_run)
-    sources = () if is_screened(spec) else None
-    prepared = prepare(spec, sources=sources, rules=rules, earlier=earlier)
-    if origin and origin.summary.audit.target.kind != prepared.test.kind:
-        raise InputError(
-            f"--from: the target in {origin.folder.root} is {origin.summary.audit.target.kind}, "
-            f"and this one is {prepared.test.kind}. Name a run on the same task."
-        )
-    return Start(prepared, earlier, origin)
 
 
 @dataclass(frozen=True)
@@ -62,7 +30,7 @@ class Scope:
     """As the user gave it, with its encoders filled in. This is the one that is stored."""
     prepared: Prepared
     """Its sources are the ones that are searched."""
-    basis: Basis
+    conditions: Conditions
 
     @classmethod
     def of(
@@ -73,7 +41,7 @@ class Scope:
         folder: RunFolder,
         screening: Screening | None = None,
     ) -> "Scope":
-        old = stored_basis(study, folder) if study else None
+        old = stored_conditions(study, folder) if study else None
         spec, origin = start.prepared.spec, start.origin
         wanted = {
             *(old.sources if old else ()),
@@ -84,38 +52,38 @@ class Scope:
         }
         wanted.update(*(group for group in spec.search.together if wanted.intersection(group)))
         prepared = start.prepared.with_sources(name for name in spec.sources if name in wanted)
-        prepared = as_begun(prepared, old, start.earlier)
+        prepared = as_begun(prepared, old if study and study.has_results else None, start.earlier)
         whole = prepared.spec.model_copy(update={"encoders": encoders})
-        present = Basis.of(whole, prepared)
-        basis = present if study is None else continued(study, present, folder)
-        scope = cls(whole, prepared, basis)
+        present = Conditions.of(whole, prepared, _local_checkpoints(whole))
+        conditions = present if study is None else continued(study, present, folder)
+        scope = cls(whole, prepared, conditions)
         if screening is not None:
             scope = scope._after(screening, has_trials=bool(study and study.has_results))
-        return scope._after_run(origin) if origin and not basis.head_start.prior else scope
+        return scope._after_run(origin) if origin and not conditions.head_start.prior else scope
 
     @property
     def spec(self) -> Spec:
         """Give the spec as it is searched. Its sources keep the order in which they first came."""
         read, sources = self.prepared.search.sources, self.whole.sources
-        searched = {name: sources[name] for name in self.basis.sources if name in read}
+        searched = {name: sources[name] for name in self.conditions.sources if name in read}
         together = tuple(g for g in self.whole.search.together if set(g) <= set(searched))
         search = self.whole.search.model_copy(update={"together": together})
         spec = self.whole.model_copy(update={"sources": searched, "search": search})
-        return with_mixing(spec, self.basis)
+        return with_mixing(spec, self.conditions)
 
     @property
     def needs_screen(self) -> bool:
         """Say whether the spec has sources that have been neither read nor screened."""
         unread = set(self.whole.sources) - set(self.prepared.search.sources)
-        return bool(unread - set(self.basis.considered))
+        return bool(unread - set(self.conditions.considered))
 
     def _after(self, screening: Screening, *, has_trials: bool) -> "Scope":
         is_open = self.whole.training.mixing is None and "mixing" not in self.whole.ranges
         scope = self._with(
             screening=screening,
-            considered=tuple(dict.fromkeys([*self.basis.considered, *self.whole.sources])),
+            considered=tuple(dict.fromkeys([*self.conditions.considered, *self.whole.sources])),
             # Trials that have run settle it, since later ones must compare with them.
-            mixing="merged" if is_open and not has_trials else self.basis.mixing,
+            mixing="merged" if is_open and not has_trials else self.conditions.mixing,
         )
         spec = scope.spec
         required = [name for name, source in spec.sources.items() if source.required]
@@ -128,7 +96,7 @@ class Scope:
             if screening.first.get(encoder.label)
         ]
         return scope._with(
-            head_start=self.basis.head_start.model_copy(update={"first": tuple(first)})
+            head_start=self.conditions.head_start.model_copy(update={"first": tuple(first)})
         )
 
     def _after_run(self, origin: FinishedRun) -> "Scope":
@@ -156,12 +124,27 @@ class Scope:
         leaders = [*(origin.records[n] for n in findings.recommended.trials[:1]), *shipped]
         first = [(recipe, record.seed) for record in leaders if (recipe := here(record.recipe))]
         head_start = HeadStart(
-            first=(*first, *self.basis.head_start.first), prior=tuple(prior[-_MOST_PRIOR_TRIALS:])
+            first=(*first, *self.conditions.head_start.first),
+            prior=tuple(prior[-_MOST_PRIOR_TRIALS:]),
         )
         return self._with(head_start=head_start)
 
     def _with(self, **changes: object) -> "Scope":
-        return replace(self, basis=self.basis.model_copy(update=changes))
+        return replace(self, conditions=self.conditions.model_copy(update=changes))
+
+
+def _local_checkpoints(spec: Spec) -> dict[str, str]:
+    """Hash the files of each encoder that is a folder. An unusable one is reported elsewhere."""
+    digests = {}
+    for name in filter(os.path.isabs, spec.encoder_names):
+        with suppress(InputError, OSError):
+            folder, digest = locate(name), hashlib.sha256()
+            for path in sorted(needed_files(folder)):
+                with path.open("rb") as file:
+                    digest.update(path.relative_to(folder).as_posix().encode())
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+            digests[name] = digest.hexdigest()[:32]
+    return digests
 
 
 def _middles(spec: Spec) -> dict[str, Setting]:

@@ -1,17 +1,18 @@
-"""What may change in a run folder, and what a run of format 1 becomes. Nothing is trained."""
+"""What may change in a run folder. Nothing is trained."""
 
 import csv
 import runpy
+import shutil
 from pathlib import Path
 
 import optuna
 import pytest
 
-from taskpick.search.pipeline.growing import Scope, read_data
-from taskpick.search.pipeline.stored import stored_data
+from taskpick.search.pipeline.run_data import read_data, stored_data
+from taskpick.search.pipeline.scope import Scope
 from taskpick.search.planning.planner import Planner
 from taskpick.search.sampling.evidence import retired_sources
-from taskpick.search.store.basis import register
+from taskpick.search.store.conditions import register
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import claim
 from taskpick.search.store.storage import sqlite_address
@@ -36,7 +37,7 @@ def start(tmp_path, folder):
         begun = read_data(spec, folder)
         with claim(folder) as study:
             scope = Scope.of(begun, spec.encoders, study, folder)
-            register(scope.basis, scope.whole, scope.prepared, study, folder)
+            register(scope.conditions, scope.whole, scope.prepared, study, folder)
             planner = Planner(scope.spec, retired=retired_sources(scope.spec, study.records))
             for sources in trials:
                 recipe = scope.spec.recipe(spec.encoders[-1], sources)
@@ -51,9 +52,11 @@ def start(tmp_path, folder):
 def test_a_fingerprint_depends_only_on_what_the_trial_used(start):
     before, [record] = start(trials=[["similar"]])
     grown, _ = start("sources.style={path: note_style.csv}", "sources.parts.max_rows=20")
-    assert grown.basis.fingerprint(record.recipe) == before.basis.fingerprint(record.recipe)
+    assert grown.conditions.fingerprint(record.recipe) == before.conditions.fingerprint(
+        record.recipe
+    )
     with_parts = before.spec.recipe(before.spec.encoders[0], ["parts"])
-    assert grown.basis.fingerprint(with_parts) != before.basis.fingerprint(with_parts)
+    assert grown.conditions.fingerprint(with_parts) != before.conditions.fingerprint(with_parts)
 
 
 @pytest.mark.parametrize(
@@ -127,3 +130,21 @@ def test_lost_splits_are_named(start, folder):
     folder.splits.unlink()
     with pytest.raises(InputError, match=r"splits\.json is missing or damaged"):
         start()
+
+
+def test_an_encoder_that_was_replaced_in_place_is_refused(start, tmp_path):
+    start(trials=[[]])
+    weights = tmp_path / "encoder" / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"\0\0\x80\x3e")
+    with pytest.raises(InputError, match=r"the files of the encoder .*/encoder"):
+        start()
+
+
+def test_an_encoder_may_be_moved_and_renamed(start, tmp_path):
+    start(trials=[["similar"]])
+    shutil.move(tmp_path / "encoder", tmp_path / "elsewhere")
+    for _ in range(2):
+        scope, records = start("encoders.0.name=./elsewhere", trials=[["similar"]])
+        assert {each.recipe.encoder for each in records} == {str(tmp_path / "elsewhere")}
+        assert records[0].params == records[-1].params
+    assert len(records) == 3 and len(scope.conditions.moves) == 1

@@ -1,7 +1,7 @@
-"""Records what a run's trials rest on, so that a run can grow and never mixes two searches.
+"""Records the conditions of a run's trials, so that a run can grow and never mixes two searches.
 
 Sources, encoders and held-out sets may be added, and sources removed. What a stored trial used may
-not change: its fingerprint would then no longer be the one that the run gives its recipe.
+not change, because later trials could then not be compared with it.
 """
 
 import hashlib
@@ -13,27 +13,24 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from taskpick.search.store.folder import RunFolder, damaged
-from taskpick.search.store.opening import save_spec, stored_spec
+from taskpick.search.store.migrations import FORMAT
+from taskpick.search.store.opening import save_spec
 from taskpick.search.store.screening import Screening
-from taskpick.search.store.study import FORMAT, Study
+from taskpick.search.store.study import Move, Study, TrialRecord, after_moves
 from taskpick.spaces.audit.splits import Rules
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import Defaults
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
 
 _FREE_SEARCH_KEYS = {
-    "trials",
-    "minutes",
-    "together",
-    "max_sources",
-    "screen",
-    "probed",
-    "shortlist",
+    *("trials", "minutes", "together", "max_sources", "linear"),
+    *("screen", "probed", "shortlist"),
 }
 """These say which trials are run, and change none."""
 
@@ -47,7 +44,7 @@ class HeadStart(BaseModel, frozen=True):
     """An earlier run's recipes and scores."""
 
 
-class SourceBasis(BaseModel, frozen=True):
+class SourceConditions(BaseModel, frozen=True):
     rows: str
     """The fingerprint of the rows that trials train on."""
     weight: float
@@ -55,13 +52,17 @@ class SourceBasis(BaseModel, frozen=True):
     """The held-out sets whose rows were removed from it. Later ones were not."""
 
 
-class Basis(BaseModel, frozen=True):
+class Conditions(BaseModel, frozen=True):
     rules: Rules
+    defaults: Defaults
     common: dict[str, Any]
     """What every trial depends on, by the words that a message would use for it."""
     encoders: dict[str, dict[str, Any]]
     """By label."""
-    sources: dict[str, SourceBasis]
+    checkpoints: dict[str, str] = {}
+    """A hash of the files of each encoder that is a local folder, by its path."""
+    moves: tuple[Move, ...] = ()
+    sources: dict[str, SourceConditions]
     """Every source that has been searched, in the order in which recipes list them."""
     considered: tuple[str, ...] = ()
     """Every source that has been searched or screened."""
@@ -71,15 +72,17 @@ class Basis(BaseModel, frozen=True):
     head_start: HeadStart = HeadStart()
 
     @classmethod
-    def of(cls, spec: Spec, prepared: Prepared) -> "Basis":
+    def of(
+        cls, spec: Spec, prepared: Prepared, checkpoints: Mapping[str, str] = {}
+    ) -> "Conditions":
         """Describe a spec and the sources read so far. Data counts by content, so files may move.
 
         Settings at their default are left out, so that a release which adds one changes nothing.
         """
         data = prepared.search
-        settings = spec.model_dump(
-            mode="json",
-            exclude_defaults=True,
+        settings = given_settings(
+            spec,
+            data.defaults,
             include={"training", "ranges", "search"},
             exclude={"search": _FREE_SEARCH_KEYS},
         )
@@ -93,15 +96,15 @@ class Basis(BaseModel, frozen=True):
         held_out = tuple(prepared.held_out)
         return cls(
             rules=prepared.splits.rules,
+            defaults=data.defaults,
             common=common,
+            checkpoints=dict(checkpoints),
             encoders={
-                each.label: each.model_dump(
-                    mode="json", exclude_defaults=True, exclude={"cpus", "gpus"}
-                )
+                each.label: given_settings(each, data.defaults, exclude={"cpus", "gpus"})
                 for each in spec.encoders
             },
             sources={
-                name: SourceBasis(
+                name: SourceConditions(
                     rows=rows.fingerprint, weight=spec.sources[name].weight, held_out=held_out
                 )
                 for name, rows in data.sources.items()
@@ -112,7 +115,7 @@ class Basis(BaseModel, frozen=True):
     def fingerprint(self, recipe: Recipe) -> str:
         """Hash what a trial of this recipe uses: no other source or encoder affects it."""
         used = {
-            "recipe": recipe.model_dump(mode="json", exclude_defaults=True),
+            "recipe": given_settings(recipe, self.defaults),
             "sources": [self.sources[name].rows for name in recipe.sources],
             "target": {
                 key: value
@@ -122,7 +125,18 @@ class Basis(BaseModel, frozen=True):
         }
         return hashlib.sha256(json.dumps(used, sort_keys=True).encode()).hexdigest()[:32]
 
-    def grown(self, present: "Basis") -> "Basis":
+    def following_moves(self, present: "Conditions", trials: int) -> "Conditions":
+        """Rename each local encoder whose files the spec now names by another path."""
+        found = {v: k for k, v in present.checkpoints.items() if k not in self.checkpoints}
+        stored, moves = self.model_dump(mode="json", exclude={"moves"}), [*self.moves]
+        for path, digest in self.checkpoints.items():
+            if path not in present.checkpoints and digest in found:
+                moves.append(Move(old=path, new=found.pop(digest), trials=trials))
+                stored = moves[-1].renamed(stored)
+        encoders = {Encoder(**each).label: each for each in stored["encoders"].values()}
+        return self.model_validate(stored | {"encoders": encoders, "moves": moves})
+
+    def grown(self, present: "Conditions") -> "Conditions":
         """Add the present spec's sources and encoders. Removed sources keep their entries."""
         sources = dict(self.sources)
         for name, source in present.sources.items():
@@ -137,10 +151,26 @@ class Basis(BaseModel, frozen=True):
             update={
                 "common": present.common,
                 "encoders": present.encoders,
+                "checkpoints": self.checkpoints | present.checkpoints,
                 "sources": sources,
                 "considered": tuple(dict.fromkeys([*self.considered, *present.considered])),
             }
         )
+
+
+def given_settings(section: BaseModel, defaults: Defaults, **parts: Any) -> dict[str, Any]:
+    """Dump a part of a spec, less the settings that are at the run's defaults."""
+
+    def trimmed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(trimmed, value)]
+        if not isinstance(value, dict):
+            return value
+        kept = {k: trimmed(v) for k, v in value.items() if (k, v) != ("max_length", cut)}
+        return {k: v for k, v in kept.items() if (k, v) != ("training", {})}
+
+    cut = defaults.max_length
+    return dict(trimmed(section.model_dump(mode="json", exclude_defaults=True, **parts)))
 
 
 def data_sets(prepared: Prepared) -> dict[str, Examples]:
@@ -155,55 +185,32 @@ def _target_sets(prepared: Prepared) -> dict[str, Examples]:
     return {"target": data.train, **validation, "target.test": prepared.test}
 
 
-def stored_basis(study: Study, folder: RunFolder) -> Basis | None:
-    """Read the run's basis, migrating that of format 1 in memory. A new study has none."""
+def stored_conditions(study: Study, folder: RunFolder) -> Conditions | None:
+    """Read the run's conditions. A new study has none."""
     try:
-        if "basis" in study.notes:
-            return Basis.model_validate(study.notes["basis"])
-        if "identity" in study.notes:
-            held_out = stored_spec(folder).target.held_out if folder.spec.exists() else {}
-            return _from_format_1(study.notes["identity"], tuple(held_out))
-    except InputError:
-        raise
-    except (KeyError, ValueError) as error:
+        stored = study.notes.get("conditions")
+        return None if stored is None else Conditions.model_validate(stored)
+    except ValueError as error:
         raise damaged(folder.study) from error
-    return None
 
 
-def _from_format_1(identity: Mapping[str, Any], held_out: tuple[str, ...]) -> Basis:
-    free = {"encoders", "sources", *(f"search.{key}" for key in _FREE_SEARCH_KEYS)}
-    return Basis(
-        rules=1,
-        common={
-            key: value
-            for key, value in identity.items()
-            if key not in free and not key.startswith(("sources.", "the rows of sources."))
-        },
-        encoders={Encoder(**each).label: each for each in identity["encoders"]},
-        sources={
-            name: SourceBasis(
-                rows=identity[f"the rows of sources.{name}"],
-                weight=identity[f"sources.{name}.weight"],
-                held_out=held_out,
-            )
-            for name in identity["sources"]
-        },
-        considered=identity["sources"],
-    )
-
-
-def continued(study: Study, present: Basis, folder: RunFolder) -> Basis:
-    """Return the basis to go on with, or refuse what would make the trials so far incomparable."""
-    old = stored_basis(study, folder)
+def continued(study: Study, present: Conditions, folder: RunFolder) -> Conditions:
+    """Return the conditions to go on with, or refuse what would make trials incomparable."""
+    old = stored_conditions(study, folder)
     if old is None:
         return present
     if old.rules != present.rules and study.has_results:
         raise damaged(folder.splits)
+    known, old = len(old.moves), old.following_moves(present, len(study.records))
     new = old.grown(present)
-    changes = list(dict.fromkeys(_changes(study, old, new)))
+    changes = list(dict.fromkeys(_changes(after_moves(study.records, old.moves[known:]), old, new)))
     if not study.has_results:
         # Nothing has been learnt yet, so a mended spec or machine may start afresh.
-        return present if changes or old.rules != present.rules else new
+        return (
+            present
+            if changes or (old.rules, old.defaults) != (present.rules, present.defaults)
+            else new
+        )
     if changes:
         raise InputError(
             f"the run in {folder.root} began with another spec or other data. What changed:"
@@ -215,40 +222,50 @@ def continued(study: Study, present: Basis, folder: RunFolder) -> Basis:
     return new
 
 
-def _changes(study: Study, old: Basis, new: Basis) -> Iterator[str]:
+def _changes(records: list[TrialRecord], old: Conditions, new: Conditions) -> Iterator[str]:
     for key in {**old.common, **new.common}:
         before, after = old.common.get(key, "left out"), new.common.get(key, "left out")
         if before != after:
             yield key if key.startswith("the rows") else f"{key}: was {before}, is now {after}"
     target_changed = old.common != new.common
-    for record in study.records:
+    for record in records:
         recipe, label = record.recipe, record.recipe.encoder_label
         if record.params and old.encoders.get(label) != new.encoders.get(label):
             now = new.encoders.get(label, "left out")
             yield f"encoders: was {old.encoders.get(label)}, is now {now}"
-        then = record.provenance.fingerprint if record.provenance else old.fingerprint(recipe)
-        is_stale = then != new.fingerprint(recipe) and not target_changed
+        for name in recipe.encoder_names:
+            if name in old.checkpoints and old.checkpoints[name] != new.checkpoints[name]:
+                yield f"the files of the encoder {name}"
         for name in recipe.sources:
             before, after = old.sources[name], new.sources[name]
-            if is_stale and before.rows != after.rows:
+            if before.rows != after.rows and not target_changed:
                 yield f"the rows of sources.{name}"
             if before.weight != after.weight:
                 yield f"sources.{name}.weight: was {before.weight}, is now {after.weight}"
 
 
-def register(basis: Basis, spec: Spec, prepared: Prepared, study: Study, folder: RunFolder) -> None:
-    """Store what `continued` gave, with the spec and the splits. This migrates format 1."""
-    old = stored_basis(study, folder)
-    is_new = old is None or (old.common, old.encoders, old.sources) != (
-        basis.common,
-        basis.encoders,
-        basis.sources,
-    )
+def register(
+    conditions: Conditions, spec: Spec, prepared: Prepared, study: Study, folder: RunFolder
+) -> None:
+    """Store what `continued` gave, with the spec and the splits."""
+    old = stored_conditions(study, folder)
+    parts = ("defaults", "common", "encoders", "checkpoints", "sources")
+    is_new = old is None or any(getattr(old, each) != getattr(conditions, each) for each in parts)
+    looks = study.notes.get("looks", [])
     if not study.has_results and (is_new or study.notes.get("gave_up")):
         study.reset()
         study.note("key", uuid.uuid4().hex)
-    # The splits come before the spec, since a spec without them marks a run of format 1.
+        conditions = conditions.model_copy(update={"moves": ()})
+    # The splits come before the spec, so that a run which has begun always has them.
     write_atomically(folder.splits, prepared.splits.model_dump_json() + "\n")
     study.note("format", FORMAT)
-    study.note("basis", basis.model_dump(mode="json"))
+    study.note("looks", looks)
+    study.note("conditions", conditions.model_dump(mode="json"))
+    study.records[:] = after_moves(study.records, conditions.moves[len(old.moves) if old else 0 :])
     save_spec(spec, folder)
+
+
+def inherit_looks(study: Study, count: int) -> None:
+    """Count, before the run's own, the times that an earlier run scored the same test rows."""
+    looks = study.notes.get("looks", [])
+    study.note("looks", [None] * (count - looks.count(None)) + looks)
