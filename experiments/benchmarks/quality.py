@@ -1,226 +1,165 @@
-"""taskpick's defaults beside what one would train by hand, on the same splits of four targets.
+"""taskpick's defaults beside what one would train by hand, on the same splits of every kind.
 
-    python experiments/benchmarks/quality.py OUT
+    python experiments/benchmarks/quality.py targets OUT
+    python experiments/benchmarks/quality.py run OUT [--half report] [--contenders tfidf taskpick]
+    python experiments/benchmarks/quality.py report OUT
 
-A whole pass takes hours. Each result is a file in OUT, and the same command goes on from there.
-taskpick's stages are trained before its timed run, and stay in the stage cache.
-Needs the `benchmark` extra.
+A whole pass takes many hours. Each result is a line of OUT/results.jsonl, and the same command
+goes on from there. Scores are Pearson, macro F1 or span F1. Needs the `benchmark` extra.
 """
 
 import argparse
 import json
-import tempfile
+import sys
 import time
+import traceback
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import product
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
+from quality_support import linear
+from quality_support.scoring import ENTAILMENT
+from quality_support.targets import TARGETS, Split, Target, describe, load_split
 
-import taskpick.search
-from taskpick.search.pipeline.shelf import screen_spec
-from taskpick.spaces.examples import Examples
-from taskpick.spaces.files import replacing, write_atomically
-from taskpick.spaces.prepare import prepare
-from taskpick.spaces.spec.load import load_spec
-from taskpick.trainers.labels.table import METRICS
+Results = dict[tuple[str, str], dict[str, Any]]
 
-TARGET_ROWS = {"ehr_rel": 3630, "biosses": 100, "answers_students": 750, "question_question": 209}
-TRAINING_ROWS = 200
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-GRIDS = {
-    "bi-encoder": [(2e-5, 4), (2e-5, 8), (1e-4, 4), (1e-4, 8)],
-    "cross-encoder": [(1e-4, 8)],
-    "yang": [(2e-5, 4), (1e-4, 4)],
+MEAN_LEAD, LEAST_LEAD = 0.03, -0.01
+_KINDS = list(dict.fromkeys(target.kind for target in TARGETS.values()))
+
+
+def _later(module: str, name: str, *more: Any) -> Callable[[Split], float]:
+    """The training libraries take a while to import, so they wait until they are needed."""
+    return lambda split: getattr(import_module(f"quality_support.{module}"), name)(split, *more)
+
+
+PEERS: dict[str, tuple[Callable[[Split], float], Sequence[str]]] = {
+    "tfidf": (partial(linear.fitted, linear.ngrams), _KINDS),
+    "frozen": (partial(linear.fitted, linear.vectors), _KINDS),
+    "tfidf+frozen": (partial(linear.fitted, linear.both), _KINDS),
+    "entailment": (partial(linear.fitted, linear.entailment), ["pair_class"]),
+    "entailment-tuned": (_later("tuned", "trainer", ENTAILMENT), ["pair_class"]),
+    "setfit": (_later("tuned", "setfit"), ["text_class", "multi_label"]),
+    "trainer": (_later("tuned", "trainer"), [kind for kind in _KINDS if kind != "similarity"]),
+    "cosine": (linear.cosine, ["similarity"]),
+    "bi-encoder": (_later("similarity", "bi_encoder"), ["similarity"]),
+    "cross-encoder": (_later("similarity", "cross_encoder"), ["similarity"]),
+    "yang": (_later("similarity", "yang"), ["similarity"]),
 }
-"""Learning rates and epochs. The bi-encoder is the one to beat, so it is tuned most."""
-MARGIN = 0.04
+"""Each peer, and the kinds that it is for."""
+CONTENDERS = [*PEERS, "taskpick"]
 
 
-@dataclass(frozen=True)
-class Split:
-    """One target and seed. Every method gets its rows from the same spec."""
-
-    target: dict[str, Any]
-    seed: int
-    train: Examples
-    test: Examples
-    folder: Path
-    quick: bool
-    minutes: float
+def competes(contender: str, target: Target) -> bool:
+    if contender.startswith("entailment") and target.language != "English":
+        return False
+    return contender == "taskpick" or target.kind in PEERS[contender][1]
 
 
-def make_split(name: str, seed: int, out: Path, quick: bool, minutes: float) -> Split:
-    rows = min(TARGET_ROWS[name], 60) if quick else TARGET_ROWS[name]
-    share = 1 - min(TRAINING_ROWS, rows // 2) / rows
-    target = {"use": name, "test_share": share, **({"max_rows": rows} if quick else {})}
-    prepared = prepare(load_spec({"target": target, "sources": {}, "search": {"seed": seed}}))
-    train, folder = prepared.search.train, out / f"{name}-{seed}"
-    return Split(target, seed, train, prepared.test, folder, quick, minutes)
+def read_results(out: Path) -> Results:
+    """Of several lines for one target and contender, the last counts."""
+    path = out / "results.jsonl"
+    lines = map(json.loads, path.read_text().splitlines() if path.exists() else ())
+    return {(line["target"], line["contender"]): line for line in lines}
 
 
-def load_peer(encoder: str, mode: str, seed: int) -> Any:
-    from sentence_transformers import CrossEncoder, SentenceTransformer
-    from transformers import set_seed
-
-    set_seed(seed)
-    if mode == "bi":
-        return SentenceTransformer(encoder, device="cpu")
-    return CrossEncoder(encoder, num_labels=1, max_length=160, device="cpu")
-
-
-def fit(encoder: str, mode: str, train: Examples, rate: float, epochs: int, seed: int) -> Any:
-    """With sentence-transformers' own trainers, and the losses that its guides use for STS."""
-    import sentence_transformers as st
-    import torch
-    from datasets import Dataset
-    from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
-    from sentence_transformers.sentence_transformer.losses import CosineSimilarityLoss
-
-    from taskpick.trainers.hardware.devices import half_precision
-
-    trainer, settings, loss = {
-        "bi": (
-            st.SentenceTransformerTrainer,
-            st.SentenceTransformerTrainingArguments,
-            CosineSimilarityLoss,
-        ),
-        "cross": (st.CrossEncoderTrainer, st.CrossEncoderTrainingArguments, BinaryCrossEntropyLoss),
-    }[mode]
-    first, second = zip(*train.texts, strict=True)
-    labels = (np.array(train.gold) - min(train.gold)) / np.ptp(train.gold)
-    rows = Dataset.from_dict({"first": first, "second": second, "label": labels.tolist()})
-    model = load_peer(encoder, mode, seed)
-    with tempfile.TemporaryDirectory() as scratch:
-        arguments = settings(
-            scratch,
-            learning_rate=rate,
-            num_train_epochs=epochs,
-            per_device_train_batch_size=16,
-            warmup_steps=0.1,
-            seed=seed,
-            use_cpu=True,
-            bf16=half_precision(torch.device("cpu")) is not None,
-            save_strategy="no",
-            report_to="none",
-            disable_tqdm=True,
-        )
-        trainer(model=model, args=arguments, train_dataset=rows, loss=loss(model)).train()
-    return model
-
-
-def pearson(model: Any, mode: str, examples: Examples) -> float:
-    if mode == "cross":
-        predicted = model.predict(list(examples.texts))
+def run(split: Split, contender: str, overrides: list[str], again: bool) -> None:
+    out, settings = split.folder.parent, overrides if contender == "taskpick" else []
+    known = read_results(out).get((split.name, contender))
+    if known and known["settings"] == settings and not again:
+        return
+    started, spent = time.perf_counter(), time.process_time()
+    if contender == "taskpick":
+        found = _later("searching", "search", overrides)(split)
     else:
-        sides = (model.encode(list(side)) for side in zip(*examples.texts, strict=True))
-        predicted = model.similarity_pairwise(*sides).numpy()
-    return METRICS["pearson"](examples.gold, predicted)
+        with warnings.catch_warnings():
+            # A fold may lack a rare class.
+            warnings.filterwarnings("ignore", "Label .* is present in all training examples")
+            found = {"score": PEERS[contender][0](split)}
+        found |= {"seconds": time.perf_counter() - started}
+        found |= {"core_seconds": time.process_time() - spent}
+    line = json.dumps({"target": split.name, "contender": contender, **found, "settings": settings})
+    with (out / "results.jsonl").open("a") as file:
+        file.write(line + "\n")
+    print(line, flush=True)
 
 
-def tuned(split: Split, encoder: str, mode: str, method: str) -> float:
-    """Settings are chosen on a quarter of the training rows, then the model is refitted on all."""
-    rows = range(len(split.train))
-    inner, held = split.train.take(i for i in rows if i % 4), split.train.take(rows[::4])
-
-    def trial(settings: tuple[float, int]) -> float:
-        return pearson(fit(encoder, mode, inner, *settings, split.seed), mode, held)
-
-    grid = [(rate, 1 if split.quick else epochs) for rate, epochs in GRIDS[method]]
-    best = max(grid, key=trial) if len(grid) > 1 else grid[0]
-    return pearson(fit(encoder, mode, split.train, *best, split.seed), mode, split.test)
-
-
-def untrained_cosine(split: Split) -> dict[str, float]:
-    return {"pearson": pearson(load_peer(MINILM, "bi", split.seed), "bi", split.test)}
-
-
-def yang(split: Split) -> dict[str, float]:
-    """A cross-encoder trained on STS-B, then on the target. Splits share the first phase."""
-    stsb = {"use": "stsb", "split": ["train", "dev"], **({"max_rows": 64} if split.quick else {})}
-    spec = {"target": split.target, "sources": {"stsb": stsb}, "search": {"seed": split.seed}}
-    source = prepare(load_spec(spec)).search.sources["stsb"]
-    shared = split.folder.parent / f"stsb-{source.fingerprint}"
-    if not shared.exists():
-        started = time.perf_counter()
-        with replacing(shared) as aside:
-            fit(MINILM, "cross", source, 1e-4, 1 if split.quick else 3, seed=42).save(str(aside))
-            (aside / "seconds").write_text(str(time.perf_counter() - started))
-    started = time.perf_counter() - float((shared / "seconds").read_text())
-    found = tuned(split, str(shared), "cross", "yang")
-    return {"pearson": found, "seconds": time.perf_counter() - started}
-
-
-def defaults(split: Split) -> dict[str, float]:
-    """A search with `sources: auto`, after `taskpick screen` has put its stages on the shelf."""
-    search = {"seed": split.seed, **({"probed": 1, "shortlist": 1} if split.quick else {})}
-    spec = {"target": split.target, "sources": "auto", "search": search}
-    write_atomically(path := split.folder / "spec.yaml", json.dumps(spec))
-    screen_spec(path, (), None)
-    budget = "search.trials=2" if split.quick else f"search.minutes={split.minutes}"
-    summary = taskpick.search.run(path, split.folder / "run", overrides=[budget])
-    if summary["test"]["n"] != len(split.test):
-        raise RuntimeError(f"{split.folder.name}: taskpick and its peers had different test rows")
-    return {"pearson": summary["test"]["score"], "seconds": summary["seconds"]}
-
-
-METHODS: dict[str, Callable[[Split], dict[str, float]]] = {
-    "cosine": untrained_cosine,
-    "bi-encoder": lambda split: {"pearson": tuned(split, MINILM, "bi", "bi-encoder")},
-    "cross-encoder": lambda split: {"pearson": tuned(split, MINILM, "cross", "cross-encoder")},
-    "yang": yang,
-    "taskpick": defaults,
-}
-
-
-def result(split: Split, method: str) -> dict[str, float]:
-    path = split.folder / f"{method}.json"
-    if not path.exists():
-        started = time.perf_counter()
-        found = METHODS[method](split)
-        write_atomically(path, json.dumps({"seconds": time.perf_counter() - started, **found}))
-    return json.loads(path.read_text())
-
-
-def report(results: dict[str, dict[str, list[dict[str, float]]]], methods: Sequence[str]) -> None:
-    """`results` holds a list over splits for each target and method."""
-    print(f"| Target | {' | '.join(methods)} |\n|{'---|' * (len(methods) + 1)}")
-    leads = []
-    for target, by_method in results.items():
-        scores, seconds = (
-            {method: fmean(each[key] for each in by_method[method]) for method in methods}
-            for key in ("pearson", "seconds")
-        )
-        cells = (f"{scores[method]:.3f} ({seconds[method]:.0f} s)" for method in methods)
-        print(f"| {target} | {' | '.join(cells)} |")
-        if "taskpick" in scores and len(scores) > 1:
-            leads.append(scores.pop("taskpick") - max(scores.values()))
-    if leads:
-        print(
-            f"\nLead over each target's best peer: mean {fmean(leads):+.3f} (goal {MARGIN:+.3f}), "
-            f"least {min(leads):+.3f} (goal 0)."
-        )
+def report(results: Results, names: Sequence[str]) -> None:
+    for kind in dict.fromkeys(TARGETS[name].kind for name in names):
+        of_kind = {name: TARGETS[name] for name in names if TARGETS[name].kind == kind}
+        columns = [c for c in CONTENDERS if any(competes(c, each) for each in of_kind.values())]
+        print(f"\n## {kind}\n\n| Target | Half | {' | '.join(columns)} | Lead |")
+        print("|---" * (len(columns) + 3) + "|")
+        leads = {}
+        for name, target in of_kind.items():
+            scores = {c: results[name, c]["score"] for c in columns if (name, c) in results}
+            cells = {c: "not run" if competes(c, target) else "" for c in columns}
+            cells |= {c: f"{score:.3f}" for c, score in scores.items()}
+            if (own := scores.pop("taskpick", None)) is not None:
+                cells["taskpick"] += f" ({results[name, 'taskpick']['seconds']:.0f} s)"
+                if scores:
+                    leads[name] = own - max(scores.values())
+            lead = f"{leads[name]:+.3f}" if name in leads else ""
+            print(f"| {name} | {target.half} | {' | '.join(cells.values())} | {lead} |")
+        print()
+        for half in ("choose", "report"):
+            targets = [name for name, target in of_kind.items() if target.half == half]
+            if found := [leads[name] for name in targets if name in leads]:
+                print(
+                    f"- Lead over the best peer that was run, on {len(found)} of {len(targets)} "
+                    f"`{half}` targets: mean {fmean(found):+.3f} (goal {MEAN_LEAD:+.3f}), "
+                    f"least {min(found):+.3f} (goal {LEAST_LEAD:+.3f})."
+                )
+        used = {
+            " ".join(results[k]["settings"]) for n in of_kind if (k := (n, "taskpick")) in results
+        }
+        if used:
+            print(f"- taskpick ran with: {'; '.join(sorted(used))}.")
+        for contender in columns:
+            due = [name for name, target in of_kind.items() if competes(contender, target)]
+            if missing := [name for name in due if (name, contender) not in results]:
+                where = "any target" if missing == due else ", ".join(missing)
+                print(f"- {contender} has not been run on {where}.")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("command", choices=["targets", "run", "report"])
     parser.add_argument("out", type=Path)
-    parser.add_argument("--targets", nargs="+", choices=TARGET_ROWS, default=list(TARGET_ROWS))
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS, metavar="NAME")
+    parser.add_argument("--kinds", nargs="+", choices=_KINDS, default=_KINDS)
+    parser.add_argument("--half", choices=["choose", "report", "check"])
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--minutes", type=float, default=10, help="taskpick's budget")
+    parser.add_argument("--set", nargs="+", default=[], help="overrides of taskpick's spec")
+    parser.add_argument("--again", action="store_true", help="replace the results that exist")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check the script")
     given = parser.parse_args()
     out = given.out.absolute() / "quick" if given.quick else given.out.absolute()
-    results = {target: {method: [] for method in given.methods} for target in given.targets}
-    for seed, target in product(range(given.splits), given.targets):
-        split = make_split(target, seed, out, given.quick, given.minutes)
-        for method in given.methods:
-            results[target][method].append(result(split, method))
-    report(results, given.methods)
+    names = [
+        name
+        for name in given.targets
+        if TARGETS[name].kind in given.kinds and given.half in (None, TARGETS[name].half)
+    ]
+    if given.command == "report":
+        return report(read_results(out), names)
+    splits = [load_split(name, out, given.quick) for name in names]
+    if given.command == "targets":
+        return print(describe(splits))
+    overrides, failed = [f"search.minutes={given.minutes:g}", *given.set], []
+    for split in splits:
+        for contender in (each for each in given.contenders if competes(each, split.target)):
+            try:
+                run(split, contender, overrides, given.again)
+            except Exception:  # One failure should not cost the rest of a long pass.
+                traceback.print_exc()
+                failed.append(f"{contender} on {split.name}")
+    return sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

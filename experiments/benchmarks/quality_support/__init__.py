@@ -1,0 +1,1 @@
+"""The targets and contenders of `quality.py`."""
