@@ -28,7 +28,8 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.statistics.metrics import score
+from taskpick.trainers.statistics.metrics import score, weighted_scores
+from taskpick.trainers.statistics.units import Units
 
 _SHUFFLES = 100
 _ABOVE_CHANCE = 2.5
@@ -108,7 +109,13 @@ def _chance_bar(data: SearchData, predictions: Predictions, seed: int) -> float:
     rng = np.random.default_rng(derive_seed(seed, "chance"))
     shuffled = (rng.permutation(predictions) for _ in range(_SHUFFLES))
     scores = np.nan_to_num([score(data.metric, data.scored, each) for each in shuffled])
-    return float(scores.mean() + _ABOVE_CHANCE * scores.std(ddof=1))
+    units, deviation = Units.of(data.scored), scores.std(ddof=1)
+    if not units.are_rows:
+        # A guess is lucky for all of a patient's rows at once, which shuffled rows cannot show.
+        weights = units.resample(4 * _SHUFFLES, int(rng.integers(2**32)))
+        drawn = np.nan_to_num(weighted_scores(data.metric, data.scored, predictions, weights))
+        deviation = max(deviation, units.stretch * drawn.std())
+    return float(scores.mean() + _ABOVE_CHANCE * deviation)
 
 
 def _reference_row(evidence: Evidence, best: int) -> int:

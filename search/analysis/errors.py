@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from taskpick.search.ensembling.pool import Design, Pool
-from taskpick.search.store.findings import Entry, Findings
+from taskpick.search.store.findings import Findings, ScoredEnsemble
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
 from taskpick.search.store.summary import Details, Fit
@@ -16,7 +16,7 @@ from taskpick.trainers.labels.label_type import Labels
 from taskpick.trainers.labels.table import decode, label_type
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.breakdown import categories
-from taskpick.trainers.statistics.metrics import answers
+from taskpick.trainers.statistics.metrics import Answers
 from taskpick.trainers.statistics.slice_effects import TrialErrors
 
 _MOST_POINTS = 2000
@@ -27,13 +27,15 @@ def analyse_run(
     data: SearchData,
     records: Sequence[TrialRecord],
     findings: Findings,
-    model: Entry,
+    model: ScoredEnsemble,
     folder: RunFolder,
 ) -> Details:
     outputs = _validation_outputs(spec, data, folder, model)
-    predicted = answers(data.metric, data.scored, outputs)
+    predicted = Answers.of(data.scored, outputs)
     trials = _trial_errors(data.scored, records, findings, folder)
-    errors = analyse(data.metric, data.scored, predicted, [*map(str, spec.target.slices)], trials)
+    errors = analyse(
+        data.metric, data.scored, predicted, [*map(str, spec.target.slices)], trials, outputs
+    )
     return Details(
         errors=errors,
         fit=fit_on("validation", data.scored, decode(data.scored, outputs)),
@@ -42,7 +44,7 @@ def analyse_run(
 
 
 def _validation_outputs(
-    spec: Spec, data: SearchData, folder: RunFolder, model: Entry
+    spec: Spec, data: SearchData, folder: RunFolder, model: ScoredEnsemble
 ) -> Predictions:
     """Give the model's predictions for `data.scored`, none made with sight of its row's label."""
     stored = {trial: folder.load_predictions(trial) for trial in model.trials}

@@ -1,7 +1,7 @@
 """Reads gold labels and predictions from files, and lines them up."""
 
 import csv
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from taskpick.search.store.tables import PREDICTIONS_HEADER, read_cell
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.kinds import Kind, LabelName
+from taskpick.spaces.kinds import Kind, names_in
 from taskpick.spaces.reading.cells import number
 from taskpick.spaces.reading.folders import open_path
 from taskpick.spaces.reading.header import take_header
@@ -22,6 +22,7 @@ from taskpick.spaces.spec.data import Column, DataReference
 from taskpick.trainers.labels.label_type import PROBABILITY
 from taskpick.trainers.labels.ranking import positive_class
 from taskpick.trainers.labels.table import label_type
+from taskpick.trainers.statistics.metrics import Answers, has_row_classes
 
 PREDICTION = "prediction"
 """Names the column that `predict --out` adds."""
@@ -121,15 +122,27 @@ def _bare_labels_as(kind: Kind, gold: Examples, path: Path) -> Examples:
     return replace(gold, kind=kind, labels=_parse(kind, PredictionFile(path, cells)))
 
 
-def line_up(given: PredictionFile, gold: Examples, gold_path: Path) -> list[Any]:
-    """Give each of `gold`'s rows its label, or its class probabilities where the file has them."""
+def line_up(given: PredictionFile, gold: Examples, gold_path: Path) -> Answers:
+    """Give each of `gold`'s rows its label, and its class probabilities where the file has them."""
     if len(given.cells) != len(gold):
         given = replace(given, cells=_cells_of_rows(given, gold, gold_path))
-    if gold.form.label == "class" and (probabilities := _probabilities(given, gold)):
-        return probabilities
+    if not has_row_classes(gold):
+        check = _varying if gold.form.is_score else _one_tag_a_word
+        return Answers(check(_parse(gold.kind, given), gold, given))
+    if not given.probabilities and (fractions := _fractions(given, gold)):
+        return fractions
     labels = _parse(gold.kind, given)
-    check = _CHECKS.get(gold.form.label)
-    return check(labels, gold, given) if check else labels
+    columns = [*given.probabilities.get(given.cells[0][0], ())]
+    spelt = _spelt_as_gold([*columns, *(n for each in labels for n in names_in(each))], gold, given)
+    labels = [
+        tuple(sorted(map(spelt.__getitem__, each))) if isinstance(each, tuple) else spelt[each]
+        for each in labels
+    ]
+    probabilities = [
+        {spelt[n]: _probability(given, line, c) for n, c in given.probabilities[line].items()}
+        for line, _ in (given.cells if columns else ())
+    ]
+    return Answers(labels, probabilities or None)
 
 
 def _cells_of_rows(given: PredictionFile, gold: Examples, path: Path) -> list[tuple[int, str]]:
@@ -158,18 +171,12 @@ def _line_layouts(gold: Examples, path: Path, has_gaps: bool) -> Iterator[Sequen
     yield from (printed, counted) if has_gaps else (counted, printed)
 
 
-def _probabilities(given: PredictionFile, gold: Examples) -> list[dict[str, float]] | None:
-    """Take each class's column, or one fraction a line as the positive one of two classes'."""
-    known = {class_key(name): name for name in {*gold.classes, *gold.gold}}
-    if given.probabilities:
-        names = [*given.probabilities[given.cells[0][0]]]
-        spelt = dict(zip(names, _spelt_as_gold(names, gold, given), strict=True))
-        return [
-            {spelt[n]: _probability(given, line, c) for n, c in given.probabilities[line].items()}
-            for line, _ in given.cells
-        ]
+def _fractions(given: PredictionFile, gold: Examples) -> Answers | None:
+    """Take one fraction a line as the probability of the positive one of two classes."""
+    known = {class_key(name): name for name in {*gold.classes, *_gold_classes(gold)}}
     unknown = (number(cell) for _, cell in given.cells if class_key(cell) not in known)
-    if len(known) != 2 or not any(value is not None and 0 < value < 1 for value in unknown):
+    is_binary = len(known) == 2 and "auroc" in gold.form.metrics
+    if not is_binary or not any(value is not None and 0 < value < 1 for value in unknown):
         return None
     positive = positive_class(known.values())
     if positive is None:
@@ -179,8 +186,10 @@ def _probabilities(given: PredictionFile, gold: Examples) -> list[dict[str, floa
             f"{PREDICTION} and {PROBABILITY}CLASS, as `predict --out` writes it."
         )
     [negative] = set(known.values()) - {positive}
-    chances = (_probability(given, line, cell) for line, cell in given.cells)
-    return [{negative: 1 - chance, positive: chance} for chance in chances]
+    chances = [_probability(given, line, cell) for line, cell in given.cells]
+    # Such a file holds no labels, and no threshold but a half can be known.
+    labels = [positive if chance > 0.5 else negative for chance in chances]
+    return Answers(labels, [{negative: 1 - chance, positive: chance} for chance in chances])
 
 
 def _probability(given: PredictionFile, line: int, cell: str) -> float:
@@ -214,15 +223,19 @@ def _varying(labels: list[Any], gold: Examples, given: PredictionFile) -> list[A
     return labels
 
 
-def _spelt_as_gold(labels: list[Any], gold: Examples, given: PredictionFile) -> list[Any]:
-    known = {class_key(name): name for name in set(gold.gold)}
-    if not known.keys() & set(map(class_key, labels)):
+def _gold_classes(gold: Examples) -> set[str]:
+    return {name for label in set(gold.gold) for name in names_in(label)}
+
+
+def _spelt_as_gold(names: list[str], gold: Examples, given: PredictionFile) -> dict[str, str]:
+    known = {class_key(name): name for name in _gold_classes(gold)}
+    if names and known and not known.keys() & set(map(class_key, set(names))):
         raise InputError(
             f"{given.path}: no prediction is one of the gold classes, such as "
-            f"{shown(gold.gold[0])}. The first is {shown(labels[0])}. Use the same names in both "
-            "files; for scores, give --kind similarity."
+            f"{shown(min(known.values()))}. The first is {shown(names[0])}. Use the same names in "
+            "both files; for scores, give --kind similarity."
         )
-    return [known.get(class_key(label), label) for label in labels]
+    return {name: known.get(class_key(name), name) for name in set(names)}
 
 
 def _one_tag_a_word(labels: list[Any], gold: Examples, given: PredictionFile) -> list[Any]:
@@ -233,10 +246,3 @@ def _one_tag_a_word(labels: list[Any], gold: Examples, given: PredictionFile) ->
                 "words. Give one tag a word, with spaces between."
             )
     return labels
-
-
-_CHECKS: dict[LabelName, Callable[[list[Any], Examples, PredictionFile], list[Any]]] = {
-    "score": _varying,
-    "class": _spelt_as_gold,
-    "tags": _one_tag_a_word,
-}

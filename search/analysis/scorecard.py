@@ -1,6 +1,6 @@
 """Computes everything that `taskpick score` says about one or two files of predictions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from taskpick.search.analysis.prediction_files import line_up, read_gold, read_predictions
@@ -9,11 +9,11 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
 from taskpick.spaces.spec.data import Column
 from taskpick.trainers.labels.label_type import Labels
-from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.comparisons import Lead, correlation_p, fisher_z_p, paired_lead
 from taskpick.trainers.statistics.intervals import Score, score_labels
-from taskpick.trainers.statistics.metrics import as_labels
+from taskpick.trainers.statistics.metrics import Answers
+from taskpick.trainers.statistics.units import Units
 
 
 class Comparison(Score):
@@ -59,7 +59,7 @@ def score_files(
     files = [given] if second is None else [given, read_predictions(second)]
     predicted = [line_up(file, gold, gold_path) for file in files]
     for file, each in zip(files, predicted, strict=True):
-        if not _can_score(metric, each):
+        if not each.can_score(metric):
             raise InputError(
                 f"{file.path} holds classes, and {metric} needs their probabilities. "
                 "`taskpick predict DIR FILE --out RESULT.csv` writes them."
@@ -68,41 +68,29 @@ def score_files(
 
 
 def scorecard(
-    metric: MetricName, gold: Examples, predicted: Labels, rival: Labels | None = None
+    metric: MetricName, gold: Examples, predicted: Answers, rival: Answers | None = None
 ) -> Scorecard:
-    """Score `predicted`, which holds for each row a label or its class probabilities."""
+    units = Units.of(gold)
     scores = {
-        name: score_labels(name, gold.gold, _as_read_by(name, predicted))
+        name: score_labels(name, gold.gold, predicted.read_by(name), units)
         for name in gold.form.metrics
-        if _can_score(name, predicted)
+        if predicted.can_score(name)
     }
-    own, answers = scores.pop(metric), _as_read_by(metric, predicted)
+    own = scores.pop(metric)
     pearson = own.score if metric == "pearson" else None
+
+    def compare(first: Labels, second: Labels) -> Comparison:
+        theirs, fisher = score_labels(metric, gold.gold, second, units), None
+        if pearson is not None and theirs.score is not None:
+            fisher = fisher_z_p(pearson, theirs.score, len(units))
+        lead = paired_lead(metric, gold.gold, first, second, units, same_model=predicted == rival)
+        return Comparison(**dict(theirs), lead=lead, fisher_z_p=fisher)
+
     return Scorecard(
         **dict(own),
         metric=metric,
-        p=None if pearson is None else correlation_p(pearson, own.n),
+        p=None if pearson is None else correlation_p(pearson, len(units)),
         other_metrics=scores,
-        comparison=None
-        if rival is None
-        else _compare(metric, gold.gold, answers, _as_read_by(metric, rival), pearson),
-        errors=analyse(metric, gold, answers, list(gold.columns)),
+        comparison=compare(predicted.read_by(metric), rival.read_by(metric)) if rival else None,
+        errors=analyse(metric, gold, predicted, list(gold.columns)),
     )
-
-
-def _can_score(metric: MetricName, predicted: Labels) -> bool:
-    return isinstance(predicted[0], Mapping) or not METRICS[metric].reads_probabilities
-
-
-def _as_read_by(metric: MetricName, predicted: Labels) -> Labels:
-    return predicted if METRICS[metric].reads_probabilities else as_labels(predicted)
-
-
-def _compare(
-    metric: MetricName, gold: Labels, first: Labels, second: Labels, pearson: float | None
-) -> Comparison:
-    theirs, fisher = score_labels(metric, gold, second), None
-    if pearson is not None and theirs.score is not None:
-        fisher = fisher_z_p(pearson, theirs.score, len(gold))
-    lead = paired_lead(metric, gold, first, second)
-    return Comparison(**dict(theirs), lead=lead, fisher_z_p=fisher)

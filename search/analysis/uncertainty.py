@@ -12,7 +12,8 @@ from taskpick.search.sampling.evidence import Evidence
 from taskpick.spaces.examples import Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.seeds import derive_seed
-from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
+from taskpick.trainers.statistics.metrics import weighted_scores
+from taskpick.trainers.statistics.units import Units
 
 TAIL = 0.05
 """The chance left out at each end of an interval."""
@@ -55,7 +56,7 @@ class Quantity:
 class Uncertainty:
     """Gives estimates with their variances. Every estimate is a weighted sum of trials' scores.
 
-    All trials are rescored on the same resamples of the rows, so the same sum shows how the
+    All trials are rescored on the same resamples of the units, so the same sum shows how the
     estimate would move with other rows.
 
     A screen that chose k of `screened` sources on those same rows kept the ones that the rows
@@ -140,11 +141,12 @@ def _shifts(
 ) -> Floats:
     """Return (records, resamples): how each complete trial's score moves with the rows."""
     seed = derive_seed(evidence.space.spec.search.seed, "resamples")
-    weights = bootstrap_weights(len(data.scored), _RESAMPLES, seed)
+    units = Units.of(data.scored)
+    weights = units.resample(_RESAMPLES, seed)
     shifts = np.zeros((len(evidence.records), _RESAMPLES))
     for row in np.flatnonzero(evidence.complete).tolist():
         predicted = predictions(evidence.records[row].number)
         scores = weighted_scores(data.metric, data.scored, predicted, weights)
         if (defined := np.isfinite(scores)).any():
             shifts[row, defined] = scores[defined] - scores[defined].mean()
-    return shifts
+    return shifts * units.stretch

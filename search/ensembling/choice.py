@@ -10,7 +10,7 @@ import numpy as np
 import optuna
 
 from taskpick.search.ensembling.pool import Design, Pool, pinned_design
-from taskpick.search.store.findings import EnsembleResult, Entry
+from taskpick.search.store.findings import EnsembleResult, ScoredEnsemble
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.errors import RunError
@@ -21,7 +21,8 @@ from taskpick.spaces.spec.ensemble import AVERAGES, CombinerName, GroupName
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.export.writing import count_transformers
 from taskpick.trainers.labels.label_type import Floats
-from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
+from taskpick.trainers.statistics.metrics import weighted_scores
+from taskpick.trainers.statistics.units import Units
 
 _MOST_LEADERS = 5
 _ERRORS_TO_TRAIL = 2.0
@@ -63,11 +64,11 @@ def search_ensemble(
     pinned = {pin.name: pinned_design(pin, list(members.values())) for pin in settings.pins}
     names = {design: name for name, design in pinned.items()}
 
-    def entry(design: Design, name: str | None = None) -> Entry:
+    def entry(design: Design, name: str | None = None) -> ScoredEnsemble:
         size = sum(sizes[trial] for trial in design.trials)
         merged = settings.max_transformers is not None and size > settings.max_transformers
         encoders = sum(len(members[trial].recipe.encoder_names) for trial in design.trials)
-        return Entry(
+        return ScoredEnsemble(
             name=name or names.get(design),
             members=[_member_name(members[trial]) for trial in design.trials],
             trials=list(design.trials),
@@ -111,7 +112,7 @@ class Judge:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         seed = derive_seed(pool.seed, "ensemble resamples")
-        self._weights = bootstrap_weights(len(pool.data.scored), _RESAMPLES, seed)
+        self._weights = Units.of(pool.data.scored).resample(_RESAMPLES, seed)
         self._resampled: dict[Design, Floats] = {}
 
     def leaders(self, recipes: Mapping[int, Recipe]) -> Design:

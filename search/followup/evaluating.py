@@ -18,8 +18,7 @@ from taskpick.spaces.spec.data import Column, DataReference
 from taskpick.spaces.spec.in_memory import is_table
 from taskpick.trainers import load_model
 from taskpick.trainers.export.manifest import Manifest
-from taskpick.trainers.labels.table import decode
-from taskpick.trainers.statistics.metrics import by_class
+from taskpick.trainers.statistics.metrics import Answers
 
 
 class Evaluation(Scorecard):
@@ -56,7 +55,7 @@ def evaluate(
         )
     gold = gold.take(row for row in range(len(gold)) if row not in leaked)
     raw = model.predict_raw(gold.texts)
-    predicted = by_class(gold.classes, raw) if gold.form.label == "class" else decode(gold, raw)
+    predicted = Answers.of(gold, raw)
 
     notes = [*reading.notes, *(trail.notes if trail else ())]
     notes += (f"Rows left out ({why}): {count:,}." for why, count in reading.dropped.items())

@@ -19,7 +19,8 @@ from taskpick.spaces.search_data import SearchData
 from taskpick.trainers.labels.label_type import Floats
 from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.growth import extend, rows_to_reach
-from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
+from taskpick.trainers.statistics.metrics import weighted_scores
+from taskpick.trainers.statistics.units import Units
 
 _DRAWS = 1000
 _FACTORS = (2, 4)
@@ -84,15 +85,16 @@ def draw_curve(recipe: Recipe, data: SearchData, measured: Sequence[Measured]) -
 
 def _arm(data: SearchData, measured: Sequence[Measured], repeats: int) -> _Arm:
     """Average the repeats at each size. All sizes and both arms share their draws."""
-    count = len(data.scored)
-    weights = np.vstack([np.ones(count), bootstrap_weights(count, _DRAWS, seed=0)])
+    units = Units.of(data.scored)
+    weights = np.vstack([np.ones(len(data.scored)), units.resample(_DRAWS, seed=0)])
     luck = np.random.default_rng(0).normal(size=(1 + _DRAWS, repeats + 1))
     luck[0] = 0
     by_size: dict[int, dict[int, Floats]] = {}
     for _, rows, repeat, predictions in sorted(measured, key=lambda each: each.rows):
         if predictions is not None:
             scores = weighted_scores(data.metric, data.scored, predictions, weights)
-            by_size.setdefault(rows, {})[repeat] = np.where(np.isnan(scores), scores[0], scores)
+            shifts = units.stretch * np.nan_to_num(scores - scores[0])
+            by_size.setdefault(rows, {})[repeat] = scores[0] + shifts
     columns, variances = [], []
     for size, by_repeat in by_size.items():
         scores, done = np.array([*by_repeat.values()]), len(by_repeat)

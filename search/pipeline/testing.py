@@ -12,8 +12,8 @@ from taskpick.search.store.findings import (
     NO_SOURCES,
     RECOMMENDED,
     UNTRAINED,
-    Entry,
     Findings,
+    ScoredEnsemble,
 )
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
@@ -39,7 +39,7 @@ def predict_sealed_rows(
     prepared: Prepared,
     records: Sequence[TrialRecord],
     findings: Findings,
-    chosen: Entry,
+    chosen: ScoredEnsemble,
     folder: RunFolder,
     workers: Workers,
 ) -> SealedPredictions:

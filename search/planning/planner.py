@@ -11,7 +11,7 @@ from taskpick.search.planning.budget import Budget
 from taskpick.search.planning.confirmation import confirmation_plans
 from taskpick.search.sampling.evidence import Evidence, RecipeSpace, running_means
 from taskpick.search.sampling.history import CostModel, History
-from taskpick.search.sampling.model import ScoreModel
+from taskpick.search.sampling.score_model import ScoreModel
 from taskpick.search.sampling.strategies import STRATEGIES
 from taskpick.search.store.conditions import HeadStart
 from taskpick.search.store.study import Plan, Provenance, TrialRecord

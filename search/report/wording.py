@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from taskpick.search.store.findings import NO_SOURCES, RECOMMENDED, Effect, Entry, Findings
+from taskpick.search.store.findings import NO_SOURCES, RECOMMENDED, Effect, Findings, ScoredEnsemble
 from taskpick.search.store.study import Provenance
 from taskpick.search.store.summary import Baseline, FinishedRun, Summary
 from taskpick.spaces.encoders.listing import seen_sets
@@ -209,7 +209,7 @@ def score_in_full(score: Score, places: int = 3) -> str:
     return f"{value} (95% interval {low} to {high}, {rows})"
 
 
-def model_in_brief(model: Entry) -> str:
+def model_in_brief(model: ScoredEnsemble) -> str:
     trials = f"trial{'s' * (len(model.trials) > 1)} {', '.join(map(str, model.trials))}"
     if len(model.trials) > 1 or model.features:
         features = f" with {', '.join(model.features)} features" if model.features else ""

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from taskpick.search.sampling.domain import ENCODER, Domain, Floats
 from taskpick.search.sampling.history import History
-from taskpick.search.sampling.model import ScoreModel
+from taskpick.search.sampling.score_model import ScoreModel
 from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.model import Range, Setting, Spec

@@ -19,7 +19,7 @@ import numpy as np
 
 from taskpick.search.sampling.domain import Domain, Flags, Floats
 from taskpick.search.sampling.history import CostModel, FailureModel, History
-from taskpick.search.sampling.model import ScoreModel
+from taskpick.search.sampling.score_model import ScoreModel
 
 _BALANCE = 1.5
 """How much more it matters that a source is on half the time than that two are uncorrelated."""

@@ -15,8 +15,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from taskpick.search.sampling.domain import Domain
 from taskpick.search.sampling.history import History
-from taskpick.search.sampling.model import ScoreModel
 from taskpick.search.sampling.proposal import leaders, leanest, propose
+from taskpick.search.sampling.score_model import ScoreModel
 from taskpick.spaces.seeds import derive_seed
 
 _LOCK = threading.Lock()

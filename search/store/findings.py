@@ -89,7 +89,7 @@ class Findings(_Result):
         return [RECOMMENDED, *(role for role in finalist.roles if role != FINALIST)]
 
 
-class Entry(BaseModel):
+class ScoredEnsemble(BaseModel):
     """One ensemble and its score."""
 
     model_config = ConfigDict(frozen=True)
@@ -112,7 +112,7 @@ class Entry(BaseModel):
 class EnsembleResult(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    chosen: Entry
-    best_single: Entry
-    leaderboard: list[Entry]
+    chosen: ScoredEnsemble
+    best_single: ScoredEnsemble
+    leaderboard: list[ScoredEnsemble]
     """Best first. `chosen` need not lead it, because a lead within noise does not count."""

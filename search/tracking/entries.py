@@ -188,7 +188,7 @@ def _summary_tags(summary: Summary) -> dict[str, Any]:
     }
 
 
-def _ensemble_entry(ensemble: findings.Entry, summary: Summary) -> MlflowRun:
+def _ensemble_entry(ensemble: findings.ScoredEnsemble, summary: Summary) -> MlflowRun:
     parts = " + ".join([*(f"#{trial}" for trial in ensemble.trials), *ensemble.features])
     design = f"{ensemble.combiner} of {parts}"
     shipped = ensemble == summary.ensemble.chosen

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtr, stdtrit
 
-from taskpick.spaces.examples import Examples
+from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.kinds import Kind, MetricName
-from taskpick.trainers.labels.label_type import Floats, Labels
+from taskpick.trainers.labels.label_type import Floats
 from taskpick.trainers.labels.table import METRICS, label_type
 from taskpick.trainers.statistics.breakdown import (
     Category,
@@ -17,13 +17,14 @@ from taskpick.trainers.statistics.breakdown import (
     break_down_scale,
     categories,
 )
-from taskpick.trainers.statistics.metrics import as_labels
-from taskpick.trainers.statistics.slice_effects import Move, TrialErrors, source_moves
+from taskpick.trainers.statistics.metrics import Answers
+from taskpick.trainers.statistics.slice_effects import SliceEffect, TrialErrors, slice_effects
 from taskpick.trainers.statistics.slices import Cut, cut
+from taskpick.trainers.statistics.units import Units
 
 _FALSE_CALLS = 0.1
 """When all rows are equally hard, the chance at most that any slice is called worse."""
-_WORST_ROWS = 10
+_WORST_ROWS = 20
 
 
 class Slice(BaseModel):
@@ -39,7 +40,8 @@ class Slice(BaseModel):
     """The error's 95% interval."""
     worse: bool
     """Whether the error is above the other rows', allowing for the number of slices."""
-    moves: list[Move]
+    moves: list[SliceEffect]
+    """The sources that clearly change this error. The name is that of the stored files."""
 
 
 class Mistake(BaseModel):
@@ -49,6 +51,8 @@ class Mistake(BaseModel):
     """Users' text."""
     gold: float | str
     predicted: float | str
+    gold_probability: float | None = None
+    """What the model gave the gold label; of several classes or tags, the least."""
 
 
 class Analysis(BaseModel):
@@ -72,56 +76,72 @@ class Analysis(BaseModel):
 def analyse(
     metric: MetricName,
     examples: Examples,
-    answers: Labels,
+    answers: Answers,
     columns: Sequence[str] = (),
     trials: Sequence[TrialErrors] = (),
+    outputs: Predictions | None = None,
 ) -> Analysis:
-    """Analyse `answers`, which hold for each row of `examples` what `metric` reads."""
-    kind, gold, predicted = examples.kind, examples.gold, as_labels(answers)
+    """Analyse `answers`. Given the `outputs` behind them, the surest mistakes are the worst."""
+    kind, gold, predicted = examples.kind, examples.gold, answers.labels
     errors, cuts = label_type(kind).row_errors(gold, predicted), cut(examples, columns)
-    moves = source_moves(trials, [each.rows for each in cuts])
+    units, read = Units.of(examples), answers.read_by(metric)
+    effects = slice_effects(trials, [each.rows for each in cuts], units)
 
     def measure(position: int, piece: Cut) -> Slice:
-        score = METRICS[metric]([gold[i] for i in piece.rows], [answers[i] for i in piece.rows])
+        score = METRICS[metric]([gold[i] for i in piece.rows], [read[i] for i in piece.rows])
         return Slice(
             by=piece.by,
             name=piece.name,
             text=piece.text,
             n=len(piece.rows),
             score=score if np.isfinite(score) else None,
-            moves=moves[position] if moves else [],
-            **_error_of(piece, errors, _FALSE_CALLS / len(cuts)),
+            moves=effects[position] if effects else [],
+            **_error_of(piece, errors, units, _FALSE_CALLS / len(cuts)),
         )
 
-    worst = [int(row) for row in np.argsort(-errors, kind="stable")[:_WORST_ROWS] if errors[row]]
+    chances = None if outputs is None else _gold_probabilities(examples, outputs)
+    order = np.argsort(-errors if chances is None else chances, kind="stable")
+    worst = order[errors[order] > 0][:_WORST_ROWS].tolist()
     return Analysis(
         kind=kind,
         n=len(gold),
         error=errors.mean(),
         categories=categories(kind, gold, predicted),
-        scale=break_down_scale(gold, predicted) if examples.form.is_score else None,
+        scale=break_down_scale(gold, predicted, units) if examples.form.is_score else None,
         slices=[measure(position, piece) for position, piece in enumerate(cuts)],
-        sources_tested=moves is not None,
-        worst=[_mistake(examples, row, predicted[row]) for row in worst],
+        sources_tested=effects is not None,
+        worst=[_mistake(examples, row, predicted[row], chances) for row in worst],
     )
 
 
-def _error_of(piece: Cut, errors: Floats, bar: float) -> dict[str, Any]:
-    own, rest = errors[piece.rows], np.delete(errors, piece.rows)
-    mean, overall, freedom = own.mean(), errors.var(ddof=1), len(own) - 1
+def _error_of(piece: Cut, errors: Floats, units: Units, bar: float) -> dict[str, Any]:
+    inside = np.isin(np.arange(len(errors)), piece.rows)
+    # The variance of a mean over one unit, had the slice's errors been like all the others.
+    overall = units.mean_variance(errors) * units.effective
+    own, rest = units.take(inside), units.take(~inside)
+    mean, freedom = errors[inside].mean(), own.freedom
     # A few rows can agree by chance, so a slice is never taken to vary less than the whole.
-    variance = max(own.var(ddof=1), overall) / len(own)
+    variance = max(own.mean_variance(errors[inside]), overall / own.effective)
     reach = stdtrit(freedom, 0.975) * np.sqrt(variance)
-    excess = (mean - rest.mean()) / np.sqrt(variance + overall / len(rest) + 1e-18)
+    excess = (mean - errors[~inside].mean()) / np.sqrt(variance + overall / rest.effective + 1e-18)
     worse = bool(stdtr(freedom, -excess) < bar)
     return {"error": mean, "low": max(mean - reach, 0), "high": mean + reach, "worse": worse}
 
 
-def _mistake(examples: Examples, row: int, predicted: Any) -> Mistake:
+def _gold_probabilities(examples: Examples, outputs: Predictions) -> Floats | None:
+    if examples.form.is_score:
+        return None
+    misses = np.abs(label_type(examples.kind).gold_columns(examples) - outputs).max(axis=1)
+    points = [len(words) if examples.form.shape == "words" else 1 for words in examples.texts]
+    return np.array([1 - row.max(initial=0) for row in np.split(misses, np.cumsum(points)[:-1])])
+
+
+def _mistake(examples: Examples, row: int, predicted: Any, chances: Floats | None) -> Mistake:
     texts, cell = examples.texts[row], label_type(examples.kind).cell
     return Mistake(
         row=examples.row_numbers[row],
         texts=[" ".join(texts)] if texts and examples.form.shape == "words" else list(texts),
         gold=cell(examples.gold[row]),
         predicted=cell(predicted),
+        gold_probability=None if chances is None else chances[row],
     )

@@ -10,6 +10,7 @@ from taskpick.trainers.labels.label_type import Floats, Labels
 from taskpick.trainers.labels.scale import Scale
 from taskpick.trainers.labels.table import label_type
 from taskpick.trainers.statistics.intervals import Score, score_labels
+from taskpick.trainers.statistics.units import Units
 
 _FEWEST_TO_CORRELATE = 4
 
@@ -57,24 +58,24 @@ def categories(kind: Kind, gold: Labels, predicted: Labels) -> dict[str, Categor
     return {name: category(name, counts) for name, counts in became.items()}
 
 
-def break_down_scale(gold: Labels, predicted: Labels) -> ScaleBreakdown:
+def break_down_scale(gold: Labels, predicted: Labels, units: Units) -> ScaleBreakdown:
     scale, wanted, found = Scale.of(gold), np.array(gold), np.array(predicted)
     middle, above = np.isin(scale.parts(gold), (2, 3)), wanted > scale.midpoint
     errors = np.abs(wanted - found)
     return ScaleBreakdown(
         middle_range=(scale.edges[2], scale.edges[4]),
-        middle=_pearson(wanted[middle], found[middle]),
-        outer=_pearson(wanted[~middle], found[~middle]),
+        middle=_pearson(wanted[middle], found[middle], units.take(middle)),
+        outer=_pearson(wanted[~middle], found[~middle], units.take(~middle)),
         midpoint=scale.midpoint,
         above=_side(errors[above]),
         below=_side(errors[~above]),
     )
 
 
-def _pearson(gold: Floats, predicted: Floats) -> Score:
+def _pearson(gold: Floats, predicted: Floats, units: Units) -> Score:
     if len(gold) < _FEWEST_TO_CORRELATE:
         return Score(n=len(gold))
-    return score_labels("pearson", list(gold), list(predicted))
+    return score_labels("pearson", list(gold), list(predicted), units)
 
 
 def _side(errors: Floats) -> Side:

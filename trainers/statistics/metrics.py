@@ -1,14 +1,37 @@
 """Scores predictions by a metric's name, on the rows as they are or on resamples of them."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.kinds import MetricName
 from taskpick.trainers.labels.label_type import Floats, Labels
 from taskpick.trainers.labels.table import METRICS, decode
+
+
+class Answers(NamedTuple):
+    """Holds what was predicted for each row."""
+
+    labels: Labels
+    """As decoded, which need not be the likeliest class."""
+    probabilities: Sequence[dict[str, float]] | None = None
+    """Of each class, where the rows have classes and their probabilities are known."""
+
+    @classmethod
+    def of(cls, examples: Examples, predictions: Predictions) -> Self:
+        chances = by_class(examples.classes, predictions) if has_row_classes(examples) else None
+        return cls(decode(examples, predictions), chances)
+
+    def can_score(self, metric: MetricName) -> bool:
+        return self.probabilities is not None or not METRICS[metric].reads_probabilities
+
+    def read_by(self, metric: MetricName) -> Labels:
+        return (METRICS[metric].reads_probabilities and self.probabilities) or self.labels
+
+
+def has_row_classes(examples: Examples) -> bool:
+    """Say whether a prediction is each class's probability for a whole row."""
+    return not examples.form.is_score and examples.form.shape != "words"
 
 
 def answers(metric: MetricName, examples: Examples, predictions: Predictions) -> list[Any]:
@@ -22,11 +45,6 @@ def by_class(classes: Sequence[str], probabilities: Predictions) -> list[dict[st
     return [dict(zip(classes, row, strict=True)) for row in probabilities.tolist()]
 
 
-def as_labels(predicted: Labels) -> list[Any]:
-    """Turn `answers` into labels, by taking the likeliest class where a row has probabilities."""
-    return [max(row, key=row.__getitem__) if isinstance(row, Mapping) else row for row in predicted]
-
-
 def score(metric: MetricName, examples: Examples, predictions: Predictions) -> float:
     return METRICS[metric](examples.gold, answers(metric, examples, predictions))
 
@@ -36,9 +54,3 @@ def weighted_scores(
 ) -> Floats:
     """Score under (resamples, rows) row weights. Spearman keeps the whole set's ranks."""
     return METRICS[metric].scorer(examples.gold, answers(metric, examples, predictions))(weights)
-
-
-def bootstrap_weights(rows: int, resamples: int, seed: int) -> Floats:
-    """Count how often each row is drawn in each resample. Share them to pair a comparison."""
-    generator = np.random.default_rng(seed)
-    return generator.multinomial(rows, np.full(rows, 1 / rows), resamples).astype(np.float64)

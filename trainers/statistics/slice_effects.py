@@ -9,13 +9,14 @@ from pydantic import BaseModel
 from scipy.special import stdtr, stdtrit
 
 from taskpick.trainers.labels.label_type import Floats
+from taskpick.trainers.statistics.units import Units
 
 _FALSE_CALLS = 0.1
 """When no source matters, the chance at most that any is said to move any slice."""
 _FEWEST_SPARE_TRIALS = 3
 
 
-class Move(BaseModel):
+class SliceEffect(BaseModel):
     """The change in a slice's error from adding a source, with its 95% interval."""
 
     source: str
@@ -33,13 +34,13 @@ class TrialErrors:
     errors: Floats
 
 
-def source_moves(
-    trials: Sequence[TrialErrors], slices: Sequence[NDArray[np.intp]]
-) -> list[list[Move]] | None:
-    """List each slice's moves beyond noise, or return `None` if trials cannot tell sources apart.
+def slice_effects(
+    trials: Sequence[TrialErrors], slices: Sequence[NDArray[np.intp]], units: Units
+) -> list[list[SliceEffect]] | None:
+    """List each slice's effects beyond noise, or return `None` if trials cannot tell sources apart.
 
     Least squares over trials gives each effect. Its variance is that between seeds plus that
-    between rows, and the bar allows for every pair of slice and source (Bonferroni).
+    between units, and the bar allows for every pair of slice and source (Bonferroni).
     """
     switches = _switches(trials)
     setups = [[trial.setup == setup for trial in trials] for setup in {t.setup for t in trials}]
@@ -55,21 +56,21 @@ def source_moves(
     errors = np.array([trial.errors for trial in trials])
     bar = _FALSE_CALLS / (len(weights) * len(slices))
 
-    def moves(rows: NDArray[np.intp]) -> Iterator[Move]:
-        means = errors[:, rows].mean(axis=1)
+    def effects(rows: NDArray[np.intp]) -> Iterator[SliceEffect]:
+        means, own = errors[:, rows].mean(axis=1), units.take(rows)
         noise = ((means - design @ solver @ means) ** 2).sum() / spare
-        for name, weight in weights.items():
+        for name, weight in weights.items() if len(own) > 1 else ():
             changes = weight @ errors[:, rows]
-            seeds, luck = noise * (weight @ weight), changes.var(ddof=1) / len(rows)
+            seeds, luck = noise * (weight @ weight), own.mean_variance(changes)
             if (variance := seeds + luck) < 1e-18:
                 continue
-            freedom = variance**2 / (seeds**2 / spare + luck**2 / (len(rows) - 1))
+            freedom = variance**2 / (seeds**2 / spare + luck**2 / own.freedom)
             mean, deviation = changes.mean(), np.sqrt(variance)
             if 2 * stdtr(freedom, -abs(mean) / deviation) < bar:
                 reach = stdtrit(freedom, 0.975) * deviation
-                yield Move(source=name, mean=mean, low=mean - reach, high=mean + reach)
+                yield SliceEffect(source=name, mean=mean, low=mean - reach, high=mean + reach)
 
-    return [sorted(moves(rows), key=lambda move: move.mean) for rows in slices]
+    return [sorted(effects(rows), key=lambda effect: effect.mean) for rows in slices]
 
 
 def _switches(trials: Sequence[TrialErrors]) -> dict[str, tuple[bool, ...]]:

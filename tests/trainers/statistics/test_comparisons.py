@@ -18,7 +18,7 @@ def test_the_paired_test_sees_a_lead_that_fisher_z_misses():
     assert fisher_z_p(*scores, 412) > 0.2
 
 
-ROWS = Examples("text_class", [("a",)] * 24, ["no", "yes"] * 12, ("no", "yes"))
+ROWS = Examples("text_class", [(str(row),) for row in range(24)], ["no", "yes"] * 12, ("no", "yes"))
 RIGHT = np.array([[0.9, 0.1], [0.1, 0.9]] * 12, np.float32)
 
 

@@ -7,7 +7,8 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS
 from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.intervals import error_bound, score_labels, score_predictions
-from taskpick.trainers.statistics.metrics import bootstrap_weights, weighted_scores
+from taskpick.trainers.statistics.metrics import weighted_scores
+from taskpick.trainers.statistics.units import Units
 
 
 def similarity(gold):
@@ -50,7 +51,7 @@ def test_span_f1_needs_exact_bounds_and_type():
 
 def test_weights_equal_repeating_the_rows():
     gold, predicted = noisy_pairs(1)
-    weights = bootstrap_weights(len(gold), 3, seed=0)
+    weights = Units(range(len(gold))).resample(3, seed=0)
     repeated = [
         stats.pearsonr(np.repeat(gold, counts), np.repeat(predicted, counts))[0]
         for counts in weights.astype(int)
@@ -99,7 +100,7 @@ def classified(classes, rows=80, seed=0):
 )
 def test_ranking_metrics_match_scikit_learn(metric, peer, classes, scored):
     examples, probabilities = classified(classes)
-    weights = np.vstack([np.ones(80), bootstrap_weights(80, 2, seed=0)])
+    weights = np.vstack([np.ones(80), Units(range(80)).resample(2, seed=0)])
     gold = np.array(examples.gold)
     expected = [
         np.mean([peer(gold == classes[c], probabilities[:, c], sample_weight=w) for c in scored])

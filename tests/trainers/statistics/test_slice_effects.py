@@ -3,10 +3,15 @@ from itertools import product
 import numpy as np
 import pytest
 
-from taskpick.trainers.statistics.slice_effects import TrialErrors, source_moves
+from taskpick.trainers.statistics.slice_effects import TrialErrors, slice_effects
+from taskpick.trainers.statistics.units import Units
 
 SLICES = [np.arange(50), np.arange(50, 100)]
 SUBSETS = [(), ("a",), ("b",), ("a", "b")]
+
+
+def clear_effects(trials, slices):
+    return slice_effects(trials, slices, Units(range(100)))
 
 
 def trials(effect, seed=0, subsets=SUBSETS):
@@ -21,7 +26,7 @@ def trials(effect, seed=0, subsets=SUBSETS):
 
 def test_a_planted_move_is_found_in_its_slice_alone():
     first_half = np.arange(100) < 50
-    found = source_moves(
+    found = clear_effects(
         trials(lambda used, setup: setup - 0.3 * first_half * ("a" in used)), SLICES
     )
     [move], none = found
@@ -31,19 +36,19 @@ def test_a_planted_move_is_found_in_its_slice_alone():
 
 
 def test_noise_is_seldom_called_a_move():
-    called = [any(source_moves(trials(lambda *_: 0, seed), SLICES)) for seed in range(100)]
+    called = [any(clear_effects(trials(lambda *_: 0, seed), SLICES)) for seed in range(100)]
     assert np.mean(called) <= 0.1
 
 
 def test_sources_that_were_never_apart_move_as_one():
     together = trials(lambda used, _: 0.2 * bool(used), subsets=[(), ("a", "b")])
-    assert [move.source for [move] in source_moves(together, SLICES)] == ["a+b", "a+b"]
+    assert [move.source for [move] in clear_effects(together, SLICES)] == ["a+b", "a+b"]
 
 
 def test_trials_that_cannot_tell_sources_apart_say_so():
     every = trials(lambda *_: 0)
-    assert source_moves(every[::5], SLICES) is None
+    assert clear_effects(every[::5], SLICES) is None
     confounded = [each for each in every if bool(each.setup) == bool(each.sources)]
     assert (
-        source_moves([each for each in confounded if "b" not in each.sources] * 2, SLICES) is None
+        clear_effects([each for each in confounded if "b" not in each.sources] * 2, SLICES) is None
     )
