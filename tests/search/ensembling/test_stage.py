@@ -27,6 +27,8 @@ def examples(seed, telling_texts=False):
     gold = generator.integers(0, 6, 200)
     shared = gold if telling_texts else generator.permutation(gold)
     texts = [(" ".join(WORDS[:5]), " ".join(WORDS[5 - n :][:5])) for n in shared]
+    # Repeated rows would count once.
+    texts = [(first + "." * row, second) for row, (first, second) in enumerate(texts)]
     return Examples("similarity", texts, gold.astype(float).tolist())
 
 
