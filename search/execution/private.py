@@ -1,4 +1,4 @@
-"""Starts a Ray on this machine that listens on loopback, contacts nothing and leaves nothing.
+"""Starts a Ray on this machine that listens on loopback, contacts nothing and leaves only logs.
 
 Every use of Ray's private names is in this module, because Ray has no public options for these.
 """
@@ -16,7 +16,7 @@ from unittest import mock
 
 import psutil
 import ray
-from ray._common.utils import get_default_ray_temp_dir
+from ray._common.utils import get_default_system_temp_dir
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from taskpick.search.console import NO_TELEMETRY
@@ -54,8 +54,18 @@ def release_workers(tune_controller: Any) -> None:
 
 @contextmanager
 def private_ray() -> Iterator[None]:
-    with _short_path_to(Path(get_default_ray_temp_dir()).absolute()) as folder, _running(folder):
+    with _short_path_to(_own_folder()) as folder, _running(folder):
         yield
+
+
+def _own_folder() -> Path:
+    """Make a folder for Ray's logs and spilled data that only this user can reach."""
+    root = Path(get_default_system_temp_dir()).absolute()
+    root.mkdir(parents=True, exist_ok=True)
+    # Ray opens the folder that it is given to everyone, so that one lies within another.
+    folder = Path(tempfile.mkdtemp(prefix="taskpick-", dir=root), "ray")
+    folder.mkdir()
+    return folder
 
 
 @contextmanager
@@ -65,7 +75,6 @@ def _short_path_to(folder: Path) -> Iterator[Path]:
     if sys.platform == "win32" or len(os.fsencode(folder)) <= _LONGEST_FOLDER:
         yield folder
         return
-    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="taskpick-", dir="/tmp") as short:
         link = Path(short) / "ray"
         link.symlink_to(folder)

@@ -48,7 +48,9 @@ def test_a_local_run_stays_on_loopback_and_logs_no_text(
     assert [line for line, _ in calls if "htons(53)" in line] == []
 
     logs = [run.log, work / "run" / "mlflow.db", work / "run" / "study.db"]
-    logs += filter(Path.is_file, (work / "ray").rglob("*"))
+    [rays] = work.glob("taskpick-*/ray")
+    assert rays.parent.stat().st_mode & 0o077 == 0
+    logs += filter(Path.is_file, rays.rglob("*"))
     written = b"".join(path.read_bytes() for path in logs)
     assert len(logs) > 10
     assert [row for row in prepared.search.train.texts if row[0].encode() in written] == []
