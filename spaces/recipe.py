@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -11,6 +10,9 @@ from taskpick.spaces.spec.section import Section
 from taskpick.spaces.spec.training import Training
 
 Mode = Literal["cross", "bi"]
+LearnerName = Literal["fine_tuning", "linear"]
+NGRAMS = "ngrams"
+"""Stands in an encoder's place for a linear learner that has none."""
 Fusion = Literal["concat", "mean", "max", "conv"]
 
 
@@ -36,6 +38,9 @@ class Recipe(Section):
     """Text put before each input of the first encoder. `None` means the checkpoint's default."""
     lora: int | None = None
     """The rank of the adapters that train in place of the encoders' own weights."""
+    learner: LearnerName = "fine_tuning"
+    ngrams: bool = False
+    """Whether a linear learner reads n-grams beside its encoders' vectors."""
 
     @property
     def checkpoint(self) -> str:
@@ -45,13 +50,30 @@ class Recipe(Section):
     @property
     def encoder_names(self) -> tuple[str, ...]:
         """Every checkpoint that the recipe loads."""
-        return (self.checkpoint, *self.fuse)
+        return () if self.encoder == NGRAMS else (self.checkpoint, *self.fuse)
+
+    def each_encoder(self) -> list["Recipe"]:
+        """Give a recipe for each of the encoders alone."""
+        further = {"fuse": (), "revision": None, "prompt": None}
+        changes = [{"fuse": ()}, *({"encoder": name, **further} for name in self.fuse)]
+        return [self.model_copy(update=each) for each in changes[: len(self.encoder_names)]]
 
     @property
     def encoder_label(self) -> str:
-        return encoder_label(
-            self.checkpoint, self.mode, self.fuse, self.fusion, self.prompt, self.lora
-        )
+        """Name the use of an encoder: `minilm-bi`, `minilm-lora8-bi` or `minilm+ngrams-linear`."""
+        names = [*map(_short_name, self.encoder_names), *[NGRAMS] * self.ngrams]
+        parts, prompt = ["+".join(names)], self.prompt
+        if self.fuse and self.learner == "fine_tuning":
+            parts.append(self.fusion)
+        if prompt is not None:
+            # A spec may compare two prompts, and each use needs a label of its own.
+            digest = zlib.crc32(prompt.encode()) % 16**3
+            parts.append(f"prompt{digest:03x}" if prompt else "noprompt")
+        if self.lora:
+            parts.append(f"lora{self.lora}")
+        if self.learner == "fine_tuning":
+            return "-".join([*parts, self.mode])
+        return "-".join([*parts, *["cross"] * (self.mode == "cross"), self.learner])
 
     @property
     def label(self) -> str:
@@ -70,26 +92,6 @@ _SHORT_NAMES = {
 
 def checkpoint_name(name: str, revision: str | None) -> str:
     return f"{name}@{revision}" if revision else name
-
-
-def encoder_label(
-    encoder: str,
-    mode: Mode,
-    fuse: Sequence[str] = (),
-    fusion: Fusion = "concat",
-    prompt: str | None = None,
-    lora: int | None = None,
-) -> str:
-    """Name a use of an encoder: `minilm-bi`, `minilm-lora8-bi` or `bert-tiny+minilm-max-cross`."""
-    parts = ["+".join(map(_short_name, (encoder, *fuse)))]
-    if fuse:
-        parts.append(fusion)
-    if prompt is not None:
-        # A spec may compare two prompts, and each use needs a label of its own.
-        parts.append(f"prompt{zlib.crc32(prompt.encode()) % 16**3:03x}" if prompt else "noprompt")
-    if lora:
-        parts.append(f"lora{lora}")
-    return "-".join([*parts, mode])
 
 
 def _short_name(encoder: str) -> str:

@@ -1,7 +1,6 @@
 """Measures what sources add to real targets of 200 training rows. docs/shelf.md has the results.
 
     python experiments/benchmarks/transfer.py choose           # variants, on the choosing half
-    python experiments/benchmarks/transfer.py choose bi --kinds similarity
     python experiments/benchmarks/transfer.py record           # writes the screen's record.csv
     python experiments/benchmarks/transfer.py report tiny      # baselines, on the reporting half
     python experiments/benchmarks/transfer.py report bi --kinds similarity
@@ -22,7 +21,6 @@ from statistics import fmean
 from scipy.stats import rankdata, sem
 from transfer_support import data
 from transfer_support.fits import ENCODERS, Fits, Settings
-from transfer_support.ideas import ORDERED
 
 from taskpick.search.console import quiet_libraries
 from taskpick.search.planning.screening import FEWEST_PROBED, FIRST_MERGED
@@ -54,7 +52,7 @@ def main() -> None:
             csv.writer(file, lineterminator="\n").writerows(rows)
         return
     half = data.CHOOSING if given.step == "choose" else data.REPORTING
-    arms = study.variants() if given.step == "choose" else study.finalists(given.kinds)
+    arms = study.variants() if given.step == "choose" else study.baselines()
     arms = {name: arm for name, arm in arms.items() if given.only in name}
     print_table(study.no_sources, arms, [name for name in half if kind_of(name) in given.kinds])
 
@@ -79,33 +77,12 @@ class Study:
             "the screen's best four, merged": self._arm(lambda t: self.ranked(t)[:FIRST_MERGED]),
         }
 
-    def finalists(self, kinds: Sequence[str]) -> dict[str, Arm]:
-        """Add to the baselines the one variant that led on the choosing half."""
-        paired = {"no sources, new pairings": self._arm(lambda t: [], {"idea": "new_pairings"})}
-        applies = self.encoder == "bi" and [*kinds] == ["similarity"]
-        return self.baselines() | (paired if applies else {})
-
     def variants(self) -> dict[str, Arm]:
         def best(count: int) -> Callable[[str], Sequence[str]]:
             return lambda target: self.ranked(target)[:count]
 
-        if self.encoder != "tiny":
-            # These two ideas concern a sentence encoder's cosine, and MiniLM can afford no more.
-            ordered, as_scores = [*ORDERED], {**MERGED, "idea": "classes_as_scores"}
-            return {
-                "four sources of ordered classes": self._arm(lambda target: ordered),
-                "the same, read as scores": self._arm(lambda target: ordered, as_scores),
-                "no sources, new pairings": self._arm(lambda target: [], {"idea": "new_pairings"}),
-                "no sources, as many steps": self._arm(lambda target: [], {"epochs": 6}),
-            }
         changes: dict[str, Settings] = {
             "stages of 32 steps": {"source_steps": 32},
-            "only their nearest rows": {"idea": "nearest_rows"},
-            "their class heads": {"idea": "class_heads"},
-            "twice their mean change": {"idea": "doubled_merge"},
-            "weighed by rank": {"idea": "ranked_merge"},
-            "replayed in fine-tuning": {"idea": "replay"},
-            "head fitted first": {"idea": "head_first"},
             "a third of the fine-tuning rate": {
                 "learning_rate": 1e-4,
                 "source_learning_rate": 3e-4,

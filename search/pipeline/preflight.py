@@ -20,8 +20,8 @@ from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.defaults import default_encoders
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.encoders.coverage import count_truncated
 from taskpick.trainers.encoders.files import fetchable, locate, revision_of
-from taskpick.trainers.encoders.tokens import count_truncated
 from taskpick.trainers.features.groups import GROUPS
 from taskpick.trainers.stages.defaults import resolve_training
 

@@ -1,10 +1,10 @@
 """Defines an entry of the `encoders` section."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from taskpick.spaces.recipe import Fusion, Mode, Recipe, checkpoint_name
+from taskpick.spaces.recipe import NGRAMS, Fusion, LearnerName, Mode, Recipe, checkpoint_name
 from taskpick.spaces.spec.section import Section
 from taskpick.spaces.spec.training import Training
 
@@ -13,7 +13,8 @@ class Encoder(Section):
     """A pretrained transformer and how it is used."""
 
     name: str
-    """A Hugging Face id, or a folder relative to the spec."""
+    """A Hugging Face id, or a folder relative to the spec. In a pin, `ngrams` is a linear learner
+    with no encoder."""
     mode: Mode = "cross"
     """`cross` reads a pair as one input; `bi` encodes each text alone."""
     training: Training = Training()
@@ -34,6 +35,16 @@ class Encoder(Section):
     """Text put before each input, such as `"query: "`. By default the checkpoint's own, if any."""
     lora: PositiveInt | None = None
     """Train LoRA adapters of this rank in place of all the weights. Exports have them merged in."""
+    learner: LearnerName = "fine_tuning"
+    """In a pin, `linear` fits a linear model to this and any fused encoders' frozen vectors."""
+    ngrams: bool = False
+    """Whether a `linear` learner also reads TF-IDF of words and letters."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ngrams_alone(cls, given: Any) -> Any:
+        is_alone = isinstance(given, dict) and given.get("name") == NGRAMS
+        return {**given, "mode": "bi", "learner": "linear", "ngrams": True} if is_alone else given
 
     @model_validator(mode="after")
     def _fuses_others(self) -> Self:
@@ -41,6 +52,12 @@ class Encoder(Section):
             raise ValueError("an encoder is fused with itself; name each one once")
         if self.fusion != "concat" and not self.fuse:
             raise ValueError("fusion needs further encoders; name them under `fuse`")
+        if self.ngrams and self.learner != "linear":
+            raise ValueError("only a linear learner reads n-grams; add `learner: linear`")
+        if self.learner == "linear" and (self.lora or self.fusion != "concat"):
+            raise ValueError("a linear learner trains no encoder; remove `lora` and `fusion`")
+        if self.name == NGRAMS and self.fuse:
+            raise ValueError("name an encoder first, and add `ngrams: true` to it")
         return self
 
     @property
@@ -67,4 +84,6 @@ class Encoder(Section):
             revision=self.revision,
             prompt=self.prompt,
             lora=self.lora,
+            learner=self.learner,
+            ngrams=self.ngrams,
         )

@@ -69,6 +69,8 @@ class Pin(Section):
     def _named_if_published(self) -> Self:
         if self.published is not None and not self.name:
             raise ValueError("a pin with `published` is reported by its name; give it a `name`")
+        if self.sources and self.encoder and self.encoder.learner == "linear":
+            raise ValueError("a linear learner uses no sources; remove them from this pin")
         return self
 
 
@@ -118,6 +120,11 @@ class Spec(Section):
     @field_validator("encoders")
     @classmethod
     def _labels_differ(cls, encoders: tuple[Encoder, ...]) -> tuple[Encoder, ...]:
+        if any(encoder.learner == "linear" for encoder in encoders):
+            raise ValueError(
+                "linear learners run first by default, and use no sources. To try one of your "
+                "own, make it the `encoder` of a pin"
+            )
         labels = [encoder.label for encoder in encoders]
         for label in labels:
             if labels.count(label) > 1:
@@ -131,9 +138,8 @@ class Spec(Section):
     def encoder_names(self) -> list[str]:
         """Every encoder that a trial may load, pinned ones too."""
         pinned = (pin.encoder for pin in self.pins if pin.encoder)
-        names = (
-            name for each in (*self.encoders, *pinned) for name in (each.checkpoint, *each.fuse)
-        )
+        uses = (self.recipe(each, ()) for each in (*self.encoders, *pinned))
+        names = (name for recipe in uses for name in recipe.encoder_names)
         return list(dict.fromkeys(names))
 
     def recipe(

@@ -38,8 +38,11 @@ class Training(Section):
     """A source's share of batches goes with rows ** (1 / temperature); 1 is proportional."""
     target_in_stage: bool = False
     """Add the target's training folds to the multi-task stage."""
-    max_length: int = Field(128, ge=8)
-    """Tokens kept of each input."""
+    max_length: int | None = Field(None, ge=8)
+    """Cut each input at this many tokens. By default nothing is cut."""
+    passage_length: int = Field(128, ge=8)
+    """A text with more tokens than this is read in passages, whose vectors are pooled. A pair that
+    is read as one input has twice the room."""
     optimizer: Literal["adamw", "adamax"] = "adamw"
     """The optimiser of both stages."""
     warmup: float = Field(0.1, ge=0, lt=1)
@@ -56,6 +59,11 @@ class Training(Section):
     """Accumulate each batch's gradient over parts of this many rows. Halved if memory runs out."""
     checkpointing: bool = False
     """Recompute activations in the backward pass to save memory. Switched on if memory runs out."""
+
+    @property
+    def sequence_length(self) -> int:
+        """The most tokens in a text as an encoder reads it, whether it is cut or in passages."""
+        return self.max_length or self.passage_length
 
     @model_validator(mode="after")
     def _merged_stages_have_no_target(self) -> Self:

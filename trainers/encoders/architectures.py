@@ -141,7 +141,6 @@ ARCHITECTURES = {
         _CLASSIFIER, summary="head", summary_activation=nn.Identity(), summary_is_head=True
     ),
 }
-_IN_FORMAT_1 = ("bert", "roberta", "xlm-roberta", "mpnet", "distilbert", "xlnet")
 
 
 def architecture_of(config: Any) -> Architecture:
@@ -154,12 +153,6 @@ def architecture_of(config: Any) -> Architecture:
     if config.model_type.startswith("deberta"):
         return replace(known, summary_activation=get_activation(config.pooler_hidden_act))
     return known
-
-
-def format_1_architecture(config: Any) -> Architecture:
-    """Describe a model as members of format 1 were trained, when few architectures were known."""
-    known = config.model_type in _IN_FORMAT_1
-    return replace(ARCHITECTURES[config.model_type], pooling=None) if known else Architecture()
 
 
 def _as_decoder(config: Any) -> Architecture | None:

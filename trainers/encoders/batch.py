@@ -38,6 +38,8 @@ class Batch(NamedTuple):
     words: Tensor | None = None
     """For the `words` reading, the cell of each word's first token."""
     packing: Packing | None = None
+    passages: Tensor | None = None
+    """Where some text is in passages, (rows, vectors in a row): how many sequences each pools."""
 
     @property
     def starts(self) -> Tensor:

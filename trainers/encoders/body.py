@@ -13,7 +13,7 @@ from transformers.activations import get_activation
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Texts
 from taskpick.spaces.recipe import Mode
-from taskpick.trainers.encoders.architectures import architecture_of, format_1_architecture
+from taskpick.trainers.encoders.architectures import Architecture, architecture_of
 from taskpick.trainers.encoders.loading import (
     Vocabulary,
     load_tokenizer,
@@ -24,8 +24,8 @@ from taskpick.trainers.encoders.loading import (
 from taskpick.trainers.encoders.lora import add_adapters, store_only_what_trains
 from taskpick.trainers.encoders.network import Network
 from taskpick.trainers.encoders.pooling import Pooler, Simple, simple_pooling
-from taskpick.trainers.encoders.settings import read_config, sentence_settings
-from taskpick.trainers.encoders.tokens import Reading, Row, tokenize, tokenize_words
+from taskpick.trainers.encoders.settings import longest_input, read_config, sentence_settings
+from taskpick.trainers.encoders.tokens import Reading, Row, tokenize, tokenize_words, too_long
 
 
 class OwnHead(NamedTuple):
@@ -45,26 +45,24 @@ class Body(Network):
         self,
         folder: Path,
         mode: Mode,
-        vocabulary: Vocabulary | None = None,
         *,
         prompt: str | None = None,
         pooling: Simple | None = None,
         lora: int | None = None,
-        format_1: bool = False,
     ) -> None:
         """Load `folder`.
 
         `prompt` replaces the folder's own, and `pooling` serves in `bi` mode if it names none.
-        `format_1` runs a member of that format as it was trained.
         """
         super().__init__()
         self.sentence = sentence_settings(folder, mode)
-        self.mode, self.format_1 = mode, format_1
+        self.mode = mode
         self.prompt = self.sentence.prompt if prompt is None else prompt
-        self.vocabulary = vocabulary or Vocabulary(load_tokenizer(folder), self.sentence.lower_case)
+        self.vocabulary = Vocabulary(load_tokenizer(folder), self.sentence.lower_case)
         self.transformer = load_transformer(folder)
         config = self.transformer.config
-        self.architecture = (format_1_architecture if format_1 else architecture_of)(config)
+        self.architecture = self._architecture()
+        self._longest = longest_input(config.to_dict())
         self.word_width: int = config.hidden_size
         self.width = self.word_width
         self.reads_types = (
@@ -94,18 +92,41 @@ class Body(Network):
         """Return the layers between the transformer and the head that a member must store."""
         return {} if self.summary is None else {"summary": self.summary}
 
-    def tokenize(self, texts: Sequence[Texts], reading: Reading, max_length: int) -> list[Row]:
-        """Tokenize rows for this body. Words get no prompt, as in a stock token classifier."""
-        vocabulary = self.vocabulary
+    def frozen_layers(self) -> dict[str, nn.Module]:
+        """Return the layers after the transformer that a stock folder with no head leaves out."""
+        layers = {"summary": self.summary, "words": self.word_summary}
+        return {name: layer for name, layer in layers.items() if layer is not None}
+
+    def tokenize(
+        self, texts: Sequence[Texts], reading: Reading, max_length: int, *, whole: bool = False
+    ) -> list[Row]:
+        """Tokenize rows for this body. Words get no prompt, as in a stock token classifier.
+
+        With `whole`, a text over `max_length` is read in passages, and a pair has twice the room.
+        """
+        backend = self.vocabulary.backend
+        max_length = self._capped(max_length * (2 if whole and reading == "together" else 1))
         if reading == "words":
-            backend = vocabulary.backend if self.format_1 else vocabulary.word_backend
-            return tokenize_words(backend, texts, max_length, joined=self.format_1)
-        if self.prompt and len(vocabulary.backend.encode(self.prompt, "")) >= max_length:
+            return self._tokenize_words(texts, max_length)
+        if self.prompt and len(backend.encode(self.prompt, "")) >= max_length:
             raise InputError(
                 f"The prompt {self.prompt!r} leaves no room for text in {max_length} tokens. "
                 "Shorten it, or raise training.max_length."
             )
-        return tokenize(vocabulary.backend, texts, reading, max_length, self.prompt)
+        return tokenize(backend, texts, reading, max_length, self.prompt, whole=whole)
+
+    def too_long(self, texts: Sequence[Texts], reading: Reading, max_length: int) -> list[bool]:
+        backend = self.vocabulary.backend
+        return too_long(backend, texts, reading, self._capped(max_length), self.prompt)
+
+    def _capped(self, length: int) -> int:
+        return min(length, self._longest or length)
+
+    def _tokenize_words(self, texts: Sequence[Texts], max_length: int) -> list[Row]:
+        return tokenize_words(self.vocabulary.word_backend, texts, max_length)
+
+    def _architecture(self) -> Architecture:
+        return architecture_of(self.transformer.config)
 
     def _refuse_what_would_run_wrongly(self, folder: Path) -> None:
         config, words = self.transformer.config, len(self.vocabulary.stock)
@@ -119,7 +140,7 @@ class Body(Network):
                 f"Encoder {folder} replaces {config.model_type} with code of its own, and taskpick "
                 "runs no code that comes with a model. Choose another encoder."
             )
-        if self.architecture.classifier or self.format_1:
+        if self.architecture.classifier:
             return
         if self.mode == "cross" and _fine_tuned_for(config) == "Sequence":
             raise InputError(

@@ -11,7 +11,6 @@ from taskpick.spaces.examples import Texts
 from taskpick.spaces.recipe import Fusion
 from taskpick.trainers.encoders.batch import Batch
 from taskpick.trainers.encoders.body import Body
-from taskpick.trainers.encoders.settings import longest_input
 from taskpick.trainers.encoders.tokens import Reading, Row
 
 
@@ -19,6 +18,10 @@ class FusedRow(Row):
     """Holds a row as each encoder's tokenizer gives it. Its own sequences are all of theirs."""
 
     parts: Sequence[Row]
+
+    def passages_alone(self) -> list[Row]:
+        """Stay whole, since the encoders' passages do not line up."""
+        return [self]
 
 
 class Concatenation(nn.Module):
@@ -83,11 +86,10 @@ class FusedBody(Body):
         summaries = nn.ModuleList(part.summary or nn.Identity() for part in self.parts)
         return {"summaries": summaries, "join": self.join}
 
-    def tokenize(self, texts: Sequence[Texts], reading: Reading, max_length: int) -> list[Row]:
-        by_part = []
-        for part in self.parts:
-            longest = longest_input(part.transformer.config.to_dict()) or max_length
-            by_part.append(part.tokenize(texts, reading, min(max_length, longest)))
+    def tokenize(
+        self, texts: Sequence[Texts], reading: Reading, max_length: int, *, whole: bool = False
+    ) -> list[Row]:
+        by_part = [part.tokenize(texts, reading, max_length, whole=whole) for part in self.parts]
         return [*map(_fused, zip(*by_part, strict=True))]
 
     @contextmanager
@@ -121,7 +123,9 @@ def fuse(parts: Sequence[Body], fusion: Fusion) -> Body:
 
 
 def _fused(parts: Sequence[Row]) -> FusedRow:
-    row = FusedRow(tuple(each for part in parts for each in part.sequences), parts[0].words)
+    sequences = tuple(each for part in parts for each in part.sequences)
+    passages = max(part.passages for part in parts)
+    row = FusedRow(sequences, parts[0].words, parts[0].tokenless, passages)
     row.parts = parts
     return row
 

@@ -72,8 +72,13 @@ class Network(nn.Module):
         device = self.device
         if self.fast_layers and device.type == "cpu":
             after = self.pad_id if self.architecture.positions_follow_padding else None
-            return (collate_packed(rows, after),)
-        return (collate_padded(rows, self.pad_id, device),)
+            batch = collate_packed(rows, after)
+        else:
+            batch = collate_padded(rows, self.pad_id, device)
+        if any(row.has_passages for row in rows):
+            counts = [row.passages or (1,) * len(row.sequences) for row in rows]
+            batch = batch._replace(passages=torch.tensor(counts, device=device))
+        return (batch,)
 
     def encode(self, batches: Sequence[Batch]) -> Tensor:
         """Return (rows, sequences in a row, width); for the `words` reading (words, 1, width).
@@ -90,6 +95,10 @@ class Network(nn.Module):
         if self.summary is not None:
             vectors = self.architecture.summary_activation(self.summary(vectors))
             vectors = drop(vectors, rate_of(self.dropout))
+        if batch.passages is not None:
+            # One passage may decide a class, while two texts are compared as wholes.
+            how = "mean" if batch.passages.shape[1] == 2 else "max"
+            vectors = torch.segment_reduce(vectors.float(), how, lengths=batch.passages.flatten())
         return vectors.view(batch.rows, -1, self.width)
 
     def _pooled(self, batch: Batch) -> Tensor:

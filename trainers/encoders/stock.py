@@ -9,10 +9,17 @@ from safetensors.torch import save
 from torch import Tensor
 from transformers.models.auto import modeling_auto
 
+from taskpick.spaces.kinds import LabelName
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.lora import merged_weights
 from taskpick.trainers.encoders.pooling import SIMPLE_FLAGS, Pooler
 from taskpick.trainers.encoders.settings import INPUT_FILES, MODULES_FILE, PROMPTS_FILE
+
+_PROBLEM_TYPES: dict[LabelName, str] = {
+    "score": "regression",
+    "class": "single_label_classification",
+    "classes": "multi_label_classification",
+}
 
 
 class Output(NamedTuple):
@@ -22,7 +29,7 @@ class Output(NamedTuple):
     """(labels, width), in the labels' own units."""
     bias: Tensor
     labels: Sequence[str]
-    is_score: bool
+    label: LabelName
 
 
 def stock_files(
@@ -49,7 +56,7 @@ def stock_files(
 
 def has_stock_classifier(body: Body, *, for_words: bool) -> bool:
     """Tell whether transformers has a class that computes what `body` and a linear head do."""
-    if len(body.parts) > 1 or (body.mode == "bi" and (body.format_1 or not for_words)):
+    if len(body.parts) > 1 or (body.mode == "bi" and not for_words):
         return False
     return bool(body.architecture.tagger if for_words else body.architecture.classifier)
 
@@ -81,7 +88,7 @@ def _as_classifier(
     else:
         classes = modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
         summary, layer = body.summary, architecture.classifier
-        config.problem_type = "regression" if output.is_score else "single_label_classification"
+        config.problem_type = _PROBLEM_TYPES[output.label]
     if summary is not None:
         weights |= summary.state_dict(prefix=f"{architecture.summary}.")
     weights[f"{layer}.weight"] = output.weight
@@ -104,7 +111,7 @@ def _tokenizer_files(body: Body, for_words: bool, max_length: int) -> dict[str, 
         "padding_side": vocabulary.stock.padding_side,
         "truncation_side": vocabulary.stock.truncation_side,
     }
-    if for_words and vocabulary.needs_prefix_space and not body.format_1:
+    if for_words and vocabulary.needs_prefix_space:
         settings["add_prefix_space"] = True
         files["tokenizer.json"] = vocabulary.word_backend.to_str().encode()
     return files | {"tokenizer_config.json": json_file(settings)}

@@ -4,25 +4,18 @@ Cutting and adding special tokens happen here and not in the tokenizer, which bu
 of what it cuts off, and for a pair every combination of two windows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Encoding, Tokenizer, normalizers
-from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
+from tokenizers import Tokenizer, normalizers
 
-from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.examples import Texts
 from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.recipe import Mode
-from taskpick.trainers.encoders.settings import (
-    longest_input,
-    lower_cases,
-    read_config,
-    sentence_settings,
-)
+from taskpick.trainers.encoders.passages import Passage, cut_passages, paired_passages
 
 Reading = Literal["together", "apart", "words"]
 """A pair as one sequence, each text as its own, or running words that each get a label."""
@@ -39,6 +32,18 @@ class Row(NamedTuple):
     """Each (2, tokens): token ids above token type ids."""
     words: NDArray[np.intp] | None = None
     """For the `words` reading, each word's first token, counted through all the sequences."""
+    tokenless: Sequence[bool] | NDArray[np.bool_] = ()
+    """For the `words` reading, whether each word has no token of its own."""
+    passages: tuple[int, ...] = ()
+    """Where some text is in passages: how many of the sequences each of the row's vectors pools."""
+
+    @property
+    def has_passages(self) -> bool:
+        return bool(self.passages)
+
+    def passages_alone(self) -> list["Row"]:
+        """Give each sequence as a row of its own."""
+        return [Row((sequence,)) for sequence in self.sequences]
 
     @property
     def tokens(self) -> int:
@@ -70,9 +75,12 @@ class _Template:
         # A decoder adds no special tokens, and no model can read an empty sequence.
         return np.array([ids or [0], types or [0]], dtype=np.int32)
 
+    def overflows(self, texts: Sequence[list[int]]) -> bool:
+        return sum(map(len, texts)) > self.room
+
     def cut(self, texts: Sequence[list[int]]) -> Sequence[list[int]]:
         """Shorten the longer text first, as the stock tokenizers do."""
-        if sum(map(len, texts)) <= self.room:
+        if not self.overflows(texts):
             return texts
         if len(texts) == 1:
             return [texts[0][: self.room]]
@@ -105,58 +113,78 @@ def tokenize(
     reading: Reading,
     max_length: int,
     prompt: str = "",
+    *,
+    whole: bool = False,
 ) -> list[Row]:
-    """Tokenize rows of one text or two. `prompt` goes before each sequence."""
-    template = _Template(tokenizer, 2 if reading == "together" else 1, max_length)
-    return [
-        Row(tuple(template.fill(template.cut(sequence)) for sequence in row))
-        for row in _encode(tokenizer, texts, reading, max_length, prompt)
-    ]
+    """Tokenize rows of one text or two. `prompt` goes before each sequence.
 
-
-def tokenize_words(
-    tokenizer: Tokenizer, texts: Sequence[Texts], max_length: int, *, joined: bool = False
-) -> list[Row]:
-    """Tokenize words as `is_split_into_words` does, and read a long row in several windows.
-
-    With `joined` the words are one running text, as taggers of member format 1 learned them.
+    An input over `max_length` is cut or, with `whole`, read in passages.
     """
-    template, rows = _Template(tokenizer, 1, max_length), []
-    for chunk in _chunks(texts):
-        inputs = [[" ".join(words)] if joined else list(words) for words in chunk]
-        encodings = tokenizer.encode_batch(inputs, is_pretokenized=True, add_special_tokens=False)
-        for words, encoding in zip(chunk, encodings, strict=True):
-            rows.append(_windows(template, encoding.ids, _first_pieces(words, encoding, joined)))
+    template = _Template(tokenizer, 2 if reading == "together" else 1, max_length)
+    lead = tokenizer.encode(prompt.rstrip(), add_special_tokens=False).ids
+
+    def passages(own: Texts) -> list[NDArray[np.int32]]:
+        encodings = [tokenizer.encode(text, add_special_tokens=False) for text in own]
+        room = max(2, template.room - len(lead))
+        found: Sequence[Sequence[Passage]] = (
+            paired_passages(own, encodings, room)
+            if reading == "together"
+            else [(each,) for each in cut_passages(own[0], encodings[0], room)]
+        )
+        return [template.fill([lead + first.ids, *(p.ids for p in rest)]) for first, *rest in found]
+
+    rows = []
+    for row, inputs in zip(
+        texts, _encode(tokenizer, texts, reading, max_length, prompt), strict=True
+    ):
+        own = [row] if reading == "together" else [(text,) for text in row]
+        groups = [
+            passages(each)
+            if whole and template.overflows(ids)
+            else [template.fill(template.cut(ids))]
+            for each, ids in zip(own, inputs, strict=True)
+        ]
+        sequences = tuple(sequence for group in groups for sequence in group)
+        counts = tuple(map(len, groups)) if len(sequences) > len(groups) else ()
+        rows.append(Row(sequences, passages=counts))
     return rows
 
 
-def count_truncated(
-    folder: Path, examples: Examples, mode: Mode, max_length: int, prompt: str | None = None
-) -> int:
-    """Count the rows that lose tokens. Tagging rows never do, since they are read in windows."""
-    reading = reading_of(examples.kind, mode)
-    if reading == "words":
-        return 0
-    max_length = min(max_length, longest_input(read_config(folder)) or max_length)
-    settings = sentence_settings(folder, mode)
-    tokenizer = bare_copy(_light_tokenizer(folder), lower_case=settings.lower_case)
-    room = _Template(tokenizer, 2 if reading == "together" else 1, max_length).room
-    prompt = settings.prompt if prompt is None else prompt
-    rows = _encode(tokenizer, examples.texts, reading, max_length, prompt)
-    return sum(any(sum(map(len, sequence)) > room for sequence in row) for row in rows)
+def too_long(
+    tokenizer: Tokenizer, texts: Sequence[Texts], reading: Reading, max_length: int, prompt: str
+) -> list[bool]:
+    """Say of each row of one text or two whether a cut at `max_length` would shorten it."""
+    template = _Template(tokenizer, 2 if reading == "together" else 1, max_length)
+    rows = _encode(tokenizer, texts, reading, max_length, prompt)
+    return [any(map(template.overflows, inputs)) for inputs in rows]
 
 
-def _light_tokenizer(folder: Path) -> Tokenizer:
-    if (folder / "tokenizer.json").is_file():
-        return Tokenizer.from_file(str(folder / "tokenizer.json"))
-    if (folder / "vocab.txt").is_file() and read_config(folder)["model_type"] != "mpnet":
-        built = BertWordPieceTokenizer(str(folder / "vocab.txt"), lowercase=lower_cases(folder))
-        return Tokenizer.from_str(built.to_str())
-    # Only transformers can convert the rarer formats, and it is slow to import.
-    from taskpick.trainers.encoders.loading import load_tokenizer
+def tokenize_words(tokenizer: Tokenizer, texts: Sequence[Texts], max_length: int) -> list[Row]:
+    """Tokenize words as `is_split_into_words` does, and read a long row in several windows."""
 
-    converted: Tokenizer = load_tokenizer(folder).backend_tokenizer
-    return converted
+    def tokenized() -> Iterator[tuple[list[int], NDArray[np.intp]]]:
+        for chunk in _chunks(texts):
+            inputs = [*map(list, chunk)]
+            found = tokenizer.encode_batch(inputs, is_pretokenized=True, add_special_tokens=False)
+            for words, each in zip(chunk, found, strict=True):
+                yield each.ids, np.searchsorted(np.array(each.word_ids), np.arange(len(words)))
+
+    return in_windows(tokenizer, tokenized(), max_length)
+
+
+def in_windows(
+    tokenizer: Tokenizer, rows: Iterable[tuple[list[int], NDArray[np.intp]]], max_length: int
+) -> list[Row]:
+    """Lay out rows of ids, each with its words' first tokens. A word with none has the next's."""
+    template, found = _Template(tokenizer, 1, max_length), []
+    room = template.room
+    for ids, firsts in rows:
+        windows = [template.fill([ids[at : at + room]]) for at in range(0, len(ids) or 1, room)]
+        starts = np.cumsum([0, *(window.shape[1] for window in windows)])
+        places = starts[firsts // room] + template.lead + firsts % room
+        words = np.where(firsts < len(ids), places, starts[-1] - 1)
+        found.append(Row(tuple(windows), words, np.diff(firsts, append=len(ids)) == 0))
+    return found
 
 
 def _chunks(texts: Sequence[Texts]) -> Iterator[Sequence[Texts]]:
@@ -177,24 +205,13 @@ def _encode(
         columns = []
         for number, column in enumerate(zip(*chunk, strict=True)):
             lead = "" if number and reading == "together" else prompt
-            inputs = [lead + text[:read] for text in column]
+            inputs = [lead + _start_of(text, read) for text in column]
             encodings = tokenizer.encode_batch_fast(inputs, add_special_tokens=False)
             columns.append([encoding.ids for encoding in encodings])
         for row in zip(*columns, strict=True):
             yield [row] if reading == "together" else [[ids] for ids in row]
 
 
-def _first_pieces(words: Texts, encoding: Encoding, joined: bool) -> NDArray[np.intp]:
-    """Find each word's first token. A word that yields none is read at the token after it."""
-    if not joined:
-        return np.searchsorted(np.array(encoding.word_ids), np.arange(len(words)))
-    starts = np.cumsum([0, *(len(word) + 1 for word in words)])[:-1]
-    return np.searchsorted([end for _, end in encoding.offsets], starts, side="right")
-
-
-def _windows(template: _Template, ids: list[int], first_pieces: NDArray[np.intp]) -> Row:
-    room = template.room
-    windows = tuple(template.fill([ids[at : at + room]]) for at in range(0, len(ids) or 1, room))
-    starts = np.cumsum([0, *(window.shape[1] for window in windows)])
-    places = starts[first_pieces // room] + template.lead + first_pieces % room
-    return Row(windows, np.where(first_pieces < len(ids), places, starts[-1] - 1))
+def _start_of(text: str, characters: int) -> str:
+    """Keep enough of a text to see whether it overflows. Only white space yields no tokens."""
+    return text if len(text) <= characters else " ".join(text.split())[:characters]

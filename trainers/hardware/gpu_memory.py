@@ -50,7 +50,7 @@ def trial_bytes(recipe: Recipe, configs: Sequence[Mapping[str, Any]]) -> int:
     """
     training = recipe.training
     rows = training.micro_batch_size or max(training.batch_size, training.source_batch_size)
-    tokens = rows * training.max_length * (2 if recipe.mode == "bi" else 1)
+    tokens = rows * training.sequence_length * (2 if recipe.mode == "bi" else 1)
     half, total = training.half_precision and all(map(bears_half_precision, configs)), 0.0
     for sizes in map(_sizes, configs):
         trained = sizes.adapters(recipe.lora) if recipe.lora else sizes.weights
@@ -58,7 +58,7 @@ def trial_bytes(recipe: Recipe, configs: Sequence[Mapping[str, Any]]) -> int:
         # Gradients count twice: a graph's memory is apart from that of plain steps.
         total += _FLOAT * (sizes.weights + trained * (1 + 2 + 1 + 2))
         layers = 2 if training.checkpointing else sizes.layers
-        kept = layers * tokens * sizes.activations(training.max_length)
+        kept = layers * tokens * sizes.activations(training.sequence_length)
         # Half precision also keeps a rounded copy of each weight.
         total += 2 * (2 * (kept + sizes.weights) if half else _FLOAT * kept)
         total += _FLOAT * _SCORED_TOKENS * (3 * sizes.width + 2 * sizes.inner)

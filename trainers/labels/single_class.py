@@ -100,10 +100,10 @@ class SingleClass(LabelType):
         ]
 
     def columns(self, targets: Targets, outputs: int) -> Floats:
-        return np.asarray(np.eye(outputs)[np.concatenate(targets)])
+        return np.asarray(np.concatenate(targets)[:, None] == np.arange(outputs), np.float64)
 
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
-        """Give the cross-entropy. A negative target marks padding."""
+        """Give the cross-entropy. A negative target counts for nothing."""
         chosen = outputs.log_softmax(1).gather(1, targets.clamp(min=0)[:, None])[:, 0]
         return -(chosen * (targets >= 0)).sum()
 

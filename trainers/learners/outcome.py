@@ -8,6 +8,9 @@ from taskpick.spaces.examples import Predictions
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.training import Training
 
+TOO_SLOW = "too slow"
+"""Starts the reason of a pruned trial that could not fit its time."""
+
 
 @dataclass(frozen=True)
 class TrialRequest:
@@ -17,6 +20,8 @@ class TrialRequest:
     """Stop after fold i if the mean of the fold scores so far is below entry i."""
     keep_above: float = float("-inf")
     """Return the weights only if the score is above this."""
+    seconds: float | None = None
+    """The trial shrinks to end within this time, or gives up at once."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class TrialOutcome:
     predictions: Predictions | None = None
     """For `SearchData.scored`. Only a complete trial has them."""
     member_files: Mapping[str, bytes | memoryview] | None = None
-    """The scored fold models as a self-contained folder: relative path -> content."""
+    """The trial's member as a self-contained folder: relative path -> content."""
     losses: Mapping[str, tuple[tuple[int, float], ...]] = field(default_factory=dict)
     """A few dozen (step, loss) points a curve, keyed `source/NAME` or `target/foldN`."""
     seconds: float = 0.0

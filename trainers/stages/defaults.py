@@ -1,6 +1,7 @@
 """Chooses the training settings that a recipe leaves open. It needs no torch."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,9 +76,20 @@ def resolve_training(recipe: Recipe, data: SearchData, folder: Path) -> Training
         "dropout": size.dropout,
     }
     update = {key: value for key, value in defaults.items() if getattr(given, key) is None}
-    limit = {"max_length": min(given.max_length, longest_input(config) or given.max_length)}
     unused = {"source_steps": None} if given.source_epochs else {}
-    return given.model_copy(update={**update, **limit, **unused})
+    return reading_settings(recipe, data, [folder]).model_copy(update={**update, **unused})
+
+
+def reading_settings(recipe: Recipe, data: SearchData, folders: Sequence[Path]) -> Training:
+    """Return the recipe's settings, with lengths that these encoders have positions for."""
+    given = recipe.training
+    most = min((longest_input(read_config(each)) or 2**31 for each in folders), default=2**31)
+    cut = given.max_length or data.defaults.max_length
+    lengths = {
+        "max_length": cut and min(cut, most),
+        "passage_length": min(given.passage_length, most),
+    }
+    return given.model_copy(update=lengths)
 
 
 def own_stage_length(folder: Path) -> StageLength:

@@ -77,10 +77,11 @@ class Setup:
 
     def rows(self, examples: Examples) -> Sequence[Row]:
         """Tokenize a data set, unless this process has done so lately."""
-        reading, length = reading_of(examples.kind, self.pretrained.mode), self.training.max_length
-        key = (self.fingerprint, examples.fingerprint, reading, length)
+        reading, length = reading_of(examples.kind, self.recipe.mode), self.training.sequence_length
+        whole = self.training.max_length is None
+        key = (self.fingerprint, examples.fingerprint, reading, length, whole)
         if key not in _tokenized:
-            _tokenized[key] = self.pretrained.tokenize(examples.texts, reading, length)
+            _tokenized[key] = self.pretrained.tokenize(examples.texts, reading, length, whole=whole)
         _tokenized.move_to_end(key)
         while len(_tokenized) > 1 and sum(map(len, _tokenized.values())) > _MOST_ROWS:
             _tokenized.popitem(last=False)

@@ -29,6 +29,7 @@ _SETTINGS = {
     "source_epochs",
     "source_batch_size",
     "max_length",
+    "passage_length",
     "optimizer",
     "warmup",
     "clip",
@@ -98,7 +99,8 @@ def _plan(setup: Setup, name: str) -> tuple[Examples, Training, str]:
 def _default_steps(setup: Setup, rows: Examples) -> int:
     """Choose a length without the target, on which the multi-task stage's default depends."""
     training, length = setup.training, own_stage_length(setup.folder)
-    words = fmean(min(len(" ".join(texts).split()), training.max_length) for texts in rows.texts)
+    most = training.max_length or math.inf
+    words = fmean(min(len(" ".join(texts).split()), most) for texts in rows.texts)
     steps = math.ceil(length.steps[setup.recipe.mode] * min(1, length.words / max(words, 1)))
     return min(steps, _MOST_PASSES * math.ceil(len(rows) / training.source_batch_size))
 

@@ -92,6 +92,13 @@ def stage_steps(setup: Setup, tasks: Mapping[str, Task], seed: int) -> list[Step
     return stage_schedule(sizes, weights, setup.training, seed) if tasks else []
 
 
+def stage_tokens(setup: Setup) -> int:
+    """Count the tokens that the recipe's multi-task stage learns from. Merged ones are stored."""
+    tasks = {} if setup.training.mixing == "merged" else stage_tasks(setup, setup.pretrained, ())
+    steps = stage_steps(setup, tasks, 0)
+    return sum(tasks[name].rows[row].tokens for name, rows in steps for row in rows)
+
+
 def _key(setup: Setup, target_rows: Sequence[int], seed: int) -> str:
     recipe, data = setup.recipe, setup.data
     on_gpu = setup.device.type == "cuda"

@@ -86,7 +86,7 @@ class FixedStepper:
         self._in_parts = Stepper(self.body, self._update, training, may_shrink=may_shrink)
         self._whole = not training.micro_batch_size and not training.checkpointing
         self._limits = [
-            min(training.max_length, longest_input(part.transformer.config.to_dict()) or 2**31)
+            min(training.sequence_length, longest_input(part.transformer.config.to_dict()) or 2**31)
             for part in self.body.parts
         ]
         self._guests = {task.head: self._admit(task.head, rate) for task in tasks.values()}
@@ -95,7 +95,9 @@ class FixedStepper:
         self._store.add(tasks[name].rows[i] for name, rows in ahead for i in rows)
         try:
             for name, task in tasks.items():
-                self._check_graphs(task, [step.rows for step in schedule if step.task == name])
+                own = (step.rows for step in schedule if step.task == name)
+                short = [rows for rows in own if not any(task.rows[i].has_passages for i in rows)]
+                self._check_graphs(task, short)
             self._update.restart(training, rate, self._precision)
             yield self._step
         finally:
@@ -125,7 +127,8 @@ class FixedStepper:
             self._checked, self._recorded_with = set(), now
 
     def _step(self, task: Task, rows: NDArray[np.intp], rate_factor: float) -> Tensor:
-        if self._whole:
+        # The number of passages varies too much from step to step for any shape to recur.
+        if self._whole and not any(task.rows[row].has_passages for row in rows):
             with self._leaving_graphs_if_memory_runs_out():
                 return self._whole_step(task, rows, rate_factor, self.graphs.run)
         seat, guest = self._guests[task.head]

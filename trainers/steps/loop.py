@@ -34,6 +34,8 @@ class Log:
     losses: dict[str, Curve] = field(default_factory=dict)
     step_seconds: float = 0.0
     scoring_seconds: float = 0.0
+    warning: str | None = None
+    """Why the steps ran without CUDA graphs, if they had to."""
 
 
 def train(
@@ -68,6 +70,7 @@ def train(
         wait_for(body.device)
         log.step_seconds += time.perf_counter() - started
     body.eval().zero_grad()
+    log.warning = resident.graphs.warning if resident.graphs else None
     _record(log, schedule, torch.stack(losses).tolist() if losses else [])
 
 

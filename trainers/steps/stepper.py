@@ -1,5 +1,6 @@
 """Takes optimiser steps on batches of any shape, in smaller parts if memory runs out."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
@@ -23,6 +24,9 @@ from taskpick.trainers.steps.updates import CpuAdamax, Update
 
 TakeStep = Callable[[Task, NDArray[np.intp], float], Tensor]
 """Learns from some of a task's rows at a share of the peak rate, and returns their mean loss."""
+
+_PART_TOKENS = 4096
+"""Rows in passages have no longest length, so they are learned this many tokens at a time."""
 
 
 def precision_of(training: Training, device: torch.device) -> torch.dtype | None:
@@ -70,7 +74,7 @@ class Stepper:
         size = self.micro_batch_size or len(rows)
         count = max(1, sum(len(task.targets[row]) for row in rows))
         try:
-            parts = [rows[start : start + size].tolist() for start in range(0, len(rows), size)]
+            parts = _parts(task, rows.tolist(), size)
             return torch.stack([self._accumulate(task, part, count) for part in parts]).sum()
         except torch.OutOfMemoryError:
             if not self.may_shrink or (size == 1 and self.body.checkpointing):
@@ -78,6 +82,8 @@ class Stepper:
             return None
 
     def _accumulate(self, task: Task, rows: Sequence[int], count: int) -> Tensor:
+        if len(rows) == 1 and task.rows[rows[0]].tokens > 2 * _PART_TOKENS:
+            self.body.set_checkpointing(True)
         targets = send(np.concatenate([task.targets[row] for row in rows]), self.device)
         with computing_in(self.precision, self.device):
             features = self.body([task.rows[row] for row in rows])
@@ -91,3 +97,17 @@ class Stepper:
         if size == 1:
             self.body.set_checkpointing(True)
         self.micro_batch_size = (size + 1) // 2
+
+
+def _parts(task: Task, rows: Sequence[int], size: int) -> list[list[int]]:
+    """Divide a batch into parts of at most `size` rows, and fewer where they are in passages."""
+    most = _PART_TOKENS if any(task.rows[row].has_passages for row in rows) else math.inf
+    parts: list[list[int]] = []
+    tokens = 0
+    for row in rows:
+        tokens += task.rows[row].tokens
+        if not parts or len(parts[-1]) == size or tokens > most:
+            parts.append([])
+            tokens = task.rows[row].tokens
+        parts[-1].append(row)
+    return parts

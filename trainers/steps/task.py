@@ -43,4 +43,8 @@ class Task:
 
 def new_task(body: Body, examples: Examples, rows: Sequence[Row]) -> Task:
     head = head_for(body, examples).to(body.device)
-    return Task(head, rows, label_type(examples.kind).targets(examples))
+    targets = label_type(examples.kind).targets(examples)
+    if examples.form.shape == "words":
+        # A word with no token is read at its neighbour's, whose own tag must not be disputed.
+        targets = [np.where(r.tokenless, -1, t) for r, t in zip(rows, targets, strict=True)]
+    return Task(head, rows, targets)

@@ -3,8 +3,11 @@
 import csv
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from taskpick.spaces.examples import Decoding
+from taskpick.trainers.learners.trial import run_trial
 from taskpick.spaces.recipe import Mode, Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
@@ -14,7 +17,6 @@ from taskpick.trainers.stages.setup import Setup
 from taskpick.trainers.stages.stage import run_stage
 from taskpick.trainers.steps.loop import Log
 from transfer_support import data
-from transfer_support.ideas import IDEAS
 
 ENCODERS: dict[str, tuple[str, Mode]] = {
     "tiny": ("google/bert_uncased_L-2_H-128_A-2", "cross"),
@@ -22,9 +24,11 @@ ENCODERS: dict[str, tuple[str, Mode]] = {
     "cross": ("cross-encoder/ms-marco-MiniLM-L6-v2", "cross"),
 }
 Settings = Mapping[str, str | float]
-"""Training settings, and under `idea` the name of one of `IDEAS`."""
+"""Training settings."""
 
 _MAX_LENGTH = 64
+_AS_RECORDED = Decoding(best_sequence=False)
+"""New scores must compare with the recorded ones, which took each word's best tag."""
 _COLUMNS = ("encoder", "target", "sources", "settings", "seed", "score", "cpu_seconds")
 
 
@@ -45,8 +49,7 @@ class Fits:
 
         def run() -> float:
             request = TrialRequest(_recipe(encoder, sources, settings), seed, keep_above=2.0)
-            idea = IDEAS[str(settings.get("idea", "plain"))]
-            outcome = idea(request, _data(target, sources, with_test=True))
+            outcome = run_trial(request, _data(target, sources, with_test=True))
             if outcome.score is None and not outcome.fold_scores:
                 raise RuntimeError(f"{target} with {sources}: {outcome.reason}")
             return outcome.fold_scores[0]  # A model that always gives one class has a score too.
@@ -78,8 +81,7 @@ class Fits:
 
 def _recipe(encoder: str, sources: Sequence[str], settings: Settings) -> Recipe:
     name, mode = ENCODERS[encoder]
-    given = {key: value for key, value in settings.items() if key != "idea"}
-    training = Training.model_validate({"max_length": _MAX_LENGTH, **given})
+    training = Training.model_validate({"max_length": _MAX_LENGTH, **settings})
     return Recipe(encoder=name, mode=mode, sources=tuple(sorted(sources)), training=training)
 
 
@@ -88,4 +90,6 @@ def _data(target: str, sources: Sequence[str], *, with_test: bool) -> SearchData
     scored = test if with_test else train
     fold = Fold(tuple(range(len(train))), tuple(range(len(scored))))
     rows = {name: data.source(name) for name in sources}
-    return SearchData(train, scored, (fold,), rows, train.form.metrics[0])
+    return SearchData(
+        train, replace(scored, decoding=_AS_RECORDED), (fold,), rows, train.form.metrics[0]
+    )

@@ -11,8 +11,8 @@ import transformers as hf
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.coverage import count_truncated
 from taskpick.trainers.encoders.files import locate, needed_files
-from taskpick.trainers.encoders.tokens import count_truncated
 
 
 def edit_config(folder, **changes):

@@ -4,7 +4,7 @@ from sklearn.linear_model import Ridge
 
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.spec.training import Training
-from taskpick.trainers.screening import probe
+from taskpick.trainers.learners import ridge
 from taskpick.trainers.stages.samples import probe_rows, stage_rows
 
 
@@ -23,19 +23,19 @@ def test_the_closed_form_equals_refitting_without_each_row(sizes, inputs):
             ((m.fit(x[~out], y[~out]).predict(x[out]) - y[out]) ** 2).sum() for m, out in fits
         )
 
-    expected = 1 - min(map(refitted_error, probe._PENALTIES)) / ((y - y.mean(axis=0)) ** 2).sum()
-    assert probe.left_out_r2(x, y, sizes) == pytest.approx(expected)
+    expected = 1 - min(map(refitted_error, ridge.PENALTIES)) / ((y - y.mean(axis=0)) ** 2).sum()
+    assert ridge.left_out_r2(x, y, owners) == pytest.approx(expected)
 
 
 def test_many_useless_features_score_nothing():
     generator = np.random.default_rng(0)
     x, y = generator.normal(size=(200, 768)), generator.normal(size=(200, 1))
-    assert abs(probe.left_out_r2(x, y, [1] * 200)) < 0.04
+    assert abs(ridge.left_out_r2(x, y, np.arange(200))) < 0.04
 
 
 @pytest.mark.parametrize("value", [1.0, np.nan])
 def test_collapsed_features_score_nothing(value):
-    assert probe.left_out_r2(np.full((9, 3), value), np.arange(9.0)[:, None], [1] * 9) == 0
+    assert ridge.left_out_r2(np.full((9, 3), value), np.arange(9.0)[:, None], np.arange(9)) == 0
 
 
 def numbered(rows, words=1):

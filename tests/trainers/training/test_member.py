@@ -7,6 +7,7 @@ import transformers as hf
 from safetensors.torch import load_file
 
 from taskpick.spaces.errors import InputError
+from taskpick.trainers.encoders import vectors
 from taskpick.trainers.encoders.files import locate
 from taskpick.trainers.learners import member as member_module
 from taskpick.trainers.learners.member import load_member, merge_folds
@@ -47,10 +48,8 @@ def test_without_training_a_bi_member_is_the_encoders_cosine(trial, recipe, sear
         hf.AutoTokenizer.from_pretrained(folder),
     )
     with torch.no_grad():
-        vectors = [
-            [model(**tokenizer(t, return_tensors="pt"))[0].mean(1) for t in p] for p in texts
-        ]
-    cosines = [float(torch.cosine_similarity(*pair)) for pair in vectors]
+        pairs = [[model(**tokenizer(t, return_tensors="pt"))[0].mean(1) for t in p] for p in texts]
+    cosines = [float(torch.cosine_similarity(*pair)) for pair in pairs]
     assert np.corrcoef(cosines, outcome.predictions)[0, 1] == pytest.approx(1, abs=1e-5)
     assert outcome.predictions.mean() == pytest.approx(np.mean(search_data().train.labels), abs=0.1)
     assert load_member(saved(outcome)).transformers == 1
@@ -60,14 +59,17 @@ def test_a_bi_member_encodes_each_text_once_within_bounded_memory(
     trial, recipe, saved, monkeypatch
 ):
     member = load_member(saved(trial(recipe("bi", epochs=0), keep_above=-1)))
-    encoded, infer = [], member_module.infer
-    monkeypatch.setattr(member_module, "infer", lambda b, r: encoded.append(len(r)) or infer(b, r))
+    encoded, infer = [], vectors.infer
+    monkeypatch.setattr(vectors, "infer", lambda b, r: encoded.append(len(r)) or infer(b, r))
     monkeypatch.setattr(member_module, "_CHUNK_ROWS", 4)
     pairs = [(a, b) for a in "xyz" for b in "xyz"]
     first = member.predict(pairs)
     member.predict(pairs[::-1])
     assert sum(encoded) == 3
-    monkeypatch.setattr(member_module, "_REMEMBERED_BYTES", 1)
+    monkeypatch.setattr(vectors, "_REMEMBERED_BYTES", 1)
+    member = load_member(saved(trial(recipe("bi", epochs=0), keep_above=-1)))
+    member.predict(pairs)
+    encoded.clear()
     np.testing.assert_allclose(member.predict(pairs), first, atol=1e-4)
     assert sum(encoded) > 3
 
@@ -93,6 +95,6 @@ def test_a_newer_or_broken_member_is_refused(trial, recipe, saved, tmp_path):
     for broken in (folder, tmp_path):
         with pytest.raises(InputError, match="not a whole taskpick member"):
             load_member(broken)
-    edit_member(folder, format=3)
-    with pytest.raises(InputError, match="format 3"):
+    edit_member(folder, format=4)
+    with pytest.raises(InputError, match="format 4"):
         load_member(folder)

@@ -1,0 +1,83 @@
+"""Defines the two things that every way of learning provides: a learner and its predictor."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
+
+from taskpick.spaces.examples import Predictions, Texts
+from taskpick.spaces.kinds import Kind
+from taskpick.spaces.recipe import Fusion, LearnerName, Mode, Recipe
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.learners.outcome import TOO_SLOW, TrialRequest
+from taskpick.trainers.stages.setup import Setup
+from taskpick.trainers.steps.loop import Log
+
+
+@dataclass(frozen=True)
+class MemberSettings:
+    """Holds what the predictors of one member have in common, as `member.json` stores it."""
+
+    learner: LearnerName
+    kind: Kind
+    mode: Mode
+    classes: Sequence[str]
+    max_length: int
+    """The most tokens in one of an encoder's inputs."""
+    whole: bool
+    """Whether a longer text is read in passages. Otherwise it is cut."""
+    encoders: int
+    fusion: Fusion
+
+    @classmethod
+    def of(cls, recipe: Recipe, data: SearchData, training: Training) -> Self:
+        target, length = data.train, training.sequence_length
+        return cls(
+            *(recipe.learner, target.kind, recipe.mode, target.classes),
+            *(length, training.max_length is None, len(recipe.encoder_names), recipe.fusion),
+        )
+
+
+class Saved(NamedTuple):
+    files: dict[str, bytes]
+    """By path within the predictor's folder."""
+    notes: dict[str, Any]
+    """What `member.json` tells users who run that folder with other libraries."""
+
+
+class Predictor(Protocol):
+    settings: MemberSettings
+
+    def predict(self, texts: Sequence[Texts]) -> Predictions:
+        """Predict one row or more. A row's prediction does not depend on the others."""
+
+    def cut_rows(self, texts: Sequence[Texts]) -> list[bool]:
+        """Say of each row whether part of it goes unread."""
+
+    def save(self) -> Saved: ...
+
+    @classmethod
+    def load(cls, folder: Path, settings: MemberSettings, device: str) -> Self: ...
+
+
+class TooSlowError(Exception):
+    """A trial cannot be made to fit the time that it was given."""
+
+    def __init__(self, needed: float, left: float) -> None:
+        super().__init__(f"{TOO_SLOW}: it needs about {needed:.0f} s, with {left:.0f} s left")
+
+
+class Learner(Protocol):
+    training: Training
+    """The recipe's settings, with the open ones filled in."""
+    refits: bool
+    """Whether one fit to all the rows makes a better member than the fits to the folds."""
+
+    def __init__(
+        self, request: TrialRequest, data: SearchData, set_up: Callable[[Recipe], Setup], log: Log
+    ) -> None:
+        """`set_up` puts a recipe's encoder on the device. May raise `TooSlowError`."""
+
+    def fit(self, rows: Sequence[int], name: str) -> Predictor:
+        """Learn from these positions in `data.train`. `name` labels the curve and seeds the fit."""

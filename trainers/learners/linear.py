@@ -1,0 +1,169 @@
+"""Learns a linear model over n-grams, over frozen encoders' vectors, or over both."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save
+
+from taskpick.spaces.examples import Examples, Predictions, Texts
+from taskpick.spaces.kinds import KINDS
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import SearchData
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.tokens import reading_of
+from taskpick.trainers.encoders.vectors import token_seconds, unread
+from taskpick.trainers.labels.label_type import Floats
+from taskpick.trainers.labels.table import label_type
+from taskpick.trainers.learners.frozen import frozen_blocks, inputs_of
+from taskpick.trainers.learners.interface import MemberSettings, Saved, TooSlowError
+from taskpick.trainers.learners.ngrams import Counts, count_terms, ngram_blocks, rarities
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.ridge import Block, Fit, Units, fit_ridge
+from taskpick.trainers.learners.transformer import cut_rows, encoder_files, load_encoders
+from taskpick.trainers.stages.defaults import reading_settings
+from taskpick.trainers.stages.setup import Setup
+from taskpick.trainers.steps.loop import Log
+
+_FILE = "linear.safetensors"
+_WEIGHTS = "weights/"
+
+
+@dataclass(eq=False)
+class Linear:
+    settings: MemberSettings
+    bodies: Sequence[Body]
+    arrays: Mapping[str, NDArray[Any]]
+    """`bias`, `weights/BLOCK` for each block that is used, and the n-grams' rarities if any are."""
+
+    def predict(self, texts: Sequence[Texts]) -> Predictions:
+        shape = KINDS[self.settings.kind].shape
+        points = sum(map(len, texts)) if shape == "words" else len(texts)
+        outputs = np.tile(self.arrays["bias"], (points, 1))
+        counts = count_terms(shape, texts) if points and "words/idf" in self.arrays else {}
+        for name, block in self.blocks(texts, counts).items() if points else ():
+            if _WEIGHTS + name in self.arrays:
+                outputs += block @ self.arrays[_WEIGHTS + name]
+        predictions = np.asarray(label_type(self.settings.kind).activate(torch.from_numpy(outputs)))
+        if shape == "words":
+            unseen = [not any(map(_is_visible, word)) for words in texts for word in words]
+            predictions[unseen] = np.array(self.settings.classes) == "O"
+        return predictions
+
+    def blocks(self, texts: Sequence[Texts], counts: Counts) -> dict[str, Block]:
+        blocks = ngram_blocks(KINDS[self.settings.kind].shape, counts, self.arrays)
+        for number, body in enumerate(self.bodies):
+            own = frozen_blocks(body, self.settings, texts, self.arrays.get(f"head/{number}"))
+            blocks |= {f"{name} {number}": block for name, block in own.items()}
+        return blocks
+
+    def cut_rows(self, texts: Sequence[Texts]) -> list[bool]:
+        return cut_rows(self.bodies, self.settings, texts)
+
+    def save(self) -> Saved:
+        arrays = {name: np.ascontiguousarray(each) for name, each in self.arrays.items()}
+        for number, body in enumerate(self.bodies):
+            layers = torch.nn.ModuleDict(body.frozen_layers()).state_dict(prefix=f"{number}/")
+            arrays |= {name: tensor.cpu().numpy() for name, tensor in layers.items()}
+        return Saved({_FILE: save(arrays), **encoder_files(self.bodies, self.settings, None)}, {})
+
+    @classmethod
+    def load(cls, folder: Path, settings: MemberSettings, device: str) -> Self:
+        bodies, arrays = load_encoders(folder, settings), load_file(folder / _FILE)
+        for number, body in enumerate(bodies):
+            layers = torch.nn.ModuleDict(body.frozen_layers())
+            names = layers.state_dict()
+            layers.load_state_dict({n: torch.tensor(arrays.pop(f"{number}/{n}")) for n in names})
+        return cls(settings, [body.to(device) for body in bodies], arrays)
+
+
+class LinearLearner:
+    refits = True
+
+    def __init__(
+        self, request: TrialRequest, data: SearchData, set_up: Callable[[Recipe], Setup], log: Log
+    ) -> None:
+        started, recipe, self._train = time.perf_counter(), request.recipe, data.train
+        setups = [*map(set_up, recipe.each_encoder())]
+        self.training = reading_settings(recipe, data, [each.folder for each in setups])
+        self._settings = MemberSettings.of(recipe, data, self.training)
+        self._bodies = [each.pretrained for each in setups]
+        if request.seconds is not None:
+            needed = self._seconds_to_encode([*data.train.texts, *data.scored.texts])
+            if needed > (left := started + request.seconds - time.perf_counter()):
+                raise TooSlowError(needed, left)
+        shape = data.train.form.shape
+        self._counts = count_terms(shape, data.train.texts) if recipe.ngrams else {}
+        began = time.perf_counter()
+        self._heads = {
+            f"head/{number}": body.own_head.weight.cpu().numpy()
+            for number, body in enumerate(self._bodies)
+            if body.own_head and body.own_head.for_words == (shape == "words")
+        }
+        for body in self._bodies:
+            frozen_blocks(body, self._settings, data.train.texts, None)
+        if data.validation is None:
+            # Scoring finds these vectors ready, yet the test rows will have to be read.
+            log.scoring_seconds += time.perf_counter() - began
+
+    def fit(self, rows: Sequence[int], name: str) -> Linear:
+        train, starts = self._train.take(rows), np.cumsum([0, *map(len, self._train.texts)])
+        own_texts = np.concatenate([np.arange(starts[row], starts[row + 1]) for row in rows])
+        counts = {sort: matrix[own_texts] for sort, matrix in self._counts.items()}
+        arrays = {**rarities(counts), **self._heads}
+        blocks = Linear(self._settings, self._bodies, arrays).blocks(train.texts, counts)
+        columns = label_type(train.kind).gold_columns(train)
+        fit = fit_ridge(blocks, columns, point_units(train))
+        scale, shift = (1.0, 0.0) if train.form.is_score else _calibration(train, columns, fit)
+        numbers = {_WEIGHTS + block: scale * each for block, each in fit.weights.items()}
+        numbers["bias"] = scale * fit.bias + shift
+        arrays |= {key: each.astype(np.float32) for key, each in numbers.items()}
+        return Linear(self._settings, self._bodies, arrays)
+
+    def _seconds_to_encode(self, texts: Sequence[Texts]) -> float:
+        settings, seconds = self._settings, 0.0
+        how = reading_of(settings.kind, settings.mode), settings.max_length
+        for body in self._bodies:
+            if new := unread(body, inputs_of(settings, texts), *how, whole=settings.whole):
+                rows = body.tokenize(new, *how, whole=settings.whole)
+                seconds += token_seconds(body, rows) * sum(row.tokens for row in rows)
+        return seconds
+
+
+def point_units(examples: Examples) -> Units:
+    """Number each point by its row's unit. If all rows share one, each stands alone."""
+    units = np.unique(examples.units or [""], return_inverse=True)[1]
+    units = units if units.any() else np.arange(len(examples))
+    return np.repeat(units, [*map(len, examples.texts)] if examples.form.shape == "words" else 1)
+
+
+def _calibration(train: Examples, columns: Floats, fit: Fit) -> tuple[float, Floats]:
+    """Find the scale and the shifts that turn a regression's outputs into honest probabilities."""
+    labels, mean = label_type(train.kind), columns.mean(axis=0)
+    targets = torch.from_numpy(np.concatenate(labels.targets(train))[fit.judged])
+    outputs, level = torch.from_numpy(fit.left_out - mean), torch.from_numpy(labels.level(columns))
+    start = torch.tensor([1.0, 1.0, 0.0], dtype=torch.float64)
+    numbers = start.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS([numbers], max_iter=50, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimiser.zero_grad()
+        logits = numbers[0].exp() * outputs + numbers[1] * level + numbers[2]
+        # The pull keeps the scale finite where the outputs part the classes perfectly.
+        total = labels.loss(logits, targets) + (numbers - start).square().sum()
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+    log_scale, trust, offset = numbers.tolist()
+    scale = float(np.exp(log_scale))
+    return scale, trust * level.numpy() + offset - scale * mean
+
+
+def _is_visible(letter: str) -> bool:
+    return letter.isprintable() and not letter.isspace()

@@ -1,0 +1,47 @@
+"""Turns a member of an earlier format into today's. Nothing else knows that there were any."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taskpick.spaces.examples import Texts
+from taskpick.trainers.encoders.architectures import ARCHITECTURES, Architecture
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.tokens import Row, in_windows
+
+_KNOWN_TO_FORMAT_1 = ("bert", "roberta", "xlm-roberta", "mpnet", "distilbert", "xlnet")
+
+
+def upgraded(stored: dict[str, Any]) -> tuple[dict[str, Any], type[Body]]:
+    """Give `member.json` as today's format has it, and the class that runs its encoders.
+
+    Formats 1 and 2 hold only fine-tuned transformers, which cut their inputs.
+    """
+    is_first = stored.get("format", 1) == 1
+    return {"learner": "fine_tuning", "whole": False, **stored}, _FirstBody if is_first else Body
+
+
+class _FirstBody(Body):
+    """Runs as format 1 trained: it knew few architectures, and joined a tagger's words."""
+
+    def _architecture(self) -> Architecture:
+        name = self.transformer.config.model_type
+        known = name in _KNOWN_TO_FORMAT_1
+        return replace(ARCHITECTURES[name], pooling=None) if known else Architecture()
+
+    def _refuse_what_would_run_wrongly(self, folder: Path) -> None:
+        """Refuse nothing, since it has been trained and scored as it is."""
+
+    def _tokenize_words(self, texts: Sequence[Texts], max_length: int) -> list[Row]:
+        backend = self.vocabulary.backend
+        joined = [[" ".join(words)] for words in texts]
+        encodings = backend.encode_batch(joined, is_pretokenized=True, add_special_tokens=False)
+        tokenized = []
+        for words, encoding in zip(texts, encodings, strict=True):
+            starts = np.cumsum([0, *(len(word) + 1 for word in words)])[:-1]
+            firsts = np.searchsorted([end for _, end in encoding.offsets], starts, side="right")
+            tokenized.append((encoding.ids, firsts))
+        return in_windows(backend, tokenized, max_length)

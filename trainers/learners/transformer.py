@@ -1,0 +1,126 @@
+"""Predicts with a fine-tuned encoder and its head, and stores them as stock libraries do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from taskpick.spaces.examples import Examples, Predictions, Texts
+from taskpick.spaces.kinds import KINDS
+from taskpick.trainers.encoders.body import Body
+from taskpick.trainers.encoders.files import locate
+from taskpick.trainers.encoders.fusion import fuse
+from taskpick.trainers.encoders.inference import infer
+from taskpick.trainers.encoders.stock import (
+    Output,
+    has_stock_classifier,
+    safetensors_file,
+    stock_files,
+)
+from taskpick.trainers.encoders.tokens import reading_of
+from taskpick.trainers.encoders.vectors import vectors_of
+from taskpick.trainers.heads import CosineHead, Head, head_for
+from taskpick.trainers.learners.interface import MemberSettings, Saved
+from taskpick.trainers.steps.resident import Resident
+
+_HEAD_FILE = "head.safetensors"
+
+
+@dataclass(eq=False)
+class Transformer:
+    settings: MemberSettings
+    body: Body
+    head: Head
+    resident: Resident | None = None
+    """Where it was trained. The weights may wait on the host, and then run in that one's body."""
+
+    @torch.no_grad()
+    def predict(self, texts: Sequence[Texts]) -> Predictions:
+        settings = self.settings
+        length, whole = settings.max_length, settings.whole
+        reading = reading_of(settings.kind, settings.mode)
+        if self.resident is None and reading == "apart" and KINDS[settings.kind].shape == "pair":
+            # Texts recur across pairs, and each need be read only once.
+            alone = [(text,) for row in texts for text in row]
+            found = vectors_of(self.body, alone, reading, length, whole=whole)
+            vectors = torch.stack([each.mean(0) for each in found]).unflatten(0, (-1, 2))
+            return np.asarray(self.head.predict(vectors.to(self.body.device)).cpu())
+        body = self.resident.start_from(self.body) if self.resident else self.body
+        rows = body.tokenize(texts, reading, length, whole=whole)
+        predictions: Predictions = infer(body, rows, self.head.predict).cpu().numpy()
+        if reading == "words":
+            tokenless = np.concatenate([row.tokenless for row in rows])
+            predictions[tokenless] = np.array(settings.classes) == "O"
+        return predictions
+
+    def cut_rows(self, texts: Sequence[Texts]) -> list[bool]:
+        return cut_rows(self.body.parts, self.settings, texts)
+
+    def save(self) -> Saved:
+        settings, form, output = self.settings, KINDS[self.settings.kind], None
+        for_words = form.shape == "words"
+        weight, bias = self.head.plain_weights()
+        notes: dict[str, Any] = {}
+        if has_stock_classifier(self.body, for_words=for_words):
+            output = Output(weight, bias, settings.classes or [settings.kind], form.label)
+            if form.is_score and self.body.architecture.decoder:
+                notes = {"score_offset": bias.item()}
+        elif isinstance(self.head, CosineHead):
+            notes = {"cosine_scale": weight.item(), "cosine_offset": bias.item()}
+        files = {_HEAD_FILE: safetensors_file(self._added_layers().state_dict())}
+        return Saved(files | encoder_files(self.body.parts, settings, output), notes)
+
+    @classmethod
+    def load(
+        cls, folder: Path, settings: MemberSettings, device: str, body_type: type[Body] = Body
+    ) -> Self:
+        body = fuse(load_encoders(folder, settings, body_type), settings.fusion)
+        no_rows = Examples(settings.kind, (), None, tuple(settings.classes))
+        loaded = cls(settings, body, head_for(body, no_rows))
+        loaded._added_layers().load_state_dict(load_file(folder / _HEAD_FILE))
+        loaded.weights.to(device)
+        return loaded
+
+    @property
+    def weights(self) -> nn.Module:
+        return nn.ModuleList([self.body, self.head])
+
+    def _added_layers(self) -> nn.Module:
+        """Gather the weights that `head.safetensors` holds."""
+        for_words = nn.ModuleList(part.word_summary or nn.Identity() for part in self.body.parts)
+        return nn.ModuleDict({"head": self.head, "words": for_words, **self.body.added_layers()})
+
+
+def encoder_files(
+    parts: Sequence[Body], settings: MemberSettings, output: Output | None
+) -> dict[str, bytes]:
+    """Write the first encoder at the top of a predictor's folder, and each other in its own."""
+    for_words, files = KINDS[settings.kind].shape == "words", {}
+    for number, part in enumerate(parts):
+        own = stock_files(part, output, for_words=for_words, max_length=settings.max_length)
+        files |= {_place(number) + name: content for name, content in own.items()}
+    return files
+
+
+def load_encoders(
+    folder: Path, settings: MemberSettings, body_type: type[Body] = Body
+) -> list[Body]:
+    places = (locate(str(folder / _place(number))) for number in range(settings.encoders))
+    return [body_type(place, settings.mode) for place in places]
+
+
+def cut_rows(parts: Sequence[Body], settings: MemberSettings, texts: Sequence[Texts]) -> list[bool]:
+    """Say of each row whether any of the encoders leaves part of it unread."""
+    reading, cut = reading_of(settings.kind, settings.mode), np.zeros(len(texts), dtype=bool)
+    for part in () if settings.whole or reading == "words" else parts:
+        cut |= part.too_long(texts, reading, settings.max_length)
+    return [*map(bool, cut)]
+
+
+def _place(number: int) -> str:
+    return f"fused{number}/" if number else ""
