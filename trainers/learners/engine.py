@@ -33,6 +33,10 @@ class Engine:
             request, data, device=self.device, locations=self.locations, residents=self._residents
         )
 
+    def free_card(self) -> None:
+        """Drop the warm encoders from a GPU, for work that needs the room."""
+        self._residents.free_card()
+
     def hold_to(self, share: float) -> None:
         """Limit this process to a share of its card's memory. 0, or 1 or more, lifts the limit.
 

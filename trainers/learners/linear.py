@@ -18,6 +18,7 @@ from taskpick.spaces.search_data import SearchData
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.tokens import reading_of
 from taskpick.trainers.encoders.vectors import token_seconds, unread
+from taskpick.trainers.hardware.devices import move_for_prediction
 from taskpick.trainers.labels.label_type import Floats
 from taskpick.trainers.labels.table import label_type
 from taskpick.trainers.learners.frozen import frozen_blocks, inputs_of
@@ -79,7 +80,8 @@ class Linear:
             layers = torch.nn.ModuleDict(body.frozen_layers())
             names = layers.state_dict()
             layers.load_state_dict({n: torch.tensor(arrays.pop(f"{number}/{n}")) for n in names})
-        return cls(settings, [body.to(device) for body in bodies], arrays)
+            move_for_prediction(body, device)
+        return cls(settings, bodies, arrays)
 
 
 class LinearLearner:

@@ -24,6 +24,7 @@ from taskpick.trainers.encoders.stock import (
 )
 from taskpick.trainers.encoders.tokens import reading_of
 from taskpick.trainers.encoders.vectors import vectors_of
+from taskpick.trainers.hardware.devices import move_for_prediction
 from taskpick.trainers.heads import CosineHead, Head, head_for
 from taskpick.trainers.learners.interface import MemberSettings, Saved
 from taskpick.trainers.steps.resident import Resident
@@ -37,7 +38,7 @@ class Transformer:
     body: Body
     head: Head
     resident: Resident | None = None
-    """Where it was trained. The weights may wait on the host, and then run in that one's body."""
+    """Where it was trained. The weights wait on the host, and run in that one's body."""
 
     @torch.no_grad()
     def predict(self, texts: Sequence[Texts]) -> Predictions:
@@ -83,7 +84,7 @@ class Transformer:
         no_rows = Examples(settings.kind, (), None, tuple(settings.classes))
         loaded = cls(settings, body, head_for(body, no_rows))
         loaded._added_layers().load_state_dict(load_file(folder / _HEAD_FILE))
-        loaded.weights.to(device)
+        move_for_prediction(loaded.weights, device)
         return loaded
 
     @property

@@ -17,7 +17,7 @@ from taskpick.trainers.learners.fine_tuning import FineTuning
 from taskpick.trainers.learners.interface import Learner, Predictor, TooSlowError
 from taskpick.trainers.learners.linear import LinearLearner
 from taskpick.trainers.learners.member import Member, in_chunks
-from taskpick.trainers.learners.outcome import TOO_SLOW, TrialOutcome, TrialRequest
+from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
 from taskpick.trainers.stages.setup import Setup
 from taskpick.trainers.statistics.metrics import score
 from taskpick.trainers.steps.loop import FailedTrainingError, Log

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.kinds import Kind
-from taskpick.trainers.labels.table import label_type
+from taskpick.spaces.kinds import Kind, names_in
+from taskpick.trainers.labels.single_class import membership
 
 SAMPLE_ROWS = 256
 
@@ -114,8 +114,14 @@ def _features(examples: Examples) -> Any:
 
 
 def _labels(examples: Examples) -> NDArray[np.float64]:
-    """Give centred (labels, columns): a score, or a column for each class or tag."""
-    columns = label_type(examples.kind).gold_columns(examples)
+    """Give centred (labels, columns): a score, or a column for each class or span type."""
+    labels = examples.gold
+    if examples.form.shape == "words":
+        labels = [tag[2:] for tags in labels for tag in tags]
+    if examples.form.is_score:
+        columns = np.array(labels, dtype=np.float64)[:, None]
+    else:
+        columns = membership(labels, sorted({name for each in labels for name in names_in(each)}))
     return np.asarray(columns - columns.mean(axis=0))
 
 

@@ -18,7 +18,7 @@ from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.pretrained import Pretrained
 from taskpick.trainers.encoders.settings import read_config
 from taskpick.trainers.encoders.tokens import Row, reading_of
-from taskpick.trainers.hardware.gpu_memory import trial_bytes
+from taskpick.trainers.hardware.gpu_memory import bears_half_precision, trial_bytes
 from taskpick.trainers.stages.defaults import resolve_training
 from taskpick.trainers.steps.resident import Resident, Residents
 from taskpick.trainers.steps.stepper import precision_of
@@ -55,10 +55,12 @@ class Setup:
         residents: Residents | None = None,
     ) -> Self:
         files = Pretrained.of(recipe, locations)
-        needed = trial_bytes(recipe, [*map(read_config, files.folders)])
-        resident = (residents or _shared_residents(device)).get(files, needed)
+        configs = [*map(read_config, files.folders)]
+        resident = (residents or _shared_residents(device)).get(files, trial_bytes(recipe, configs))
         folder = files.folders[0]
         training = resolve_training(recipe, data, folder)
+        if not all(map(bears_half_precision, configs)):
+            training = training.model_copy(update={"half_precision": False})
         return cls(
             recipe, data, training, torch.device(device), resident, files.fingerprint, folder
         )

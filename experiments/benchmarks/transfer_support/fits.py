@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from taskpick.spaces.examples import Decoding
-from taskpick.trainers.learners.trial import run_trial
 from taskpick.spaces.recipe import Mode, Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
 from taskpick.trainers.screening.probe import probe
 from taskpick.trainers.stages.setup import Setup
 from taskpick.trainers.stages.stage import run_stage

@@ -15,7 +15,7 @@ from taskpick.trainers.learners.trial import run_trial
 DRUGS = ["aspirin", "ibuprofen", "metformin", "warfarin", "insulin", "lisinopril"]
 TIMES = ["daily", "at night", "weekly", "with food", "as needed"]
 VERBS = ["start", "stop"]
-METRICS = {"similarity": "pearson", "tagging": "span_f1"}
+METRICS = {"similarity": "pearson", "text_score": "pearson", "tagging": "span_f1"}
 
 
 def made_up_row(kind, draw):
@@ -27,6 +27,8 @@ def made_up_row(kind, draw):
         "similarity": ((first, second), 10.0 + 20 * (verb == "start") + 20 * (other == "start")),
         "pair_class": ((first, second), other),
         "text_class": ((first,), verb),
+        "text_score": ((first,), 10.0 + 20 * (verb == "start")),
+        "multi_label": ((f"{first} and {second}",), tuple(sorted({verb, other}))),
         "tagging": (words, tuple("B-drug" if word in DRUGS else "O" for word in words)),
     }[kind]
 
@@ -36,7 +38,9 @@ def made_up():
     def make(kind, rows=48, seed=0):
         draw = random.Random(seed)
         texts, labels = zip(*(made_up_row(kind, draw) for _ in range(rows)), strict=True)
-        classes = {"similarity": (), "tagging": ("O", "B-drug")}.get(kind, tuple(VERBS))
+        classes = {"similarity": (), "text_score": (), "tagging": ("O", "B-drug")}.get(
+            kind, tuple(VERBS)
+        )
         return Examples(kind, list(texts), list(labels), classes)
 
     return make

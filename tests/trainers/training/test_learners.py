@@ -1,0 +1,137 @@
+"""The contract that every learner and its predictor keep, and how they read long texts."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import KINDS
+from taskpick.spaces.search_data import Defaults
+from taskpick.spaces.spec.encoders import Encoder
+from taskpick.spaces.spec.training import Training
+from taskpick.trainers.labels.table import decode
+from taskpick.trainers.learners.member import Member, load_member, write_files
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import LEARNERS, run_trial
+from taskpick.trainers.stages.setup import Setup
+from taskpick.trainers.statistics.metrics import score
+from taskpick.trainers.steps.loop import Log
+
+USES = {
+    "fine-tuning": {"training": {"epochs": 12, "learning_rate": 1e-3}},
+    "n-grams": {"name": "ngrams"},
+    "vectors": {"learner": "linear"},
+    "vectors apart, and n-grams": {"learner": "linear", "mode": "bi", "ngrams": True},
+}
+FILLER = "The wound is clean and dry. Vital signs were stable overnight. "
+
+
+@pytest.fixture(scope="module")
+def recipe_of(tiny_encoder):
+    def make(use, **settings):
+        encoder = Encoder.model_validate({"name": tiny_encoder, **USES[use]})
+        return encoder.recipe((), {}, encoder.training.model_copy(update=settings))
+
+    return make
+
+
+def fit(recipe, data, rows):
+    def set_up(each):
+        return Setup.of(each, data, "cpu", {})
+
+    return LEARNERS[recipe.learner](TrialRequest(recipe, 0), data, set_up, Log()).fit(rows, "fold")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("use", USES)
+def test_a_predictor_learns_and_predicts_the_same_once_loaded(
+    recipe_of, search_data, made_up, tmp_path, use, kind
+):
+    data, new = search_data(kind), made_up(kind, seed=5)
+    predictor = fit(recipe_of(use), data, range(len(data.train)))
+    found = predictor.predict(new.texts)
+    assert found.dtype == np.float32
+    assert score(data.metric, new, found) > 0.7
+    write_files(tmp_path, Member([predictor]).files())
+    loaded = load_member(tmp_path, "cpu")
+    np.testing.assert_allclose(loaded.predict(new.texts), found, atol=1e-3)
+    alone = loaded.predict(new.texts[:1])
+    np.testing.assert_allclose(alone, found[: len(alone)], atol=1e-3)
+    assert loaded.predict([]).shape == (0, *found.shape[1:])
+    assert not any(loaded.cut_rows(new.texts))
+    assert {path.suffix for path in tmp_path.rglob("*.*")} <= {".json", ".safetensors"}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_fit_repeats_and_sees_no_label_outside_its_rows(recipe_of, search_data, use):
+    data, recipe = search_data("text_class"), recipe_of(use, epochs=1)
+    other = replace(data.train, labels=[*data.train.labels[:24], *["stop"] * 24])
+    first, second = (fit(recipe, each, range(24)) for each in (data, replace(data, train=other)))
+    np.testing.assert_array_equal(first.predict(other.texts), second.predict(other.texts))
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_word_with_no_tokens_is_outside(recipe_of, search_data, use):
+    data = search_data("tagging")
+    rows = replace(data.train, texts=[("\uf0b7", "take", "\u200b", "aspirin", "\u200b")])
+    found = fit(recipe_of(use), data, range(48)).predict(rows.texts)
+    assert decode(rows, found) == [("O", "O", "O", "B-drug", "O")]
+
+
+def notes(count, seed):
+    draw, labels = random.Random(seed), ["no", "yes"] * (count // 2)
+    said = {"yes": "He smokes two packs a day. ", "no": "He walks two miles a day. "}
+    texts = [(FILLER * draw.randint(3, 5) + said[y] + FILLER * draw.randint(0, 1),) for y in labels]
+    return Examples("text_class", texts, labels, ("no", "yes"))
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_sentence_past_the_first_passage_decides(recipe_of, search_data, use):
+    data, new = replace(search_data("text_class"), train=notes(16, 0)), notes(20, 1)
+    predictor = fit(recipe_of(use, passage_length=24, batch_size=4), data, range(16))
+    assert decode(new, predictor.predict(new.texts)) == new.labels
+
+
+@pytest.mark.parametrize("mode", ["cross", "bi"])
+@pytest.mark.parametrize("side", [0, 1])
+def test_the_end_of_either_text_of_a_long_pair_counts(recipe, search_data, mode, side):
+    predictor = fit(recipe(mode, passage_length=16), search_data(), range(16))
+    pairs = [(FILLER * 4 + end, FILLER * 3)[:: 1 - 2 * side] for end in ("start", "stop")]
+    first, second = predictor.predict(pairs)
+    assert first != second
+    assert predictor.predict([("a", "b"), pairs[0]])[1] == pytest.approx(first, abs=1e-3)
+
+
+@pytest.mark.parametrize("use", ["fine-tuning", "vectors"])
+def test_a_cut_that_the_user_or_a_stored_run_set_is_kept_and_counted(recipe_of, search_data, use):
+    data = search_data("text_class")
+    texts = [("stop",), (FILLER * 3 + "start",), (FILLER * 3 + "stop",)]
+    for recipe, defaults in [(recipe_of(use, max_length=16), None), (recipe_of(use), 16)]:
+        predictor = fit(recipe, replace(data, defaults=Defaults(max_length=defaults)), range(16))
+        assert predictor.cut_rows(texts) == [False, True, True]
+        np.testing.assert_allclose(*predictor.predict(texts)[1:], atol=1e-6)
+
+
+@pytest.mark.parametrize("use", ["fine-tuning", "vectors"])
+def test_a_trial_with_no_time_gives_up_untrained(recipe_of, search_data, use):
+    data = replace(search_data("text_class"), train=notes(48, 7))
+    outcome = run_trial(TrialRequest(recipe_of(use), 0, seconds=0.0), data)
+    assert (outcome.status, outcome.losses) == ("pruned", {})
+    assert outcome.reason.startswith("too slow")
+
+
+def test_a_trial_with_time_to_spare_is_unchanged(recipe, search_data):
+    request = TrialRequest(recipe(), 0)
+    plain, timed = (run_trial(r, search_data()) for r in (request, replace(request, seconds=1e6)))
+    assert (timed.score, timed.training) == (plain.score, plain.training)
+
+
+def test_a_linear_models_probabilities_stay_near_the_base_rate_on_noise(recipe_of, search_data):
+    data = search_data("text_class", rows=200)
+    labels = np.random.default_rng(0).choice(["start", "stop"], 200, p=[0.8, 0.2]).tolist()
+    noise = replace(data.train, labels=labels)
+    recipe = recipe_of("n-grams").model_copy(update={"training": Training()})
+    found = fit(recipe, replace(data, train=noise), range(200)).predict(noise.texts)[:, 1]
+    assert np.abs(found - labels.count("stop") / 200).max() < 0.15
