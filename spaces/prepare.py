@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from taskpick.spaces.audit import distributions
+from taskpick.spaces.audit import distributions, old_rules
 from taskpick.spaces.audit.findings import (
     Findings,
     data_facts,
     remarks,
     seen_warnings,
-    shared_sentence_warning,
     small_test_warning,
     split_audit,
     split_warnings,
 )
-from taskpick.spaces.audit.keys import key_hash
+from taskpick.spaces.audit.groups import number_alike
+from taskpick.spaces.audit.id_columns import IdColumns
+from taskpick.spaces.audit.keys import id_hash
 from taskpick.spaces.audit.leaks import Rows, TargetIndex
 from taskpick.spaces.audit.report import Audit, TargetAudit
 from taskpick.spaces.audit.sources import (
@@ -23,21 +24,21 @@ from taskpick.spaces.audit.sources import (
     containment,
     containment_warnings,
 )
-from taskpick.spaces.audit.splits import Rules, Splits
-from taskpick.spaces.audit.target import Splitter
+from taskpick.spaces.audit.splits import LEARNED_SPLITS, TODAY, Rules, Splits
+from taskpick.spaces.audit.target import Split, Splitter
 from taskpick.spaces.catalog.fetch import NotAvailable
 from taskpick.spaces.errors import InputError, suggest_name
 from taskpick.spaces.examples import Examples, check_learnable
-from taskpick.spaces.kinds import KINDS, Kind, MetricName
+from taskpick.spaces.kinds import KINDS, Kind, MetricName, names_in
 from taskpick.spaces.preprocess import PreprocessName, preprocess
-from taskpick.spaces.reading.read import read_examples
+from taskpick.spaces.reading.read import Reading, read_examples
 from taskpick.spaces.reading.tags import tag_classes
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.sources import SourceHandle
-from taskpick.spaces.spec.data import HeldOut, Target
+from taskpick.spaces.spec.data import HeldOut, Target, group_columns
 from taskpick.spaces.spec.model import Spec
 
-_ALL_LEAKED = "every row is also in the target"
+_ALL_LEAKED = "every row leaks the target's texts or patients"
 _NOT_HERE = "it could not be downloaded"
 _UNREADABLE = "it could not be read"
 
@@ -51,6 +52,9 @@ class Prepared:
     search: SearchData
     test: Examples
     """Its labels are `None` if the file has none."""
+    unshared_test_rows: tuple[int, ...] | None
+    """The positions of the test rows that have nothing in common with the rows that are learnt
+    from; `None` if that is all of them."""
     held_out: dict[str, Examples]
     splits: Splits
     shelf: dict[str, SourceHandle]
@@ -66,7 +70,7 @@ class Prepared:
     def with_sources(self, names: Iterable[str]) -> "Prepared":
         """Return a copy in which these sources are read too, unless they have to be skipped."""
         findings = Findings()
-        read = self._read.extended(names, self._target.index, findings)
+        read = self._read.extended(names, self._target, findings)
         findings.raise_any()
         return _assemble(self._target, read)
 
@@ -75,27 +79,25 @@ def prepare(
     spec: Spec,
     *,
     sources: Iterable[str] | None = None,
-    rules: Rules = 2,
+    rules: Rules = TODAY,
     earlier: Splits | None = None,
     first_rows: int | None = None,
 ) -> Prepared:
     """Read and split the target, and read the named sources, or by default all of them.
 
-    A run of format 1 needs `rules=1`, which gives the rows that it began with. With `earlier`, that
+    A stored run needs its own `rules`, which give the rows that it began with. With `earlier`, that
     run's test rows stay in the test set, and the rows that it learnt from stay out of it.
     `first_rows` takes the target's file as it was before more rows were appended to that many.
     """
-    if earlier is not None and rules == 1:
-        raise ValueError("rules 1 cannot keep an earlier run's splits")
     findings = Findings()
     target = None
     with findings.about("target", spec.target):
-        splitter = Splitter(spec.target, spec.search.seed, rules, earlier)
+        splitter = old_rules.SPLITTERS.get(rules, Splitter)(spec.target, spec.search.seed, earlier)
         target = _prepare_target(splitter, first_rows, findings)
     shelf = {name: SourceHandle(name, source) for name, source in spec.sources.items()}
     # The sources are read even after a bad target, so that one error lists every problem.
     read = _ReadSources(spec, rules, shelf).extended(
-        shelf if sources is None else sources, target.index if target else TargetIndex({}), findings
+        shelf if sources is None else sources, target, findings
     )
     findings.raise_any()
     assert target is not None
@@ -109,6 +111,8 @@ class _SplitTarget:
     splits: Splits
     metric: MetricName
     index: TargetIndex
+    columns: IdColumns
+    unshared_test_rows: tuple[int, ...] | None
     audit: TargetAudit
     warnings: list[str]
 
@@ -122,8 +126,9 @@ class _ReadSources:
     skipped: Mapping[str, str] = field(default_factory=dict)
 
     def extended(
-        self, names: Iterable[str], index: TargetIndex, findings: Findings
+        self, names: Iterable[str], target: _SplitTarget | None, findings: Findings
     ) -> "_ReadSources":
+        against = (target.index, target.columns) if target else (TargetIndex({}), IdColumns({}))
         cleared, skipped = dict(self.cleared), dict(self.skipped)
         for name in names:
             if name not in self.shelf:
@@ -133,7 +138,7 @@ class _ReadSources:
             handle, needed = self.shelf[name], self._is_needed(name)
             with findings.about(f"sources.{name}", handle.source):
                 try:
-                    found = clear_source(handle, index, self.rules, self.spec.search.seed)
+                    found = clear_source(handle, *against, self.rules, self.spec.search.seed)
                 except InputError as error:
                     if needed or not handle.source.optional:
                         raise
@@ -141,8 +146,9 @@ class _ReadSources:
                     skipped[name] = f"{failed} ({error})"
                     continue
                 if not found.examples:
-                    # Near copies are a judgement, which should not stop a run.
-                    if needed or not (handle.source.optional or found.audit.near):
+                    # Any leak but an exact copy is a judgement, which should not stop a run.
+                    judged = found.audit.near or found.audit.contained or found.audit.same_unit
+                    if needed or not (handle.source.optional or judged):
                         raise InputError(f"{_ALL_LEAKED}. Remove this source.")
                     skipped[name] = _ALL_LEAKED
                 rewritten = _rewritten(found.examples, self.spec.target.preprocess)
@@ -185,8 +191,9 @@ def _assemble(target: _SplitTarget, read: _ReadSources) -> Prepared:
     names = tuple(column for column in target.audit.text if isinstance(column, str))
     return Prepared(
         spec=spec,
-        search=SearchData(train, validation, target.folds, sources, target.metric, read.rules == 1),
+        search=SearchData(train, validation, target.folds, sources, target.metric),
         test=held_out.pop("test"),
+        unshared_test_rows=target.unshared_test_rows,
         held_out=held_out,
         splits=target.splits,
         shelf={name: read.shelf[name] for name in spec.sources},
@@ -216,8 +223,8 @@ def _skip_warnings(skipped: Mapping[str, str]) -> list[str]:
 
 def _prepare_target(splitter: Splitter, first_rows: int | None, findings: Findings) -> _SplitTarget:
     target = splitter.target
-    extra = [*target.slices, *(() if target.group is None else (target.group,))]
-    reading = read_examples(target, extra=extra)
+    extra = [*target.slices, *group_columns(target.group)]
+    reading = read_examples(target, extra=extra, with_ids=True)
     if first_rows is not None:
         reading = replace(reading, examples=_first(reading.examples, first_rows))
     check_learnable(reading.where, reading.examples)
@@ -231,68 +238,97 @@ def _prepare_target(splitter: Splitter, first_rows: int | None, findings: Findin
     carve = {name: part for name, part in wanted.items() if part.carved}
     division = splitter.divide(reading.examples, carve)
     warnings += division.warnings
-    splits, used, guarded = dict(division.splits), dict(division.rows), dict(division.rows)
+    parts = dict(division.splits)
+    guarded = {name: part.rows for name, part in parts.items()}
     for name in (name for name in wanted if name not in carve):
         with findings.about(f"target.{name}", wanted[name]):
-            held = read_examples(wanted[name].within(target), reading, extra)
+            held = read_examples(wanted[name].within(target), reading, extra, with_ids=True)
             warnings += remarks(name, held)
-            splits[name] = splitter.given(name, held.examples, wanted[name].max_rows, warnings)
-            used[name] = Rows.of(held.examples.kind, splits[name].texts)
-            # Unlabelled rows count too, or the sources would depend on the test's labels.
-            whole = len(splits[name]) == len(held.every_text)
-            guarded[name] = used[name] if whole else Rows.of(held.examples.kind, held.every_text)
-    for name in ("train", "validation"):
-        if name in splits:
-            check_learnable(f"the {name} split", splits[name])
-    splits = {name: splits[name] for name in ("train", *wanted) if name in splits}
+            most = wanted[name].max_rows
+            parts[name] = splitter.given(name, held.examples, most, division.columns, warnings)
+            guarded[name] = _with_unused_rows(parts[name].rows, held)
+    parts = {name: parts[name] for name in ("train", *wanted) if name in parts}
+    splits = {name: part.examples for name, part in parts.items()}
+    for name in (name for name in LEARNED_SPLITS if name in splits):
+        check_learnable(f"the {name} split", splits[name])
     train = splits["train"]
+    if target.threshold:
+        target.threshold.class_in(splits.get("validation", train))
 
-    index = TargetIndex({name: guarded[name] for name in splits})
-    # Rows that were left out for an earlier run's sake flatter no score.
-    compared = TargetIndex({name: used[name] for name in splits}) if splitter.earlier else index
-    shared = compared.shared_with_training()
+    used, shared = TargetIndex({name: part.rows for name, part in parts.items()}), _shared(parts)
     audit = TargetAudit(
         **data_facts(target, reading),
-        splits={name: split_audit(each, train) for name, each in splits.items()},
-        repeated=compared.repeats(),
-        near=compared.near_repeats(),
-        shared_sentences={f"train and {name}": counts[0] for name, counts in shared.items()},
+        splits={n: split_audit(each, train, len(shared.get(n, ()))) for n, each in splits.items()},
+        unit_column=division.columns.unit,
+        repeated=used.repeats(),
+        near=used.near_repeats(),
+        shared_sentences=used.sentences_from_training(),
+        shared_ids=used.ids_from_training(),
         bridging=division.bridging,
         agreement=None if reading.ratings is None else distributions.agreement(reading.ratings),
     )
-    warnings += split_warnings(splits, audit, target)
-    for name, (sentences, pairs) in shared.items():
-        rows = len(guarded[name].keys)
-        warnings.append(shared_sentence_warning(name, sentences, pairs, rows, name in carve))
+    warnings += split_warnings(splits, audit)
     if "test" in splits and splits["test"].labels is not None:
         share = wanted["test"].share
         warnings += filter(None, [small_test_warning(len(splits["test"]), train, metric, share)])
-
-    hashes = {name: [*map(key_hash, used[name].keys)] for name in splits}
-    if splitter.earlier and (
-        lost := set(splitter.earlier.rows["test"]) - set(hashes.get("test", ()))
-    ):
+    if "test" in parts and (lost := splitter.lost_test_rows(parts["test"].rows)):
         warnings.append(
-            f"{len(lost):,} of the earlier run's test rows are not in this test set: they were "
-            "removed, reworded or left unlabelled. A reworded row counts as a new one."
+            f"{lost:,} of the earlier run's test rows are not in this test set: they were removed, "
+            "reworded, left unlabelled or placed afresh. A reworded row counts as a new one."
         )
+
     fold_of = {row: n for n, fold in enumerate(division.folds) for row in fold.scored_rows}
-    record = Splits(rules=splitter.rules, rows=hashes, folds=[fold_of[r] for r in sorted(fold_of)])
+    record = Splits(
+        rules=splitter.rules,
+        rows={name: part.hashes for name, part in parts.items()},
+        folds=[fold_of[row] for row in sorted(fold_of)],
+        units={name: number_alike(each.units) for name, each in splits.items() if each.units},
+        ids={name: sorted(map(id_hash, ids)) for name, ids in used.ids.items()},
+        id_columns=division.columns,
+    )
     folds = division.folds
     if "validation" in splits:
         folds = (Fold(tuple(range(len(train))), tuple(range(len(splits["validation"])))),)
+    unshared = None
+    if shared.get("test"):
+        unshared = tuple(row for row in range(len(splits["test"])) if row not in shared["test"])
     splits = {name: _rewritten(each, target.preprocess) for name, each in splits.items()}
-    return _SplitTarget(splits, folds, record, metric, index, audit, warnings)
+    index = TargetIndex({name: guarded[name] for name in splits})
+    return _SplitTarget(
+        splits, folds, record, metric, index, division.columns, unshared, audit, warnings
+    )
+
+
+def _with_unused_rows(rows: Rows, reading: Reading) -> Rows:
+    """Add a file's other rows, or the sources would depend on which test rows have a label."""
+    if len(rows.texts) == len(reading.every_text):
+        return rows
+    used = set(rows.texts)
+    others = [row for row in reading.every_text if row not in used]
+    return Rows.of(rows.kind, [*rows.texts, *others], rows.ids and [*rows.ids, *[()] * len(others)])
+
+
+def _shared(parts: Mapping[str, Split]) -> dict[str, set[int]]:
+    """Find each split's rows that have something in common with the rows learnt from before it."""
+    learned = {name: parts[name].rows for name in LEARNED_SPLITS if name in parts}
+    index = TargetIndex(learned)
+    shared = {name: index.sharing(part.rows) for name, part in parts.items() if name not in learned}
+    if "validation" in parts:
+        shared["validation"] = TargetIndex({"train": learned["train"]}).sharing(
+            learned["validation"]
+        )
+    return shared
 
 
 def _first(examples: Examples, count: int) -> Examples:
     """Keep the first rows, and only the classes that reading those alone would give."""
     first = examples.take(range(min(count, len(examples))))
-    if first.labels is None or first.form.label == "score":
+    if first.labels is None or first.form.is_score:
         return first
-    if first.form.label == "tags":
+    if first.form.shape == "words":
         return replace(first, classes=tag_classes(first.labels))
-    return replace(first, classes=tuple(sorted(set(first.labels))))
+    names = {name for label in first.labels for name in names_in(label)}
+    return replace(first, classes=tuple(sorted(names)))
 
 
 def _metric(target: Target, kind: Kind) -> MetricName:

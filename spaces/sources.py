@@ -21,7 +21,7 @@ from taskpick.spaces.files import cache_folder, write_atomically
 from taskpick.spaces.kinds import Kind
 from taskpick.spaces.reading.places import with_catalog_columns
 from taskpick.spaces.reading.read import Reading, read_examples
-from taskpick.spaces.spec.data import Source, as_tuple
+from taskpick.spaces.spec.data import Source, as_tuple, group_columns
 
 SAMPLE_SEED = 0
 """`max_rows` draws with this, not the search's seed, so that all runs can share a stage."""
@@ -76,9 +76,10 @@ class SourceHandle:
         """False for a catalog set that would have to be downloaded."""
         return self.source.use is None or is_present(catalog()[self.source.use])
 
-    def read(self) -> Reading:
-        """Read every row, with the facts of how they were read."""
-        reading = read_examples(self.source)
+    def read(self, *, with_ids: bool = False) -> Reading:
+        """Read every row, with the facts of how they were read. A public set has no patients."""
+        named = group_columns(self.source.group) if with_ids else ()
+        reading = read_examples(self.source, extra=named, with_ids=with_ids and not self.source.use)
         check_learnable(reading.where, reading.examples)
         return reading
 

@@ -30,8 +30,8 @@ CASES = [
 
 
 def sealed_rows(target: Target, examples: Examples, seed: int) -> set[Texts]:
-    division = Splitter(target, seed, rules=2).divide(examples, {"test": HeldOut(share=0.2)})
-    return set(division.splits["test"].texts)
+    division = Splitter(target, seed).divide(examples, {"test": HeldOut(share=0.2)})
+    return set(division.splits["test"].examples.texts)
 
 
 def measure(target: Target, before: int, after: int, draws: int) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from taskpick.search.console import quiet_libraries
-from taskpick.search.followup.trail import Trail
+from taskpick.search.followup.run_rows import RunRows
 from taskpick.search.store.findings import Effect
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.learned import Hashes, row_hashes
@@ -56,7 +56,7 @@ def compare(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> dict[str, A
     `b` each run's `score` on those rows, `effects` and `settings`.
     """
     quiet_libraries()
-    runs = [Trail(RunFolder(Path(folder))) for folder in (a, b)]
+    runs = [RunRows(RunFolder(Path(folder))) for folder in (a, b)]
     first, second = runs
     kind, metric = second.manifest.kind, second.summary.metric
     if first.manifest.kind != kind:
@@ -104,7 +104,7 @@ def compare(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> dict[str, A
 class _TestRows:
     """Holds one run's labels and answers for its own test rows, and gets those for the other's."""
 
-    def __init__(self, run: Trail, metric: MetricName, keys: Sequence[Key]) -> None:
+    def __init__(self, run: RunRows, metric: MetricName, keys: Sequence[Key]) -> None:
         self.run, self._metric, self._own = run, metric, set(keys)
         gold, predicted = zip(*run.test_rows(), strict=True)
         self.gold = {k: label for k, label in zip(keys, gold, strict=True) if label is not None}
@@ -140,7 +140,7 @@ class _TestRows:
         return Examples(manifest.kind, [texts[row] for row, _ in keys], None, manifest.classes)
 
 
-def _keys(first: Trail, second: Trail) -> list[list[Key]]:
+def _keys(first: RunRows, second: RunRows) -> list[list[Key]]:
     """Name each run's test rows. Without hashes, only equal test sets can be matched."""
     hashes = [None if run.splits is None else run.splits["test"] for run in (first, second)]
     known = [each for each in hashes if each is not None]
@@ -165,7 +165,7 @@ def _numbered(hashes: Hashes) -> list[Key]:
     return keys
 
 
-def _texts(runs: Sequence[Trail]) -> dict[int, Texts]:
+def _texts(runs: Sequence[RunRows]) -> dict[int, Texts]:
     sets = (examples for run in runs for examples in run.target_sets)
     return {
         row: texts
@@ -189,7 +189,7 @@ def _remarks(tested: Sequence[_TestRows], learned: int, unanswered: int) -> Iter
         yield f"A was chosen by {before.run.summary.metric}. Both are scored by B's metric."
 
 
-def _side(run: Trail, score: Score) -> Side:
+def _side(run: RunRows, score: Score) -> Side:
     summary = run.summary
     recipe = summary.findings.recommended.recipe
     spec = run.spec.model_dump(mode="json", exclude={"tracking", "resources", "sources"})

@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from taskpick.search.analysis.scorecard import Scorecard, scorecard
 from taskpick.search.console import quiet_libraries
-from taskpick.search.followup.trail import Trail
+from taskpick.search.followup.run_rows import RunRows
 from taskpick.search.store.folder import RunFolder
+from taskpick.spaces.audit.id_columns import IdColumns
+from taskpick.spaces.audit.units import with_units
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.reading.columns import Layout
 from taskpick.spaces.reading.read import Reading, read_examples
-from taskpick.spaces.spec.data import Column, DataReference
+from taskpick.spaces.spec.data import Column, DataReference, group_columns
 from taskpick.spaces.spec.in_memory import is_table
 from taskpick.trainers import load_model
 from taskpick.trainers.export.manifest import Manifest
@@ -23,7 +26,8 @@ from taskpick.trainers.statistics.metrics import Answers
 
 class Evaluation(Scorecard):
     leaked: int | None
-    """The rows left out because the model learned from them; `None` if that cannot be known."""
+    """The rows left out because the model learned from them, or from their patient or document.
+    `None` if that cannot be known."""
     notes: list[str]
 
 
@@ -35,6 +39,7 @@ def evaluate(
     label: Sequence[Column] = (),
     split: str | None = None,
     by: Sequence[Column] = (),
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Score the model in `folder` on `file`: a path, a catalog name, a DataFrame or a Dataset.
 
@@ -42,29 +47,40 @@ def evaluate(
     `text` and `label` name columns, where they are not the target's, and `by` slices the score.
     """
     quiet_libraries()
-    model = load_model(folder)
-    manifest, trail = model.manifest, _trail(model.folder, model.manifest)
+    model = load_model(folder, device)
+    manifest, run = model.manifest, _run_of(model.folder, model.manifest)
     how = {"text": tuple(text) or None, "label": tuple(label) or None, "split": split}
-    reading = _read(file, how, manifest, trail, by)
-    gold = reading.examples
-    leaked = set(trail.learned_among(gold) if trail else ())
+    reading = _read(file, how, manifest, run, by)
+    gold = replace(reading.examples, decoding=manifest.decoding)
+    columns = IdColumns.of(
+        gold, *((run.spec.target.group, run.id_columns) if run else (None, None))
+    )
+    ids = columns.ids(gold)
+    leaked = set(run.learned_among(gold, ids) if run else ())
     if len(leaked) == len(gold):
+        names = " or ".join(map(repr, columns.levels))
         raise InputError(
-            f"the model learned from all {len(gold):,} rows of {reading.where}, so none is left to "
-            "score. Give rows that are new to it."
+            f"the model learned from all {len(gold):,} rows of {reading.where}"
+            f"{f', or from others with their {names}' if ids else ''}, so none is left to score. "
+            "Give rows that are new to it."
         )
-    gold = gold.take(row for row in range(len(gold)) if row not in leaked)
-    raw = model.predict_raw(gold.texts)
-    predicted = Answers.of(gold, raw)
+    gold = with_units(gold.take(row for row in range(len(gold)) if row not in leaked), columns, by)
+    predicted = Answers.of(gold, model.predict_raw(gold.texts))
 
-    notes = [*reading.notes, *(trail.notes if trail else ())]
+    notes = [*reading.notes, *(run.notes if run else ())]
+    unit = run and run.id_columns and run.id_columns.unit
+    if unit and not ids:
+        notes.append(
+            f"The score may be flattered: the run kept the rows of one {unit!r} together, and with "
+            "no such column here, rows whose id was trained on cannot be left out."
+        )
     notes += (f"Rows left out ({why}): {count:,}." for why, count in reading.dropped.items())
-    known = trail is not None and trail.splits is not None
+    known = run is not None and run.splits is not None
     if not known:
         cause = (
-            f"{trail.folder.root} stored no record of its target's rows, and their file is gone "
+            f"{run.folder.root} stored no record of its target's rows, and their file is gone "
             "or has changed"
-            if trail
+            if run
             else f"{model.folder} is not in the folder of its finished run"
         )
         notes.append(f"The score may include rows that the model learned from: {cause}.")
@@ -73,20 +89,18 @@ def evaluate(
     return result.model_dump(mode="json")
 
 
-def _trail(model: Path, manifest: Manifest) -> Trail | None:
+def _run_of(model: Path, manifest: Manifest) -> RunRows | None:
     """Open the run that holds this model, or the one that it was distilled from."""
     folder = RunFolder(model.parent)
     if not (folder.summary.is_file() and folder.model.is_dir()):
         return None
-    trail = Trail(folder)
-    own = trail.manifest
-    return (
-        trail if (own.trained_on, own.credits) == (manifest.trained_on, manifest.credits) else None
-    )
+    run = RunRows(folder)
+    own = run.manifest
+    return run if (own.trained_on, own.credits) == (manifest.trained_on, manifest.credits) else None
 
 
 def _read(
-    file: Any, how: dict[str, Any], manifest: Manifest, trail: Trail | None, by: Sequence[Column]
+    file: Any, how: dict[str, Any], manifest: Manifest, run: RunRows | None, by: Sequence[Column]
 ) -> Reading:
     """Read the rows as a held-out set is read: with the target's kind, classes and columns."""
     if is_table(file):
@@ -94,18 +108,18 @@ def _read(
     else:
         is_name = not Path(file).exists() and str(file) in catalog()
         place = {"use": str(file)} if is_name else {"path": Path(file)}
-    reference = DataReference(**place, **how, tags=trail.spec.target.tags if trail else None)
-    layout = Layout(
-        manifest.text_columns or (0,), trail.summary.audit.target.label if trail else ()
-    )
+    reference = DataReference(**place, **how, tags=run.spec.target.tags if run else None)
+    layout = Layout(manifest.text_columns or (0,), run.summary.audit.target.label if run else ())
     form = ""
-    if trail and trail.target:
-        layout, form = trail.target.layout, trail.target.form
+    if run and run.target:
+        layout, form = run.target.layout, run.target.form
     nothing = Examples(manifest.kind, [], None, manifest.classes)
-    reading = read_examples(reference, Reading(nothing, "", form, layout, {}, (), (), None), by)
+    like = Reading(nothing, "", form, layout, {}, (), (), None)
+    extra = [*by, *group_columns(run.spec.target.group if run else None)]
+    reading = read_examples(reference, like, extra, with_ids=True)
     if reading.examples.labels is None:
         raise InputError(f"{reading.where}: no labels were found. Name their column with --label.")
-    for name, cells in reading.examples.columns.items():
-        if not any(cells):
+    for name in map(str, by):
+        if not any(reading.examples.columns[name]):
             raise InputError(f"{reading.where}: the column {name!r} of --by is missing or empty.")
     return reading

@@ -18,9 +18,9 @@ from taskpick.spaces.search_data import SearchData
 Hashes = NDArray[np.uint64]
 
 
-def row_hashes(examples: Examples) -> Hashes:
+def row_hashes(examples: Examples, signs: bool = True) -> Hashes:
     """Give each row's `row_hash` as a number."""
-    return as_numbers(row_hash(examples.kind, texts) for texts in examples.texts)
+    return as_numbers(row_hash(examples.kind, texts, signs) for texts in examples.texts)
 
 
 def as_numbers(hashes: Iterable[str]) -> Hashes:
@@ -36,7 +36,7 @@ def save_learned(folder: RunFolder, data: SearchData, sources: Iterable[str]) ->
 
 
 def load_learned(folder: RunFolder) -> Hashes | None:
-    """Read what `save_learned` wrote. A run of format 1 has none."""
+    """Read what `save_learned` wrote, or `None` if nothing was stored."""
     try:
         with _path(folder).open("rb") as file:
             rows: Hashes = np.load(file, allow_pickle=False)["rows"]

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from taskpick.search.store.folder import RunFolder, damaged
-from taskpick.spaces.audit.splits import Rules, Splits
+from taskpick.search.store.migrations import unrecorded_rules
+from taskpick.spaces.audit.splits import TODAY, Rules, Splits
 
 
 def stored_splits(folder: RunFolder) -> Splits | None:
-    """Read the run's splits. A run of format 1 has none until `run` opens it again."""
+    """Read the run's splits, or `None` if they were not stored."""
     return _read(folder.splits)
 
 
@@ -20,7 +21,7 @@ def stored_rules(folder: RunFolder) -> Rules:
     """Say by which rules the run's rows are split: those it began with, or today's."""
     if splits := stored_splits(folder):
         return splits.rules
-    return 1 if folder.study.exists() and folder.spec.exists() else 2
+    return unrecorded_rules(folder) or TODAY
 
 
 def _read(path: Path) -> Splits | None:

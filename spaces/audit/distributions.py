@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from taskpick.spaces.audit.report import Agreement
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.kinds import MetricName
+from taskpick.spaces.kinds import MetricName, names_in
 
 _BINS = 5
 _SMALLEST_SHIFT = 0.1
@@ -17,12 +17,11 @@ _KOLMOGOROV_1_PERCENT = 1.63
 
 
 def label_shares(examples: Examples, train: Examples) -> dict[str, float]:
-    """Return the share of each class or span type, or of each fifth of the training scores."""
-    if examples.form.label != "score":
+    """Give the share of rows in each class or fifth of the scores, or of spans of each type."""
+    if not examples.form.is_score:
         counts = _class_counts(examples)
-        return {
-            name: counts[name] / max(1, counts.total()) for name in _class_counts(train) | counts
-        }
+        total = max(1, counts.total() if examples.form.shape == "words" else len(examples))
+        return {name: counts[name] / total for name in _class_counts(train) | counts}
     edges = np.linspace(min(train.gold), max(train.gold), _BINS + 1)
     bins = np.bincount(np.searchsorted(edges[1:-1] + 1e-9, examples.gold), minlength=_BINS)
     names = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges)]
@@ -30,10 +29,10 @@ def label_shares(examples: Examples, train: Examples) -> dict[str, float]:
 
 
 def _class_counts(examples: Examples) -> Counter[str]:
-    if examples.form.label == "tags":
+    if examples.form.shape == "words":
         counts = Counter(t[2:] for tags in examples.gold for t in tags if t.startswith("B-"))
     else:
-        counts = Counter(examples.gold)
+        counts = Counter(name for label in examples.gold for name in names_in(label))
     return Counter(dict(sorted(counts.items())))
 
 
@@ -43,17 +42,17 @@ def score_variance(train: Examples, metric: MetricName, score: float) -> float:
     A correlation r has (1 - r^2)^2. The other metrics are taken as a proportion: of rows, of
     spans, or a mean of one proportion for each class.
     """
-    if train.form.label == "score":
+    if train.form.is_score:
         return (1 - score**2) ** 2
     per_row = np.array([*_class_counts(train).values()]) / len(train)
-    if train.form.label == "tags" or metric == "accuracy":
+    if metric in ("accuracy", "micro_f1", "span_f1") or not len(per_row):
         return score * (1 - score) / float(per_row.sum() or 1)
     return score * (1 - score) * float((1 / per_row).sum()) / len(per_row) ** 2
 
 
 def shift_warning(name: str, examples: Examples, train: Examples) -> str | None:
     """Warn if the labels differ from the training split's by much and beyond chance."""
-    if examples.form.label == "score":
+    if examples.form.is_score:
         points = np.unique(np.concatenate([train.gold, examples.gold]))
         ours, theirs = (
             np.searchsorted(np.sort(each.gold), points, "right") / len(each)
@@ -65,7 +64,8 @@ def shift_warning(name: str, examples: Examples, train: Examples) -> str | None:
         old, new = label_shares(train, train), label_shares(examples, train)
         label = max(new, key=lambda key: abs(new[key] - old.get(key, 0)), default="")
         what, before, after = f"are {label!r}", old.get(label, 0), new.get(label, 0)
-    chance = _KOLMOGOROV_1_PERCENT * math.sqrt(1 / len(train) + 1 / len(examples))
+    sizes = (len(set(each.units or range(len(each)))) for each in (train, examples))
+    chance = _KOLMOGOROV_1_PERCENT * math.sqrt(sum(1 / size for size in sizes))
     if abs(before - after) < max(_SMALLEST_SHIFT, chance):
         return None
     return (

@@ -14,13 +14,14 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.reading.read import Reading
-from taskpick.spaces.spec.data import DataReference, Target
+from taskpick.spaces.spec.data import DataReference
 from taskpick.spaces.spec.defaults import default_encoders
 from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.source_lists import own_sets
 
 _QUOTABLE_MARGIN = 0.1
 _TYPICAL_SCORE = 0.7
+_FEW_UNITS = 10
 
 
 class Findings:
@@ -71,41 +72,48 @@ def remarks(name: str, reading: Reading) -> list[str]:
     return [f"{name}: {remark}" for remark in (*dropped, *reading.notes)]
 
 
-def split_audit(examples: Examples, train: Examples) -> SplitAudit:
+def split_audit(examples: Examples, train: Examples, shared: int) -> SplitAudit:
     shares = None if examples.labels is None else distributions.label_shares(examples, train)
-    return SplitAudit(rows=len(examples), labels=shares)
+    units = None if examples.units is None else len(set(examples.units))
+    return SplitAudit(rows=len(examples), labels=shares, units=units, shared=shared)
 
 
-def split_warnings(
-    splits: Mapping[str, Examples], audit: TargetAudit, target: Target
-) -> Iterator[str]:
-    for names, count in audit.repeated.items():
-        yield f"{count:,} rows are in both {names}, which flatters the score."
-    for names, count in audit.near.items():
-        yield f"{count:,} rows are near copies between {names}, which flatters the score."
-    train = splits["train"]
+def split_warnings(splits: Mapping[str, Examples], audit: TargetAudit) -> Iterator[str]:
     for name, examples in splits.items():
         if name == "train":
             continue
         if examples.labels is None:
             yield f"The {name} split has no labels, so it gets predictions and no score."
-        elif warning := distributions.shift_warning(name, examples, train):
+            continue
+        if warning := distributions.shift_warning(name, examples, splits["train"]):
             yield warning
-        if target.group is not None:
-            ours, theirs = (set(each.columns[str(target.group)]) for each in (train, examples))
-            if shared := (ours & theirs) - {""}:
-                yield f"{len(shared):,} groups are in both train and {name}."
+        if audit.splits[name].shared:
+            yield _sharing_warning(name, audit)
+    if "test" in splits and (units := audit.splits["test"].units) and units < _FEW_UNITS:
+        yield (
+            f"The test set's {len(splits['test']):,} rows make only {units} independent units, so "
+            "its score is less sure than their number suggests."
+        )
 
 
-def shared_sentence_warning(name: str, sentences: int, pairs: int, rows: int, carved: bool) -> str:
-    fix = (
-        "Set `target.group_by_sentence: true` to keep such pairs on one side."
-        if carved
-        else "To avoid that, pool the files under `path` and set `target.group_by_sentence: true`."
-    )
+def _sharing_warning(name: str, audit: TargetAudit) -> str:
+    split, both = audit.splits[name], f"train and {name}"
+    counts = {
+        "patients or documents": audit.shared_ids.get(both),
+        "whole rows": audit.repeated.get(both),
+        "near copies": audit.near.get(both),
+        "sentences": audit.shared_sentences.get(both),
+    }
+    what = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    if name != "test":
+        effect = "That may flatter its score."
+    elif split.shared < split.rows:
+        effect = f"The score on the other {split.rows - split.shared:,} is reported beside it."
+    else:
+        effect = "So its score does not say how the model does on new patients or texts."
     return (
-        f"Sentences in both train and {name}: {sentences:,}, in {pairs:,} of the {rows:,} {name} "
-        f"pairs. The score may overstate how the model does on new sentences. {fix}"
+        f"{split.shared:,} of the {split.rows:,} {name} rows have something in common with the "
+        f"rows that are learnt from{f' ({what})' if what else ''}. {effect}"
     )
 
 

@@ -3,6 +3,11 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
 from taskpick.spaces.audit.keys import RowKey
 
 Link = tuple[Hashable, Hashable]
@@ -27,6 +32,44 @@ def number_alike(keys: Iterable[Hashable]) -> list[int]:
     """Give equal keys the same number."""
     numbers: dict[Hashable, int] = {}
     return [numbers.setdefault(key, len(numbers)) for key in keys]
+
+
+def join(groups: Sequence[int], ties: Sequence[Sequence[int]]) -> list[int]:
+    """Give each row a new group. A tie lists rows whose groups become one."""
+    _, of_row = np.unique(groups, return_inverse=True)
+    return [*_components(of_row, ties).tolist()]
+
+
+def join_within(
+    groups: Sequence[int], ties: Sequence[Sequence[int]], largest: int, sides: Sequence[int] = ()
+) -> list[int]:
+    """Do as `join`, except where that would give more than `largest` rows or join two `sides`.
+
+    There, the commonest ties are given up first, so that a template which chains every pair does
+    not stop the pairs of one note from being joined.
+    """
+    _, of_row = np.unique(groups, return_inverse=True)
+    reach = [len({groups[row] for row in tie}) for tie in ties]
+    pending = [(tie, count) for tie, count in zip(ties, reach, strict=True) if count > 1]
+    placed, most = np.array(sides or [0] * len(groups)), largest
+    while pending:
+        joined = _components(of_row, [tie for tie, _ in pending])
+        torn = (np.bincount(joined, placed > 0) > 0) & (np.bincount(joined, placed < 0) > 0)
+        fits = ((np.bincount(joined) <= most) & ~torn)[joined]
+        _, of_row = np.unique(np.where(fits, joined, -1 - of_row), return_inverse=True)
+        pending = [(tie, count) for tie, count in pending if not fits[tie[0]]]
+        commonest = max((count for _, count in pending), default=0)
+        pending = [(tie, count) for tie, count in pending if count <= commonest * 2 // 3]
+        # What is left of a chain must be small, or a few large groups would fill the test set.
+        most = largest // 2
+    return [*of_row.tolist()]
+
+
+def _components(of_row: NDArray[np.intp], ties: Sequence[Sequence[int]]) -> NDArray[np.intp]:
+    pairs = np.array([(tie[0], row) for tie in ties for row in tie], np.intp).reshape(-1, 2)
+    graph = sparse.coo_array((np.ones(len(pairs)), tuple(of_row[pairs].T)), (len(of_row),) * 2)
+    found: NDArray[np.intp] = connected_components(graph, directed=False)[1][of_row]
+    return found
 
 
 def originals(pairs: Sequence[tuple[RowKey, RowKey]], largest: int) -> dict[RowKey, RowKey]:

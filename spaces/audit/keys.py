@@ -1,41 +1,45 @@
-"""Keys and hashes identify a row by its text, whatever its case, punctuation and spacing."""
+"""Keys and hashes identify a row by its text, whatever its case, spacing and punctuation.
+
+Signs, decimal points and comparisons are part of the text.
+"""
 
 import hashlib
-import re
-import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from taskpick.spaces.audit.signs import letters, letters_and_signs
 from taskpick.spaces.examples import Texts
 from taskpick.spaces.kinds import KINDS, Kind
 
 RowKey = tuple[bytes, ...]
 
-_NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
-_NOT_WORD = re.compile(r"[\W_]+")
-
 
 def sentence_key(text: str) -> bytes:
-    """Reduce a text to its letters and digits, in lower case."""
-    if text.isascii():
-        key = text.encode().lower().translate(None, _NOT_ALPHANUMERIC)
-    else:
-        key = _NOT_WORD.sub("", unicodedata.normalize("NFKC", text).casefold()).encode()
-    return key or text.encode()
+    """Reduce a text to its letters, digits and signs, in lower case."""
+    return letters_and_signs(text) or text.encode()
 
 
-def row_key(kind: Kind, texts: Texts) -> RowKey:
+def unsigned_key(text: str) -> bytes:
+    return letters(text) or text.encode()
+
+
+def row_key(kind: Kind, texts: Texts, signs: bool = True) -> RowKey:
     """Return the keys of a row's sentences, sorted so that a pair's order does not matter."""
     if KINDS[kind].shape == "words":
-        return (sentence_key("".join(texts)),)
-    return tuple(sorted(map(sentence_key, texts)))
+        return (sentence_key(" ".join(texts)) if signs else unsigned_key("".join(texts)),)
+    return tuple(sorted(map(sentence_key if signs else unsigned_key, texts)))
 
 
-def row_hash(kind: Kind, texts: Texts) -> str:
+def row_hash(kind: Kind, texts: Texts, signs: bool = True) -> str:
     """Return 16 hex digits that stand for a row's text. Runs store these, so they never change."""
-    return key_hash(row_key(kind, texts))
+    return key_hash(row_key(kind, texts, signs))
+
+
+def id_hash(name: str) -> str:
+    """Return 16 hex digits that stand for a patient's or a document's id."""
+    return key_hash((name.encode(),))
 
 
 def key_hash(key: RowKey) -> str:

@@ -1,11 +1,14 @@
-"""This module finds rows that two data sets share, as exact or as near copies."""
+"""This module finds what two data sets share: rows, near copies, passages and patients."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Literal, NamedTuple
 
+from taskpick.spaces.audit.contained import LongTexts
+from taskpick.spaces.audit.id_columns import Ids
 from taskpick.spaces.audit.keys import RowKey, key_hash, row_hash, row_key, sentence_key
 from taskpick.spaces.audit.near import NearIndex
 from taskpick.spaces.examples import Examples, Texts
@@ -15,6 +18,15 @@ __all__ = ["Copies", "find_copies", "row_hash", "row_key", "sentence_key"]
 
 MOST_ROWS_COMPARED = 50_000
 """A larger target is not searched for near copies of its own rows: the cost grows as the square."""
+
+
+Cause = Literal["exact", "near", "contained", "same_unit"]
+
+
+class Leak(NamedTuple):
+    cause: Cause
+    splits: set[str]
+    """The target's splits that the row leaks into."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +55,30 @@ class Rows:
     kind: Kind
     texts: Sequence[Texts]
     keys: Sequence[RowKey]
+    ids: Sequence[Ids] | None = None
+    signs: bool = True
+    """Whether signs count as part of a text."""
 
     @classmethod
-    def of(cls, kind: Kind, texts: Sequence[Texts]) -> "Rows":
-        return cls(kind, texts, [row_key(kind, row) for row in texts])
+    def of(
+        cls,
+        kind: Kind,
+        texts: Sequence[Texts],
+        ids: Sequence[Ids] | None = None,
+        signs: bool = True,
+    ) -> "Rows":
+        return cls(kind, texts, [row_key(kind, row, signs) for row in texts], ids, signs)
 
     def take(self, positions: Sequence[int]) -> "Rows":
-        return Rows(
-            self.kind, [self.texts[i] for i in positions], [self.keys[i] for i in positions]
+        return replace(
+            self,
+            texts=[self.texts[i] for i in positions],
+            keys=[self.keys[i] for i in positions],
+            ids=self.ids and [self.ids[i] for i in positions],
         )
+
+    def long_texts(self) -> LongTexts:
+        return LongTexts(map(self.sentences, range(len(self.texts))), self.ids)
 
     def sentences(self, position: int) -> Texts:
         row = self.texts[position]
@@ -65,12 +92,12 @@ class RowSet:
         self._parts = list(parts)
         self.keys = {key for part in self._parts for key in part.keys}
 
-    def copies(self, rows: Rows) -> tuple[Copies, dict[int, list[RowKey]]]:
+    def copies(self, rows: Rows, inexact: bool = True) -> tuple[Copies, dict[int, list[RowKey]]]:
         """Find the copies among `rows`, and for each the keys of the rows that it copies."""
         exact = {position: [key] for position, key in enumerate(rows.keys) if key in self.keys}
         near: dict[int, list[RowKey]] = {}
         rest = [position for position in range(len(rows.keys)) if position not in exact]
-        if rest and self.keys and len(rows.keys[0]) == len(next(iter(self.keys))):
+        if inexact and rest and self.keys and len(rows.keys[0]) == len(next(iter(self.keys))):
             keys, index = self._near
             found = index.copies([*map(rows.sentences, rest)])
             near = {rest[place]: [keys[i] for i in copied] for place, copied in found.items()}
@@ -90,19 +117,7 @@ class RowSet:
                 spellings[key] = min(spelling, spellings.get(key, spelling))
         # In the order of their hashes, so that nothing depends on the order of a file.
         keys = sorted(spellings, key=key_hash)
-        return keys, NearIndex([spellings[key] for key in keys])
-
-
-@dataclass(frozen=True)
-class Overlap:
-    """Says what a source has in common with the target."""
-
-    leaked: Copies
-    near_left_in: int
-    """Near copies that do not count as leaks."""
-    by_split: dict[str, int]
-    shared_sentences: int
-    """Distinct target sentences in the source's other rows."""
+        return keys, NearIndex([spellings[key] for key in keys], self._parts[0].signs)
 
 
 class TargetIndex:
@@ -129,38 +144,78 @@ class TargetIndex:
         }
         return {names: count for names, count in counts.items() if count}
 
-    def shared_with_training(self) -> dict[str, tuple[int, int]]:
-        """Count each split's sentences that training has too, and the pairs that hold them.
-
-        Pairs that are repeated whole are left to `repeats`.
-        """
+    def sentences_from_training(self) -> dict[str, int]:
+        """Count the sentences that each split has from training, in pairs that are not repeats."""
         train = self._splits["train"].keys
         seen = {sentence for key in train for sentence in key if sentence}
-        counts = {}
-        for name, rows in self._rows.items():
-            if sharing := [k for k in rows.keys if k not in train and not seen.isdisjoint(k)]:
-                shared = seen.intersection(sentence for key in sharing for sentence in key)
-                counts[name] = len(shared), len(sharing)
-        return counts
-
-    def overlap(self, source: Rows, near_leaks: bool) -> Overlap:
-        """Compare a source with every split. `near_leaks` says whether near copies are leaks."""
-        copies, copied = self._all.copies(source)
-        leaked = copies if near_leaks else Copies(copies.exact, [])
-        positions = set(leaked.positions)
-        by_split = Counter(
-            name
-            for position in leaked.positions
+        counts = {
+            name: len(seen.intersection(each for key in split.keys - train for each in key))
             for name, split in self._splits.items()
-            if not split.keys.isdisjoint(copied[position])
-        )
-        shared = self._sentences.intersection(
-            sentence
-            for position, key in enumerate(source.keys)
-            if position not in positions
-            for sentence in key
-        )
-        return Overlap(leaked, len(copies.near) - len(leaked.near), dict(by_split), len(shared))
+        }
+        return {f"train and {name}": count for name, count in counts.items() if count}
+
+    def ids_from_training(self) -> dict[str, int]:
+        """Count the patients or documents that each split has in common with training."""
+        seen = self.ids.get("train", set())
+        counts = {
+            name: len({ids[0] for ids in rows.ids or () if not seen.isdisjoint(ids)})
+            for name, rows in self._rows.items()
+            if name != "train"
+        }
+        return {f"train and {name}": count for name, count in counts.items() if count}
+
+    def leaks(self, rows: Rows, near: bool = True) -> dict[int, Leak]:
+        """Find the rows that would give the target's away, each with the first of its causes."""
+        found = self.copies(rows, near)
+        owners, long_texts = self._long_texts
+        passages, patients = defaultdict(set), defaultdict(set)
+        for ours, theirs in long_texts.overlaps(rows.long_texts()):
+            names = {owners[row] for row in ours}
+            for position in theirs:
+                passages[position] |= names
+        for position, ids in enumerate(rows.ids or ()):
+            for name, known in self.ids.items():
+                if not known.isdisjoint(ids):
+                    patients[position].add(name)
+        for position, names in passages.items():
+            found.setdefault(position, Leak("contained", names))
+        for position, names in patients.items():
+            found.setdefault(position, Leak("same_unit", names))
+        return found
+
+    def copies(self, rows: Rows, near: bool = True) -> dict[int, Leak]:
+        """Find the rows that are exact copies of the target's, or `near` ones."""
+        found = {}
+        for position, keys in self._all.copies(rows, near)[1].items():
+            names = {name for name, each in self._splits.items() if not each.keys.isdisjoint(keys)}
+            found[position] = Leak("exact" if rows.keys[position] in keys else "near", names)
+        return found
+
+    def sharing(self, rows: Rows) -> set[int]:
+        """Find the rows that have anything from these splits, be it one short text of a pair."""
+        paired = {i for i, key in enumerate(rows.keys) if not self._sentences.isdisjoint(key)}
+        return paired.union(self.leaks(rows, near=len(self._all.keys) <= MOST_ROWS_COMPARED))
+
+    def shared_sentences(self, keys: Iterable[RowKey]) -> int:
+        return len(self._sentences.intersection(sentence for key in keys for sentence in key))
+
+    @cached_property
+    def ids(self) -> dict[str, set[str]]:
+        """The patients and documents of each split that has any."""
+        found = {name: set().union(*rows.ids or ()) for name, rows in self._rows.items()}
+        return {name: ids for name, ids in found.items() if ids}
+
+    @cached_property
+    def without_signs(self) -> "TargetIndex":
+        rows = self._rows.items()
+        return TargetIndex({name: Rows.of(r.kind, r.texts, signs=False) for name, r in rows})
+
+    @cached_property
+    def _long_texts(self) -> tuple[list[str], LongTexts]:
+        """Each row's split, and the texts of all of them."""
+        every = [(name, r, i) for name, r in self._rows.items() for i in range(len(r.keys))]
+        ids = [rows.ids[i] if rows.ids else () for _, rows, i in every]
+        return [name for name, _, _ in every], LongTexts((r.sentences(i) for _, r, i in every), ids)
 
     @cached_property
     def _all(self) -> RowSet:
@@ -168,4 +223,4 @@ class TargetIndex:
 
     @cached_property
     def _sentences(self) -> set[bytes]:
-        return {sentence for key in self._all.keys for sentence in key}
+        return {sentence for key in self._all.keys for sentence in key if sentence}

@@ -1,7 +1,7 @@
 """This module decides whether a row is a near copy of another.
 
 Two sentences are close if they differ only by accents, a leading label such as "Q: ", and a few
-typos and changed words. A row is close to another if each of its sentences is.
+typos and changed words, and not by a sign. A row is close to another if each sentence is.
 
 Some data sets are built from close rows on purpose: SICK swaps single words, and clinical orders
 fill in templates. So a close row is a *variant*, and no copy, if each change is of a negation or
@@ -19,7 +19,8 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import OSA, Levenshtein
 
-from taskpick.spaces.audit.keys import sentence_key
+from taskpick.spaces.audit.keys import unsigned_key
+from taskpick.spaces.audit.signs import signs_agree
 from taskpick.spaces.audit.tiles import TileIndex
 from taskpick.spaces.examples import Texts
 
@@ -51,6 +52,7 @@ Phrase = tuple[str, ...]
 
 @dataclass(frozen=True)
 class _Sentence:
+    text: str
     words: tuple[str, ...]
     letters: str
     unlabelled: "_Sentence | None"
@@ -96,8 +98,8 @@ class _Usage:
 class NearIndex:
     """Indexes distinct rows, each a tuple of sentences, to find near copies of them."""
 
-    def __init__(self, rows: Sequence[Texts]) -> None:
-        self._rows = rows
+    def __init__(self, rows: Sequence[Texts], signs: bool) -> None:
+        self._rows, self._signs = rows, signs
         self._tiles = TileIndex([*map(_tile_text, rows)])
         self._usage = _Usage(rows)
 
@@ -194,6 +196,8 @@ class NearIndex:
                 return None
             sentences += [ours.letters] if changes else []
             phrases += changes
+        if self._signs and not all(signs_agree(ours.text, theirs.text) for ours, theirs in aligned):
+            return None
         return _Match(row, sentences, phrases, negations)
 
 
@@ -203,7 +207,7 @@ def _unaccented(text: str) -> str:
 
 def _tile_text(row: Texts) -> bytes:
     """Join a row's letters with gaps that no tile spans, so that a pair's order does not matter."""
-    keys = [sentence_key(_unaccented(_unlabelled(text))) for text in row]
+    keys = [unsigned_key(_unaccented(_unlabelled(text))) for text in row]
     return b"\0\0\0".join([b"", *keys, b""])
 
 
@@ -217,7 +221,7 @@ def _sentence(text: str) -> _Sentence:
     words = tuple(_WORD.findall(_APOSTROPHE.sub("", _unaccented(text).casefold())))
     rest = _unlabelled(text)
     unlabelled = None if rest == text else _sentence(rest.replace(":", " "))
-    return _Sentence(words, "".join(words) or text, unlabelled)
+    return _Sentence(text, words, "".join(words) or text, unlabelled)
 
 
 def _parts(row: Texts) -> set[str | Phrase]:

@@ -1,4 +1,4 @@
-"""These models record what the audit found. They hold counts and names, never a row's text."""
+"""These models record what the audit found. They hold counts and names, never a text or an id."""
 
 from pydantic import BaseModel
 
@@ -28,17 +28,25 @@ class SplitAudit(BaseModel, frozen=True):
     rows: int
     labels: dict[str, float] | None
     """The share of each class or range of scores; `None` if the split has no labels."""
+    units: int | None = None
+    """How many independent units its rows make; `None` if every row is one."""
+    shared: int = 0
+    """Rows that share a patient, a document, a text or a near copy with the rows learnt from."""
 
 
 class TargetAudit(DataAudit, frozen=True):
     splits: dict[str, SplitAudit]
     """`train`, `validation` if there is one, `test`, and the held-out sets."""
+    unit_column: str | None = None
+    """The column of ids whose rows stay together."""
     repeated: dict[str, int] = {}
     """Distinct rows that two splits share, under keys such as `train and test`."""
     near: dict[str, int] = {}
     """Rows of the second split that nearly copy a row of the first, under the same keys."""
     shared_sentences: dict[str, int] = {}
     """Distinct sentences that the other pairs of a split share with training, under those keys."""
+    shared_ids: dict[str, int] = {}
+    """Patients or documents that a split shares with training, under those keys."""
     bridging: int = 0
     """Rows dropped so that groups could be kept apart."""
     agreement: Agreement | None = None
@@ -46,9 +54,13 @@ class TargetAudit(DataAudit, frozen=True):
 
 class SourceAudit(DataAudit, frozen=True):
     leaked: int
-    """Rows that are exact or near copies of a row in a target split."""
+    """Rows that would give away a row of a target split. Exact copies are the part not below."""
     near: int = 0
-    """The part of `leaked` that is inexact."""
+    """The part of `leaked` that is near copies."""
+    contained: int = 0
+    """The part that contains a text of the target, or has a text that is contained in one."""
+    same_unit: int = 0
+    """The part that has only a patient or a document in common with the target."""
     leaked_by_split: dict[str, int] = {}
     shared_sentences: int
     """Distinct target sentences in the rows that are not leaks."""

@@ -1,24 +1,31 @@
 """This module clears a source of leaks, and finds sources that contain one another."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from taskpick.spaces.audit import old_rules
 from taskpick.spaces.audit.findings import data_facts, remarks
+from taskpick.spaces.audit.id_columns import IdColumns, source_ids
 from taskpick.spaces.audit.keys import key_numbers
-from taskpick.spaces.audit.leaks import Overlap, Rows, TargetIndex
+from taskpick.spaces.audit.leaks import Cause, Rows, TargetIndex
 from taskpick.spaces.audit.report import SourceAudit
-from taskpick.spaces.audit.shuffled import sample_positions
-from taskpick.spaces.audit.splits import Rules, lowest_lots
+from taskpick.spaces.audit.splits import TODAY, Rules, lowest_lots
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.sources import SAMPLE_SEED, SourceHandle
 
 _CONTAINED_SHARE = 0.5
 _MOST_NAMED = 5
+_CAUSES: dict[Cause, str] = {
+    "exact": "Copies",
+    "near": "Near copies",
+    "contained": "With a text that contains one of the target's or lies within one",
+    "same_unit": "With the id of one of its patients or documents",
+}
 
 
 @dataclass(frozen=True)
@@ -32,47 +39,51 @@ class ClearedSource:
 
 
 def clear_source(
-    handle: SourceHandle, index: TargetIndex, rules: Rules, seed: int
+    handle: SourceHandle, index: TargetIndex, columns: IdColumns, rules: Rules, seed: int
 ) -> ClearedSource:
-    """Read a source, remove the rows that copy the target's, and cut it to `max_rows`."""
-    name, source, reading = handle.name, handle.source, handle.read()
+    """Read a source, remove the rows that leak the target's, and cut it to `max_rows`."""
+    name, source, reading = handle.name, handle.source, handle.read(with_ids=bool(index.ids))
     examples = reading.examples
-    rows = Rows.of(examples.kind, examples.texts)
+    rows = Rows.of(examples.kind, examples.texts, source_ids(source.group, examples, columns))
     numbers = key_numbers(rows.keys)
-    overlap = index.overlap(rows, near_leaks=rules > 1)
-    leaked = overlap.leaked.positions
-    kept = np.delete(np.arange(len(examples)), [] if source.keep_leaks else leaked)
-    if rules == 1:
-        drawn = sample_positions(len(kept), source.max_rows, derive_seed(seed, "source", name))
+    leaks = found = index.leaks(rows)
+    if rules == TODAY:
+        kept = np.delete(np.arange(len(examples)), [] if source.keep_leaks else list(leaks))
+        used = kept[list(lowest_lots(numbers[kept], source.max_rows, SAMPLE_SEED))]
     else:
-        drawn = lowest_lots(numbers[kept], source.max_rows, SAMPLE_SEED)
-    if len(drawn) < len(examples):
-        examples = examples.take(kept[list(drawn)])
+        leaks, used = old_rules.source_rows(handle, examples, index, rules, seed)
+    causes = Counter(leak.cause for leak in leaks.values())
     audit = SourceAudit(
         **data_facts(source, reading),
-        leaked=len(leaked),
-        near=len(overlap.leaked.near),
-        leaked_by_split=overlap.by_split,
-        shared_sentences=overlap.shared_sentences,
-        used=len(examples),
+        leaked=len(leaks),
+        near=causes["near"],
+        contained=causes["contained"],
+        same_unit=causes["same_unit"],
+        leaked_by_split=Counter(name for leak in leaks.values() for name in sorted(leak.splits)),
+        shared_sentences=index.shared_sentences(
+            key for position, key in enumerate(rows.keys) if position not in leaks
+        ),
+        used=len(used),
     )
     warnings = [] if source.use else remarks(name, reading)
-    warnings += _leak_warnings(name, overlap, source.keep_leaks)
+    if leaks:
+        warnings.append(_leak_warning(name, causes, source.keep_leaks))
+    if left_in := len(found.keys() - leaks.keys() & set(used.tolist())):
+        warnings.append(
+            f"{name}: Rows that leak the target's: {left_in:,}. They flatter it, and stay only "
+            "because this run began with them. A run in a new folder removes them."
+        )
+    examples = replace(examples, columns={})
+    examples = examples.take(used) if len(used) < len(examples) else examples
     return ClearedSource(examples, audit, warnings, np.unique(numbers))
 
 
-def _leak_warnings(name: str, overlap: Overlap, kept: bool) -> Iterator[str]:
-    if leaked := len(overlap.leaked.positions):
-        fate = "kept, which flatters it" if kept else "removed"
-        near = f" Near copies among them: {len(overlap.leaked.near):,}."
-        yield f"{name}: Rows also in the target ({fate}): {leaked:,}." + near * bool(
-            overlap.leaked.near
-        )
-    if overlap.near_left_in:
-        yield (
-            f"{name}: Near copies of the target's rows: {overlap.near_left_in:,}. They flatter it, "
-            "and stay only because this run began with them. A run in a new folder removes them."
-        )
+def _leak_warning(name: str, causes: Counter[Cause], kept: bool) -> str:
+    fate = "kept, which flatters it" if kept else "removed"
+    why = "".join(f" {_CAUSES[c]}: {causes[c]:,}." for c in _CAUSES if causes[c])
+    ids = " If its ids are unrelated to the target's, give this source `group: none`."
+    start = f"{name}: Rows that leak the target's ({fate}): {causes.total():,}."
+    return start + why + ids * bool(causes["same_unit"])
 
 
 def containment(sources: Mapping[str, ClearedSource]) -> dict[str, dict[str, float]]:

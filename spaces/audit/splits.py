@@ -14,24 +14,40 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from taskpick.spaces.audit.id_columns import IdColumns
 from taskpick.spaces.audit.keys import lots
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import names_in
 
-Rules = Literal[1, 2]
-"""1: rows are shuffled by position, and only exact copies leak. 2: rows are placed by content,
-and near copies leak too."""
+Rules = Literal[1, 2, 3]
+"""How rows are split and sources cleared. A run keeps the rules that it began with, and
+`old_rules.py` holds all but today's."""
+TODAY: Rules = 3
+
+LEARNED_SPLITS = ("train", "validation")
+"""Validation rows count, because they choose the members and fit their combiner."""
 
 _SCORE_STRATA = 5
 
 
 class Splits(BaseModel, frozen=True):
-    """Records where each of the target's rows went, by `row_hash`. It holds no text."""
+    """Records where each of the target's rows went, by `row_hash`. It holds no text and no id."""
 
     rules: Rules
     rows: dict[str, list[str]]
     """`train`, `validation` if there is one, `test` and the held-out sets, each in its order."""
     folds: list[int]
     """The fold that scores each training row; empty where there is a validation set."""
+    units: dict[str, list[int]] = {}
+    """Each row's unit, for the splits in which some rows share one."""
+    ids: dict[str, list[str]] = {}
+    """The `id_hash` of each patient or document that a split has."""
+    id_columns: IdColumns | None = None
+
+
+def has_signs(rules: Rules) -> bool:
+    """Say whether a run's row hashes tell `HER2+` from `HER2-`."""
+    return rules > 2
 
 
 def lowest_lots(
@@ -115,15 +131,14 @@ class Groups:
 
 
 def label_strata(examples: Examples, score_strata: int) -> NDArray[np.intp]:
-    """Number each row's stratum: its class, its rarest tag, or its quantile of the scores."""
-    if examples.form.label == "score":
+    """Number each row's stratum: its rarest class or tag, or its quantile of the scores."""
+    if examples.form.is_score:
         edges = np.quantile(examples.gold, np.linspace(0, 1, score_strata + 1)[1:-1])
         return np.searchsorted(edges, examples.gold) + np.searchsorted(
             edges, examples.gold, "right"
         )
-    labels = examples.gold
-    if examples.form.label == "tags":
-        counts = Counter(tag for tags in labels for tag in tags)
-        labels = [min(tags, key=lambda tag: (counts[tag], tag)) for tags in labels]
+    counts = Counter(name for label in examples.gold for name in names_in(label))
     number = {name: position for position, name in enumerate(examples.classes)}
-    return np.array([number[label] for label in labels], np.intp)
+    rarest = (min(((counts[n], n) for n in names_in(y)), default=None) for y in examples.gold)
+    # The rows with no class at all make a stratum of their own.
+    return np.array([number[each[1]] if each else len(number) for each in rarest], np.intp)

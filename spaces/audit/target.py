@@ -1,17 +1,26 @@
 """This module divides the target's rows into training rows, carved-out sets and folds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from rapidfuzz.distance import Indel
 
-from taskpick.spaces.audit.groups import Link, link_groups, number_alike, originals
-from taskpick.spaces.audit.keys import RowKey, key_hash, key_numbers
-from taskpick.spaces.audit.leaks import MOST_ROWS_COMPARED, Rows, RowSet
-from taskpick.spaces.audit.shuffled import deal, sample_positions
-from taskpick.spaces.audit.splits import Groups, Rules, Splits, lowest_lots
+from taskpick.spaces.audit import units
+from taskpick.spaces.audit.groups import link_groups
+from taskpick.spaces.audit.id_columns import IdColumns
+from taskpick.spaces.audit.keys import key_hash, key_numbers, row_hash
+from taskpick.spaces.audit.leaks import MOST_ROWS_COMPARED, Rows
+from taskpick.spaces.audit.splits import (
+    LEARNED_SPLITS,
+    TODAY,
+    Groups,
+    Rules,
+    Splits,
+    has_signs,
+    lowest_lots,
+)
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import Fold
@@ -30,29 +39,50 @@ _Marks = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
+class Split:
+    examples: Examples
+    """With their units, and with no column of ids."""
+    rows: Rows
+    hashes: list[str]
+    """What `Splits` records of the rows."""
+
+
+@dataclass(frozen=True)
 class Division:
-    splits: dict[str, Examples]
+    splits: dict[str, Split]
     """`train`, and each set that was carved out."""
-    rows: dict[str, Rows]
     folds: tuple[Fold, ...]
     """Empty where there is a validation set."""
+    columns: IdColumns
     bridging: int
     warnings: list[str]
 
 
 @dataclass(frozen=True)
-class Splitter:
-    """Places the target's rows, by one set of rules and one seed."""
+class Links:
+    """Says of each row what it is placed with, and by what."""
 
+    groups: Sequence[int | None]
+    """`None` for a row that must be dropped to keep groups apart."""
+    sides: Sequence[int]
+    numbers: NDArray[np.uint64]
+    """The hash of its patient, who keeps a lot when rows are added, or else of its text."""
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """Places the target's rows by today's rules and one seed."""
+
+    rules: ClassVar[Rules] = TODAY
     target: Target
     seed: int
-    rules: Rules
     earlier: Splits | None = None
     """An earlier run's splits. Its rows stay on their side of the test split."""
 
     def divide(self, examples: Examples, carve: Mapping[str, HeldOut]) -> Division:
         """Carve the given sets out of the target's own file, and cut the rest into folds."""
-        rows = Rows.of(examples.kind, examples.texts)
+        columns = IdColumns.of(examples, self.target.group)
+        rows = Rows.of(examples.kind, examples.texts, signs=has_signs(self.rules))
         warnings: list[str] = []
         allowed = (
             range(len(examples)) if "test" in carve else self._allowed("train", rows, warnings)
@@ -63,63 +93,87 @@ class Splitter:
 
         folds = 1 if self.target.validation else self.target.folds
         sizes = _sizes(len(examples), carve, folds)
-        linked = self._link(examples, rows, sizes["train"] // (folds + 1), warnings)
-        groups = [group for group in linked if group is not None]
-        if bridging := len(linked) - len(groups):
-            kept = [position for position, group in enumerate(linked) if group is not None]
-            examples, rows = examples.take(kept), rows.take(kept)
-            sizes = _sizes(len(examples), carve, folds)
+        links = self._link(examples, rows, columns, sizes["train"] // (folds + 1), warnings)
+        kept = [position for position, group in enumerate(links.groups) if group is not None]
+        groups = [group for group in links.groups if group is not None]
+        if bridging := len(examples) - len(kept):
             warnings.append(
-                f"{bridging:,} of the target's {len(linked):,} rows were dropped, because they "
+                f"{bridging:,} of the target's {len(examples):,} rows were dropped, because they "
                 "chain groups into one that is too large to split"
                 + (", or that crosses the earlier run's test split." if self.earlier else ".")
             )
+            examples, rows = examples.take(kept), rows.take(kept)
+            sizes = _sizes(len(examples), carve, folds)
+            links = Links(groups, [links.sides[i] for i in kept], links.numbers[kept])
 
-        if self.rules == 1:
-            parts, scored = self._shuffle(examples, groups, sizes, folds)
-        else:
-            lotted = self._groups(examples, rows, groups, "test" in carve)
-            tested, learnt = self._settled(lotted, rows)
-            if "test" in carve and (share := carve["test"].share):
-                sizes = self._steady_sizes(lotted, tested, learnt, sizes, share, folds)
-            parts, scored = self._draw(lotted, tested, learnt, sizes, folds)
-        for name, part in parts.items():
-            _check_filled(f"{name} split", part)
-            if abs(len(part) - sizes[name]) > max(2, sizes[name] / 10):
-                warnings.append(
-                    f"The {name} split has {len(part):,} rows and not {sizes[name]:,}, "
-                    "because rows of one group stay together"
-                    + (", and the earlier run's rows on their side." if self.earlier else ".")
-                )
-        return Division(
-            {name: examples.take(part) for name, part in parts.items()},
-            {name: rows.take(part) for name, part in parts.items()},
-            _folds(scored),
-            bridging,
-            warnings,
+        parts, scored = self._place(examples, groups, links, sizes, carve.get("test"), folds)
+        if min(map(len, [*parts.values(), *scored])) < _FEWEST_ROWS:
+            raise _too_few_units(columns, len(set(groups)), carve, folds)
+        warnings += (
+            f"The {name} split has {len(part):,} rows and not {sizes[name]:,}, because rows of one "
+            "unit stay together"
+            + (", and the earlier run's on their side." if self.earlier else ".")
+            for name, part in parts.items()
+            if abs(len(part) - sizes[name]) > max(2, sizes[name] / 10)
         )
+        splits = {
+            name: self._split(
+                name, examples.take(part), rows.take(part), columns, [groups[i] for i in part]
+            )
+            for name, part in parts.items()
+        }
+        return Division(splits, _folds(scored), columns, bridging, warnings)
 
     def given(
-        self, name: str, examples: Examples, most: int | None, warnings: list[str]
-    ) -> Examples:
+        self, name: str, examples: Examples, most: int | None, like: IdColumns, warnings: list[str]
+    ) -> Split:
         """Return the rows to use of a held-out set that has a file of its own."""
-        rows = Rows.of(examples.kind, examples.texts)
+        rows = Rows.of(examples.kind, examples.texts, signs=has_signs(self.rules))
         kept = self._sample(rows, self._allowed(name, rows, warnings), most, "held", name)
         if examples and not kept:
             raise InputError(
                 "the earlier run had every one of these rows on the other side of its test split. "
                 "Give other rows, or start a run of its own."
             )
-        return examples if len(kept) == len(examples) else examples.take(kept)
+        columns = IdColumns.of(examples, self.target.group, like)
+        if len(kept) < len(examples):
+            examples, rows = examples.take(kept), rows.take(kept)
+        return self._split(name, examples, rows, columns, None)
+
+    def _split(
+        self,
+        name: str,
+        examples: Examples,
+        rows: Rows,
+        columns: IdColumns,
+        groups: list[int] | None,
+    ) -> Split:
+        hashes = [*map(key_hash, rows.keys)]
+        if not rows.signs:
+            rows, groups = Rows.of(rows.kind, rows.texts), None
+        rows = replace(rows, ids=columns.ids(examples))
+        if groups is None:
+            groups = units.units_in(rows, columns.links(examples), by_sentence=self._by_sentence)
+        return Split(units.as_units(examples, groups, name, self.target.slices), rows, hashes)
+
+    @property
+    def _by_sentence(self) -> bool:
+        return self.target.group_by_sentence is not False
 
     def _sides(self, rows: Rows) -> list[int]:
         """Say of each row whether the earlier run tested on it, learnt from it, or neither (0)."""
         if self.earlier is None:
             return [0] * len(rows.keys)
         old = self.earlier.rows
-        side = dict.fromkeys([*old["train"], *old.get("validation", ())], _LEARNT)
+        side = {row: _LEARNT for name in LEARNED_SPLITS for row in old.get(name, ())}
         side |= dict.fromkeys(old["test"], _TESTED)
-        return [side.get(key_hash(key), 0) for key in rows.keys]
+        return [side.get(row, 0) for row in _as_in(self.earlier, rows)]
+
+    def lost_test_rows(self, test: Rows) -> int:
+        """Count the earlier run's test rows that are not among these."""
+        return (
+            len({*self.earlier.rows["test"]} - {*_as_in(self.earlier, test)}) if self.earlier else 0
+        )
 
     def _allowed(self, name: str, rows: Rows, warnings: list[str]) -> list[int]:
         """Leave out of a given file the rows that the earlier run had on the other side."""
@@ -136,8 +190,6 @@ class Splitter:
         if most is None or len(among) <= most:
             return among
         seed = derive_seed(self.seed, *purpose)
-        if self.rules == 1:
-            return [among[i] for i in sample_positions(len(among), most, seed)]
         rows = rows.take(among)
         sides = self._sides(rows)
         # The earlier run's test rows come first, and then the rows that it learnt from.
@@ -145,66 +197,72 @@ class Splitter:
         return [among[i] for i in lowest_lots(key_numbers(rows.keys), most, seed, turns)]
 
     def _link(
-        self, examples: Examples, rows: Rows, largest: int, warnings: list[str]
-    ) -> Sequence[int | None]:
-        """Give each row a group, or `None` if it must be dropped to keep groups apart."""
-        keys = self._original_keys(rows, warnings)
-        sides = self._sides(rows)
-        links: Sequence[Link]
-        groups: Sequence[int | None]
-        if self.target.group is not None:
-            # A row with an empty cell belongs to nobody, not to one group of all such rows.
-            links = [(k, cell or k) for k, cell in zip(keys, self._cells(examples), strict=True)]
-        elif self.target.group_by_sentence:
-            links = _sentence_links(rows.keys, keys)
-        else:
-            return _without_torn(number_alike(keys), sides)
-        if self.rules == 1:
-            generator = np.random.default_rng(derive_seed(self.seed, "groups", "target"))
-            order = generator.permutation(len(links))
-        else:
-            order = np.lexsort((self._numbers(examples, rows), key_numbers(rows.keys)))
-        groups = link_groups(links, largest, order.tolist(), sides)
-        return _without_torn(groups, sides)
-
-    def _original_keys(self, rows: Rows, warnings: list[str]) -> Sequence[RowKey]:
-        """Return the rows' keys, with one key for all the near copies of a row."""
-        if self.rules == 1:
-            return rows.keys
+        self, examples: Examples, rows: Rows, columns: IdColumns, largest: int, warnings: list[str]
+    ) -> Links:
+        """Keep each patient's rows together, and then whatever else `largest` rows allow."""
         if len(rows.keys) > MOST_ROWS_COMPARED:
             warnings.append(
-                f"The target has over {MOST_ROWS_COMPARED:,} rows, so only exact copies of its own "
-                "rows are kept on one side of a split."
+                f"The target has over {MOST_ROWS_COMPARED:,} rows, so it is not searched for near "
+                "copies of its own rows."
             )
-            return rows.keys
-        original = originals(RowSet([rows]).near_pairs(), largest=max(4, len(rows.keys) // 10))
-        return [original.get(key, key) for key in rows.keys]
+        keys, sides, owners = units.original_keys(rows), self._sides(rows), columns.links(examples)
+        named = zip(owners, rows.keys, strict=True)
+        numbers = key_numbers((own[0].encode(),) if own else key for own, key in named)
+        if self.target.group_by_sentence and columns.unit is None:
+            order = np.argsort(numbers, kind="stable").tolist()
+            linked = link_groups(units.sentence_links(rows.keys, keys), largest, order, sides)
+            return Links(without_torn(linked, sides), sides, numbers)
+        groups = units.owner_groups(owners, keys)
+        torn = _torn(groups, sides)
+        if freed := {row for row, own in enumerate(owners) if own and groups[row] in torn}:
+            warnings.append(
+                f"The earlier run had rows of one {columns.unit!r} on both sides of its test "
+                f"split, which flattered its score. So {len(freed):,} rows are placed afresh."
+            )
+            sides = [0 if row in freed else side for row, side in enumerate(sides)]
+        rows = replace(rows, ids=owners)
+        groups = units.with_shared_texts(
+            groups, rows, keys, largest, by_sentence=self._by_sentence, sides=sides
+        )
+        return Links(without_torn(groups, sides), sides, numbers)
 
-    def _cells(self, examples: Examples) -> list[str]:
-        return [cell.casefold() for cell in examples.columns[str(self.target.group)]]
+    def _place(
+        self,
+        examples: Examples,
+        linked: list[int],
+        links: Links,
+        sizes: dict[str, int],
+        test: HeldOut | None,
+        folds: int,
+    ) -> tuple[dict[str, list[int]], list[list[int]]]:
+        """Return the positions in each split, and each fold's positions among the training rows.
 
-    def _numbers(self, examples: Examples, rows: Rows) -> NDArray[np.uint64]:
-        """Hash each row's patient, who keeps a lot when rows are added, or else its text."""
-        if self.target.group is None:
-            return key_numbers(rows.keys)
-        named = zip(self._cells(examples), rows.keys, strict=True)
-        return key_numbers((cell.encode(),) if cell else key for cell, key in named)
-
-    def _groups(self, examples: Examples, rows: Rows, linked: list[int], has_test: bool) -> Groups:
-        numbers = self._numbers(examples, rows)
-        groups = Groups.of(examples, linked, numbers)
-        if not (has_test and self.earlier):
-            return groups
-        # Where the earlier run had split a group, its two sides are placed apart.
-        sides = np.array(self._sides(rows))
-        torn = np.isin(groups.of_row, groups.of_row[sides == _LEARNT]) & (sides == _TESTED)
-        return Groups.of(examples, (2 * groups.of_row + torn).tolist(), numbers)
-
-    def _settled(self, groups: Groups, rows: Rows) -> tuple[_Marks, _Marks]:
-        """Mark the groups that the earlier run tested on, and those that it learnt from."""
-        sides = np.array(self._sides(rows))
+        `sizes` is brought up to date if the lots decide the test's size.
+        """
+        groups, sides = Groups.of(examples, linked, links.numbers), np.array(links.sides)
+        if test and self.earlier:
+            # Where the earlier run had split a group, its two sides are placed apart.
+            torn = np.isin(groups.of_row, groups.of_row[sides == _LEARNT]) & (sides == _TESTED)
+            groups = Groups.of(examples, (2 * groups.of_row + torn).tolist(), links.numbers)
         tested, learnt = (np.bincount(groups.of_row, sides == s) > 0 for s in (_TESTED, _LEARNT))
-        return tested, learnt
+        if test:
+            learnt |= self._too_large_to_test(groups, sizes["test"]) & ~tested
+        if test and test.share:
+            sizes |= self._steady_sizes(groups, tested, learnt, sizes, test.share, folds)
+        return self._draw(groups, tested, learnt, sizes, folds)
+
+    def _too_large_to_test(self, groups: Groups, size: int) -> _Marks:
+        """Mark the groups that would fill most of the test set, if there are enough others."""
+        large = groups.sizes > max(size / 2, _FEWEST_ROWS)
+        return large & (groups.sizes[~large].sum() >= 2 * size)
+
+    def _fold_size(self, sizes: NDArray[np.intp], folds: int) -> int:
+        """Share the rows out evenly, apart from groups that fill a fold by themselves."""
+        rows = int(sizes.sum())
+        for largest in np.sort(sizes)[::-1][: folds - 1].tolist():
+            if largest * folds > rows > largest:
+                rows, folds = rows - largest, folds - 1
+        return -(-rows // folds)
 
     def _steady_sizes(
         self,
@@ -229,7 +287,6 @@ class Splitter:
     def _draw(
         self, groups: Groups, tested: _Marks, learnt: _Marks, sizes: Mapping[str, int], folds: int
     ) -> tuple[dict[str, list[int]], list[list[int]]]:
-        """Return the positions in each split, and each fold's positions among the training rows."""
         free = ~tested
         chosen = {}
         # The test set is drawn first, so that it is the same whatever else is carved out.
@@ -244,48 +301,26 @@ class Splitter:
         parts = {name: groups.rows(chosen.get(name, free)) for name in sizes}
         scored = []
         for fold in range(folds if folds > 1 else 0):
-            size = -(-int(groups.sizes[free].sum()) // (folds - fold))
+            size = self._fold_size(groups.sizes[free], folds - fold)
             drawn = groups.draw(free, size, derive_seed(self.seed, "fold", fold), slack=0)
             scored.append(np.searchsorted(parts["train"], groups.rows(drawn)).tolist())
             free = free & ~drawn
         return parts, scored
 
-    def _shuffle(
-        self, examples: Examples, linked: list[int], sizes: Mapping[str, int], folds: int
-    ) -> tuple[dict[str, list[int]], list[list[int]]]:
-        """Do as `_draw` does, by rules 1."""
-        dealt = deal(examples, linked, [*sizes.values()], derive_seed(self.seed, "split", "target"))
-        parts = dict(zip(sizes, dealt, strict=True))
-        train = parts["train"]
-        if folds == 1 or not train:
-            return parts, []
-        return parts, deal(
-            examples.take(train),
-            [linked[position] for position in train],
-            [len(range(fold, len(train), folds)) for fold in range(folds)],
-            derive_seed(self.seed, "folds", "target"),
-        )
+
+def _as_in(splits: Splits, rows: Rows) -> list[str]:
+    return [row_hash(rows.kind, row, has_signs(splits.rules)) for row in rows.texts]
 
 
-def _sentence_links(keys: Sequence[RowKey], original_keys: Sequence[RowKey]) -> list[Link]:
-    """Link each row's sentences. A near copy's sentences count as those of its original."""
-    copied = [
-        ((own,), (min(original, key=lambda each: Indel.distance(each, own)),))
-        for key, original in zip(keys, original_keys, strict=True)
-        if key != original
-        for own in key
-    ]
-    same = originals(copied, largest=2 * len(copied))
-    return [(same.get(key[:1], key[:1]), same.get(key[-1:], key[-1:])) for key in keys]
-
-
-def _without_torn(groups: Sequence[int | None], sides: Sequence[int]) -> Sequence[int | None]:
+def without_torn(groups: Sequence[int | None], sides: Sequence[int]) -> Sequence[int | None]:
     """Drop the new rows of a group that the earlier run had on both sides of its test split."""
+    torn = _torn(groups, sides)
+    return [None if g in torn and not side else g for g, side in zip(groups, sides, strict=True)]
+
+
+def _torn(groups: Sequence[int | None], sides: Sequence[int]) -> set[int | None]:
     placed = set(zip(groups, sides, strict=True)) if any(sides) else set()
-    return [
-        None if not side and (group, _TESTED) in placed and (group, _LEARNT) in placed else group
-        for group, side in zip(groups, sides, strict=True)
-    ]
+    return {group for group, side in placed if side == _TESTED and (group, _LEARNT) in placed}
 
 
 def _sizes(rows: int, carve: Mapping[str, HeldOut], folds: int) -> dict[str, int]:
@@ -307,15 +342,22 @@ def _sizes(rows: int, carve: Mapping[str, HeldOut], folds: int) -> dict[str, int
 def _folds(scored: Sequence[Sequence[int]]) -> tuple[Fold, ...]:
     folds = []
     for part in scored:
-        _check_filled(f"smallest of the {len(scored)} folds", part)
         others = sorted(row for other in scored if other is not part for row in other)
         folds.append(Fold(tuple(others), tuple(part)))
     return tuple(folds)
 
 
-def _check_filled(name: str, part: Sequence[int]) -> None:
-    if len(part) < _FEWEST_ROWS:
-        raise InputError(
-            f"too few groups: the {name} would have {len(part)} rows, because repeated pairs and "
-            "rows of one group stay together. Add rows, lower `folds`, or group by less."
+def _too_few_units(
+    columns: IdColumns, count: int, carve: Mapping[str, HeldOut], folds: int
+) -> InputError:
+    wanted = [*(f"a {name} set" for name in carve), f"{folds} folds" if folds > 1 else "training"]
+    start = f"too few units for {' and '.join(wanted)}: there are {count:,}"
+    if columns.unit is None:
+        return InputError(
+            f"{start}, because repeated rows stay together. Add other rows, or lower `folds`."
         )
+    return InputError(
+        f"{start}, because rows with the same {columns.unit!r} stay together. On both sides of a "
+        "split, they would flatter the score. Add rows with other ids, or lower `folds`. If those "
+        "rows are in truth independent, set `target.group: none`."
+    )

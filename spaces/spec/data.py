@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.errors import suggest_name
@@ -12,11 +19,27 @@ from taskpick.spaces.kinds import Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName
 from taskpick.spaces.spec.in_memory import InMemoryField, is_table
 from taskpick.spaces.spec.section import Section
+from taskpick.spaces.spec.threshold import Threshold
 
 Column = str | int
+NO_GROUP = "none"
 
 _PLACES = ("path", "hub", "use", "data")
 _OF_HUB = ("config", "revision")
+
+
+def _no_group(value: Any) -> Any:
+    """Take `None`, and YAML's `off`, `no` and `false`, for `none`."""
+    if value is True:
+        raise ValueError("name a column, or write none; leave the key out to have one found")
+    return (
+        NO_GROUP
+        if value is False or (isinstance(value, str) and value.lower() == NO_GROUP)
+        else value
+    )
+
+
+Group = Annotated[Column | None, BeforeValidator(_no_group)]
 
 
 class DataReference(Section):
@@ -101,8 +124,11 @@ class Source(DataReference):
     """Put this source in every sampled recipe."""
     weight: PositiveFloat = 1.0
     """Multiplies this source's share of the multi-task stage's batches."""
+    group: Group = None
+    """The column with the target's patient ids, if its name does not say so. `none` for a source
+    whose ids are unrelated to the target's."""
     keep_leaks: bool = False
-    """Keep the rows that are also in the target. They are still reported."""
+    """Keep the rows that leak the target's texts or patients. They are still reported."""
     optional: bool = False
     """Skip this source with a warning if it cannot be downloaded or read, or if all of it leaks."""
 
@@ -154,27 +180,34 @@ class Target(DataReference):
     """The share of rows sealed off when there is no `test`."""
     folds: int = Field(3, ge=2)
     """Cross-validation folds."""
-    group: Column | None = None
-    """A column, such as a patient id, whose rows stay together in splits and folds."""
-    group_by_sentence: bool = False
-    """Keep pairs that share a sentence together in splits and folds."""
+    group: Group = None
+    """The column whose rows stay together in splits and folds. By default the coarsest column of
+    patient, admission or document ids that repeat. `none` turns that off."""
+    group_by_sentence: bool | None = None
+    """Keep pairs that share a sentence together. By default that is done where it drops no row;
+    `true` drops the pairs that stand in the way, and `false` turns it off."""
     preprocess: PreprocessName | None = None
     """Rewrites every text, the sources' too. `yang`: lower case, spaces around punctuation."""
     metric: MetricName | None = None
     """By default `pearson`, `macro_f1` or `span_f1`, according to the kind."""
+    threshold: Threshold | None = None
+    """An operating point for one class, as in `{class: "yes", recall: 0.95}`."""
     slices: tuple[Column, ...] = ()
     """Columns by which the error analysis breaks down the score."""
 
     @model_validator(mode="after")
     def _splits_make_sense(self) -> Self:
-        if self.group is not None and self.group_by_sentence:
-            raise ValueError("give group or group_by_sentence, not both")
         if taken := {"train", "validation", "test"} & set(self.held_out):
             raise ValueError(f"held_out cannot be named {min(taken)!r}; choose another name")
         for part in (self.validation, self.test, *self.held_out.values()):
             if part is not None and not part._given(*_PLACES):
                 _check_splits(self.use, part.split)
         return self
+
+
+def group_columns(group: Column | None) -> tuple[Column, ...]:
+    """Give the column that a `group` key names, if it names one."""
+    return () if group is None or group == NO_GROUP else (group,)
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

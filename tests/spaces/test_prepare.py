@@ -123,8 +123,8 @@ def test_patients_stay_together_and_columns_are_kept(table):
     rows = [(*row, f"p{n // 4}", n % 2) for n, row in enumerate(pairs(range(80)))]
     target = table("t", rows, (*HEADER, "patient", "ward"))
     result = prepared({**target, "group": "patient", "slices": ["ward"]})
-    assert_disjoint(sides(result, lambda part: set(part.columns["patient"])))
-    assert result.test.columns["ward"] == [str(row % 2) for row in result.test.rows]
+    assert_disjoint(sides(result, lambda part: {row // 4 for row in part.rows}))
+    assert result.test.columns == {"ward": [str(row % 2) for row in result.test.rows]}
     given = prepared({**target, "slices": ["ward"], "test": table("test", pairs([90, 91]))})
     assert given.test.columns == {"ward": ["", ""]}
 
@@ -162,7 +162,7 @@ def test_held_out_sets_take_the_training_classes_and_spelling(table):
         ([(a, b, 3) for a, b, _ in pairs(range(20))], {}, "constant labels"),
         ([(a, b, "") for a, b, _ in pairs(range(20))], {}, "no labels were found"),
         (pairs(range(6)), {}, "too few rows: there are 6, less 2 for test, and 3 folds"),
-        (pairs([1, 5]) * 10, {}, "too few groups"),
+        (pairs([1, 5]) * 10, {}, "too few units"),
         (pairs(range(20)), {"metric": "accuracy"}, "does not fit the kind similarity"),
         (pairs(range(20)), {"slices": ["scores"]}, "no column 'scores'. Did you mean 'score'"),
     ],
@@ -219,7 +219,7 @@ def test_references_are_checked(target, message):
 
 def test_headlines_leak_into_the_sts_benchmark(data_dir):
     target = {"use": "stsb", "validation": {"split": "dev"}, "test": {"split": "test"}}
-    with pytest.raises(InputError, match="every row is also in the target"):
+    with pytest.raises(InputError, match="every row leaks"):
         prepared(target, ["headlines"])
     audit = prepared(target, {"h": {"use": "headlines", "keep_leaks": True}}).audit
     assert (audit.sources["h"].leaked, audit.sources["h"].leaked_by_split["train"]) == (750, 613)

@@ -24,9 +24,9 @@ def reads(monkeypatch, tmp_path):
     monkeypatch.setenv("TASKPICK_CACHE_DIR", str(tmp_path / "cache"))
     counts, read = Counter(), sources.read_examples
 
-    def counted(source):
+    def counted(source, **how):
         counts[source.use or as_tuple(source.path)[0].stem] += 1
-        return read(source)
+        return read(source, **how)
 
     monkeypatch.setattr(sources, "read_examples", counted)
     return counts
@@ -176,7 +176,7 @@ def test_optional_sources_that_are_missing_or_all_leaks_are_skipped(
         list(result.spec.sources) == list(result.search.sources) == list(result.shelf) == ["good"]
     )
     assert "could not be downloaded" in result.audit.skipped["stsb"]
-    assert "Skipped, because every row is also in the target: same." in result.audit.warnings
+    assert result.audit.skipped["same"].startswith("every row leaks")
     assert sum("stsb" in warning for warning in result.audit.warnings) == 1
     with pytest.raises(InputError, match="taskpick data fetch stsb --to"):
         prepare(named("auto", pins=[{"sources": ["stsb"]}]))

@@ -123,7 +123,7 @@ def test_near_copies_are_removed_and_counted_but_stay_in_a_stored_run(save):
     assert audit.leaked_by_split == {"train": 6, "test": 10}
     stored = prepare(spec, rules=1)
     assert (stored.audit.sources["s"].leaked, len(stored.search.sources["s"])) == (1, 25)
-    assert warned(stored, "s: Near copies of the target's rows: 15.")
+    assert warned(stored, "s: Rows that leak the target's: 15.")
 
 
 def test_a_source_of_nothing_but_near_copies_is_skipped(save):
@@ -143,7 +143,7 @@ def test_near_copies_in_the_target_share_a_split_and_a_fold(save, keys):
     folds = (result.search.train.take(fold.scored_rows) for fold in result.search.folds)
     assert sum(len({row % 30 for row in part.rows}) for part in (result.test, *folds)) == 30
     assert (len(result.test), result.audit.target.near) == (12, {})
-    assert warned(prepare(spec, rules=1), "near copies between train and test")
+    assert prepare(spec, rules=1).audit.target.near["train and test"]
 
 
 def test_near_copies_across_the_targets_files_are_reported(save):
@@ -153,17 +153,6 @@ def test_near_copies_across_the_targets_files_are_reported(save):
         load_spec({"target": {"path": save("t.csv", rows[:30]), "test": test}, "sources": {}})
     )
     assert (result.audit.target.near, len(result.test)) == ({"train and test": 3}, 13)
-
-
-def test_sentences_on_both_sides_are_counted(save):
-    rows = [(f"note {n % 8}", f"query {n}", n % 5) for n in range(64)]
-    target = {"path": save("t.csv", rows), "test": {"rows": 13}}
-    result = prepare(load_spec({"target": target, "sources": {}}))
-    notes = len({note for note, _ in result.test.texts})
-    assert result.audit.target.shared_sentences == {"train and test": notes}
-    assert "in 13 of the 13 test pairs" in warned(result, "group_by_sentence")[0]
-    grouped = prepare(load_spec({"target": {**target, "group_by_sentence": True}, "sources": {}}))
-    assert not warned(grouped, "Sentences in both")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from taskpick.spaces.audit.distributions import agreement
 from taskpick.spaces.audit.groups import link_groups
-from taskpick.spaces.audit.shuffled import deal, sample_positions
+from taskpick.spaces.audit.old_rules import deal, sample_positions
 from taskpick.spaces.examples import Examples
 
 

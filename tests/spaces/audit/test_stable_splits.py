@@ -74,8 +74,10 @@ def grown(kind, count):
 
 
 def carved_test(examples, seed, part, **keys):
-    splitter = Splitter(Target(path="t.csv", **keys), seed, rules=2)
-    return splitter.divide(examples, {"test": part}).splits["test"]
+    splitter = Splitter(
+        Target(path="t.csv", **{"group": "none", "group_by_sentence": False, **keys}), seed
+    )
+    return splitter.divide(examples, {"test": part}).splits["test"].examples
 
 
 @pytest.mark.parametrize(
@@ -87,6 +89,7 @@ def carved_test(examples, seed, part, **keys):
         ("tagging", {}, 200),
         ("pair_class", {"group": "patient"}, 200),
         ("similarity", {"group_by_sentence": True}, 200),
+        ("similarity", {"group_by_sentence": None}, 200),
     ],
 )
 def test_added_rows_leave_the_test_set_in_place(kind, keys, count):
@@ -153,19 +156,20 @@ def test_splits_hold_no_text_and_name_each_row(save):
         assert {result.splits.folds[row] for row in fold.scored_rows} == {number}
 
 
-@pytest.mark.parametrize("rules", [1, 2])
+@pytest.mark.parametrize("rules", [1, 2, 3])
 @pytest.mark.parametrize(
     "keys", [{}, {"group": "patient"}, {"group_by_sentence": True}, {"max_rows": 90}]
 )
 def test_an_earlier_runs_rows_stay_on_their_side(save, rules, keys):
     rows = [(*row, f"p{n // 2}") for n, row in enumerate(pairs(range(120)))]
     ties = [(f"left {n}", f"right {n + 1}", 1, f"p{n // 2}") for n in range(0, 60, 3)]
+    keys = {"group": "none", "slices": ["patient"], **keys}
     old = split(save("old.csv", rows[:60], GROUPED), 0, {"rules": rules}, **keys)
     new = split(save("new.csv", ties + rows, GROUPED), 5, {"earlier": old.splits}, **keys)
     assert set(old.test.texts) < set(new.test.texts)
     assert set(old.search.train.texts) < set(new.search.train.texts)
     assert not set(new.test.texts) & set(new.search.train.texts)
-    if "group" in keys:
+    if keys["group"] == "patient":
         assert not set(new.test.columns["patient"]) & set(new.search.train.columns["patient"])
     if "group_by_sentence" in keys:
         assert new.audit.target.bridging and not new.audit.target.shared_sentences

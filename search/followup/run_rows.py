@@ -1,0 +1,218 @@
+"""Works out which rows a finished run learned from and was tested on.
+
+The run's files may have grown, moved or been a DataFrame, so rows are known by the hashes that the
+run stored. The files, where they can still be read, add the texts behind those hashes.
+"""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taskpick.search.pipeline.run_data import splits_of, stored_data
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.learned import Hashes, as_numbers, load_learned, row_hashes
+from taskpick.search.store.opening import stored_spec
+from taskpick.search.store.summary import Summary
+from taskpick.search.store.tables import read_cell
+from taskpick.spaces.audit.id_columns import IdColumns, Ids, source_ids
+from taskpick.spaces.audit.keys import id_hash, key_numbers
+from taskpick.spaces.audit.leaks import Rows, TargetIndex
+from taskpick.spaces.audit.splits import LEARNED_SPLITS, Splits, has_signs
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.preprocess import preprocess
+from taskpick.spaces.reading.read import Reading, read_examples
+from taskpick.spaces.sources import SourceHandle
+from taskpick.spaces.spec.data import group_columns
+from taskpick.trainers.export.manifest import Manifest
+from taskpick.trainers.labels.table import label_type
+
+
+class RunRows:
+    """Holds a finished run, and reads each part of its data only when it is needed."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.summary = Summary.load(folder)
+        self.spec = stored_spec(folder)
+        self.manifest = Manifest.read(folder.model)
+        self.notes: list[str] = []
+        """Says what could not be checked."""
+
+    def learned_among(self, examples: Examples, ids: Sequence[Ids] | None = None) -> list[int]:
+        """Find the rows that the model learned from: as copies, within a longer text, or by `ids`.
+
+        A pair that shares one of its texts is still a new row.
+        """
+        found = set(np.flatnonzero(np.isin(row_hashes(examples), self.learned)).tolist())
+        rows = Rows.of(examples.kind, examples.texts)
+        for each in (*self._learned_target, *self._learned_sources):
+            index = TargetIndex({"learned": each})
+            found.update(index.copies(rows) if examples.form.shape == "pair" else index.leaks(rows))
+        known = self._learned_ids if ids else set()
+        found.update(
+            i for i, own in enumerate(ids or ()) if not known.isdisjoint(map(id_hash, own))
+        )
+        if self.target is None or len(self._sources) < len(self.manifest.credits):
+            found.update(np.flatnonzero(self._is_stored(examples)).tolist())
+        if self.target is None and self._record is not None:
+            self.notes.append(
+                f"The target of {self.folder.root} cannot be read again, so only exact copies of "
+                f"its rows{' and their ids' if self._record.ids else ''} were looked for."
+            )
+        return sorted(found)
+
+    @cached_property
+    def learned(self) -> Hashes:
+        """The hashes of the target's and the sources' rows that the model learned from."""
+        return np.concatenate([self._stored, *(key_numbers(r.keys) for r in self._learned_target)])
+
+    @cached_property
+    def splits(self) -> dict[str, Hashes] | None:
+        """Each split's hashes in order, or `None` if they were not stored and the rows are gone."""
+        if self._record is None:
+            return None
+        splits = {name: as_numbers(rows) for name, rows in self._record.rows.items()}
+        if not has_signs(self._record.rules) and self.target_sets:
+            # Test rows are matched between runs, so they get today's hashes where texts allow.
+            own_file = self.spec.target.test and not self.spec.target.test.carved
+            examples, today = self.target_sets[-1 if own_file else 0], defaultdict(list)
+            for old, new in zip(row_hashes(examples, False), row_hashes(examples), strict=True):
+                today[old].append(new)
+            rows = (today[old].pop(0) if today[old] else old for old in splits["test"])
+            splits["test"] = np.fromiter(rows, np.uint64)
+        return splits
+
+    @cached_property
+    def test_units(self) -> list[str] | None:
+        """Each test row's unit, or `None` if every row stands alone or nothing says otherwise."""
+        record = self._record
+        if record and record.id_columns is None:
+            with suppress(InputError):
+                record = stored_data(self.folder).splits
+        return [*map(str, record.units["test"])] if record and "test" in record.units else None
+
+    @cached_property
+    def id_columns(self) -> IdColumns | None:
+        """The target's columns of ids, if they were stored or can be read."""
+        if self._record and self._record.id_columns:
+            return self._record.id_columns
+        return self.target and IdColumns.of(self.target.examples, self.spec.target.group)
+
+    @cached_property
+    def target(self) -> Reading | None:
+        """The target's main file as it is today."""
+        target = self.spec.target
+        try:
+            reading = read_examples(target, extra=group_columns(target.group), with_ids=True)
+        except InputError:
+            return None
+        usable = reading.examples.kind == self.manifest.kind and reading.examples.labels
+        return reading if usable else None
+
+    @cached_property
+    def target_sets(self) -> list[Examples]:
+        """The rows of each of the target's files that can still be read."""
+        if self.target is None:
+            return []
+        target, sets = self.spec.target, [self.target.examples]
+        extra = group_columns(target.group)
+        for part in (target.validation, target.test):
+            if part and not part.carved:
+                with suppress(InputError):
+                    reading = read_examples(part.within(target), self.target, extra, with_ids=True)
+                    sets.append(reading.examples)
+        return sets
+
+    def test_rows(self) -> Iterator[tuple[Any, Any]]:
+        """Yield each test row's gold label, or `None` if it has none, and its predicted one."""
+        parse = label_type(self.manifest.kind).parse
+        path = self.folder.test_predictions
+        try:
+            with path.open(encoding="utf-8", newline="") as file:
+                rows = [[*map(read_cell, row)] for row in csv.reader(file)][1:]
+            if len(rows) != self.summary.test.n:
+                raise ValueError("rows are missing")
+            yield from ((parse(gold) if gold else None, parse(found)) for _, gold, found in rows)
+        except (FileNotFoundError, ValueError, csv.Error) as error:
+            raise InputError(f"{path} is missing or damaged. Restore it.") from error
+
+    @cached_property
+    def _record(self) -> Splits | None:
+        try:
+            return splits_of(self.folder)
+        except InputError:
+            return None
+
+    @cached_property
+    def _stored(self) -> Hashes:
+        """The hashes of the learned rows, as the run wrote them."""
+        rows = self._record.rows if self._record else {}
+        parts = [as_numbers(rows.get(name, ())) for name in LEARNED_SPLITS]
+        stored = load_learned(self.folder)
+        parts += map(row_hashes, self._sources.values()) if stored is None else [stored]
+        return np.concatenate(parts)
+
+    def _is_stored(self, examples: Examples) -> NDArray[np.bool_]:
+        rewritten = [preprocess(self.spec.target.preprocess, row) for row in examples.texts]
+        ways = [row_hashes(examples), row_hashes(replace(examples, texts=rewritten))]
+        if self._record and not has_signs(self._record.rules):
+            ways.append(row_hashes(examples, signs=False))
+        return np.asarray(np.isin(ways, self._stored).any(axis=0))
+
+    def _learned_rows(self, examples: Examples, ids: Sequence[Ids] | None) -> Rows:
+        learned = np.flatnonzero(self._is_stored(examples)).tolist()
+        return Rows.of(examples.kind, examples.texts, ids).take(learned)
+
+    @cached_property
+    def _learned_target(self) -> list[Rows]:
+        group, like = self.spec.target.group, self.id_columns
+        sets = self.target_sets
+        return [
+            self._learned_rows(each, IdColumns.of(each, group, like).ids(each)) for each in sets
+        ]
+
+    @cached_property
+    def _learned_sources(self) -> list[Rows]:
+        columns, sources = self.id_columns or IdColumns({}), self.spec.sources
+        return [
+            self._learned_rows(each, source_ids(sources[name].group, each, columns))
+            for name, each in self._sources.items()
+        ]
+
+    @cached_property
+    def _learned_ids(self) -> set[str]:
+        stored = self._record.ids if self._record else {}
+        known = {each for name in LEARNED_SPLITS for each in stored.get(name, ())}
+        # A test row's text may be a learned row's too, so stored ids are the better record.
+        for rows in (*(() if known else self._learned_target), *self._learned_sources):
+            known.update(id_hash(each) for ids in rows.ids or () for each in ids)
+        return known
+
+    @cached_property
+    def _sources(self) -> dict[str, Examples]:
+        """The rows of each source that a member used, where it can still be read."""
+        hashed, found = load_learned(self.folder) is not None, {}
+        for name in self.manifest.credits:
+            if not hashed:
+                # No hashes say which of its rows were used, so it is sampled again as it was.
+                with suppress(InputError):
+                    found[name] = stored_data(self.folder, [name]).search.sources[name]
+            if name not in found and name in self.spec.sources:
+                with suppress(InputError):
+                    handle = SourceHandle(name, self.spec.sources[name])
+                    found[name] = handle.read(with_ids=True).examples
+            if name not in found:
+                checked = "only exact copies of its rows were" if hashed else "its rows were not"
+                self.notes.append(
+                    f"The source {name} of {self.folder.root} cannot be read again, so {checked} "
+                    "looked for."
+                )
+        return found

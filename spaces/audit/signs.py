@@ -1,0 +1,113 @@
+"""Finds the punctuation that changes a text's meaning, as in `HER2-`, `1.5` and `<30`."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from rapidfuzz.distance import Levenshtein
+
+_NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
+_NOT_WORD = re.compile(r"[\W_]+")
+_PLAIN = str.maketrans(
+    {
+        **dict.fromkeys("\u2010\u2012\u2013\u2212", "-"),
+        **dict.fromkeys("\u2264\u2a7d", "<="),
+        **dict.fromkeys("\u2265\u2a7e", ">="),
+        **{"\u2260": "<>", "\xb1": "+/-", "\u2044": "/"},
+    }
+)
+# Each branch starts with its sign and looks back from there, which is several times as fast.
+_SIGN = re.compile(
+    r"""( <=? | >=? | \+(?:/?-)? | \u2191 | \u2193
+    | -(?<![\w)\]%-]-)(?=\.?\d)                         # -5
+    | -(?<=[^\W_]-)(?=[\s,;:.)\]/]|$)                   # HER2-
+    | -(?<=[\s(]-)(?=\s*(?:[,;.)]|$))                   # HER2 (-)
+    | -(?<=\d-)(?=\d) | -(?<=\d\ -)(?=\ \d)             # 1-2, also as tokenizers write it
+    | /(?<=\d/)(?=\d) | /(?<=\d\ /)(?=\ \d)             # 1/2
+    | \.(?<![^\W\d]\.)(?<!\.\.)(?=\d) | \.(?<=\d\ \.)(?=\ \d)   # 1.5 and .5
+    | ,(?<=\d,)(?=\d)(?!\d{3}(?!\d))                    # 1,5 but not 1,000
+    )""",
+    re.VERBOSE,
+)
+_SHORTEST_RUN = 3
+"""Fewer letters than this line up by chance."""
+
+
+class _Signs(NamedTuple):
+    letters: bytes
+    at: dict[int, str]
+    """The signs, by how many of the letters come before them."""
+    loose_dash: bool
+    """Whether a dash stands between spaces, where it may be a minus or not."""
+
+
+def letters(text: str) -> bytes:
+    """Reduce a text to its letters and digits, in lower case."""
+    if text.isascii():
+        return text.encode().lower().translate(None, _NOT_ALPHANUMERIC)
+    return _NOT_WORD.sub("", unicodedata.normalize("NFKC", text).casefold()).encode()
+
+
+def letters_and_signs(text: str) -> bytes:
+    parts = _parts(text)
+    if len(parts) == 1:
+        return letters(text)
+    return b"".join(run + sign.encode() for run, sign in _runs(parts))
+
+
+def signs_agree(first: str, second: str) -> bool:
+    """Tell whether two texts have the same signs wherever their letters line up."""
+    ours, theirs = _signs(first), _signs(second)
+    if not (ours.at or theirs.at):
+        return True
+    if ours.letters == theirs.letters:
+        return _agree(ours, theirs, 0, 0, len(ours.letters))
+    blocks = Levenshtein.editops(ours.letters, theirs.letters).as_matching_blocks()
+    return all(_agree(ours, theirs, b.a, b.b, b.size) for b in blocks if b.size >= _SHORTEST_RUN)
+
+
+def signs_agree_within(inner: str, outer: str, start: int) -> bool:
+    """Do as `signs_agree`, where the letters of `inner` are those of `outer` from `start` on."""
+    ours = _signs(inner)
+    return _agree(ours, _signs(outer), 0, start, len(ours.letters))
+
+
+def _agree(ours: _Signs, theirs: _Signs, our_start: int, their_start: int, size: int) -> bool:
+    places = {at - our_start for at in ours.at} | {at - their_start for at in theirs.at}
+    for place in (place for place in places if 0 <= place <= size):
+        here, there = our_start + place, their_start + place
+        own, other = ours.at.get(here, ""), theirs.at.get(there, "")
+        ends = here == there == 0 or (here, there) == (len(ours.letters), len(theirs.letters))
+        if place in (0, size) and not ends:
+            # Here a sign may belong to a word that only one of them has.
+            if own not in other and other not in own:
+                return False
+        elif own != other:
+            unsure = (own == "-" and theirs.loose_dash) or (other == "-" and ours.loose_dash)
+            if (own and other) or not unsure:
+                return False
+    return True
+
+
+@lru_cache(maxsize=1 << 12)
+def _signs(text: str) -> _Signs:
+    found, at = bytearray(), dict[int, str]()
+    for run, sign in _runs(_parts(text)):
+        found += run
+        if sign:
+            at[len(found)] = at.get(len(found), "") + sign
+    return _Signs(bytes(found), at, " - " in text)
+
+
+def _parts(text: str) -> list[str]:
+    """Split a text, with its signs in the odd places."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_PLAIN)
+    return _SIGN.split(text)
+
+
+def _runs(parts: list[str]) -> Iterator[tuple[bytes, str]]:
+    for run, sign in zip(parts[::2], [*parts[1::2], ""], strict=True):
+        yield letters(run), "." if sign == "," else sign
