@@ -128,7 +128,9 @@ class FixedStepper:
 
     def _step(self, task: Task, rows: NDArray[np.intp], rate_factor: float) -> Tensor:
         # The number of passages varies too much from step to step for any shape to recur.
-        if self._whole and not any(task.rows[row].has_passages for row in rows):
+        in_passages = any(task.rows[row].has_passages for row in rows)
+        # A very long row turns checkpointing on, which no recording may depend on.
+        if self._whole and not in_passages and not self.body.checkpointing:
             with self._leaving_graphs_if_memory_runs_out():
                 return self._whole_step(task, rows, rate_factor, self.graphs.run)
         seat, guest = self._guests[task.head]

@@ -167,6 +167,18 @@ def test_a_setting_that_graphs_hold_is_recorded_again(taped, small, search_data,
     assert before != after == curves(run(Engine(fixed_shapes=True), small(**change), data))
 
 
+@pytest.mark.parametrize("mode", ["cross", "bi"])
+def test_steps_with_passages_mix_with_replayed_ones(taped, small, search_data, mode):
+    (engine, counts), data = taped(), search_data("text_class")
+    texts = [(" ".join(row * 30),) if n < 2 else row for n, row in enumerate(data.train.texts)]
+    data = replace(data, train=replace(data.train, texts=texts))
+    chosen = small(mode, max_length=None, passage_length=32, epochs=2)
+    replayed, usual = (run(each, chosen, data) for each in (engine, Engine()))
+    assert sum(row.has_passages for row in engine.setup(chosen, data).rows(data.train)) == 2
+    assert curves(replayed) == pytest.approx(curves(usual), rel=1e-3)
+    assert replayed.warning is None and counts["replays"] >= 8
+
+
 def test_one_encoder_at_a_time_keeps_its_graphs(taped, small, search_data):
     (first, _), second, data = taped(), Engine(fixed_shapes=True), search_data()
     before = curves(run(first, small(), data))
@@ -263,10 +275,11 @@ def test_each_saved_fold_is_the_model_that_was_scored(small, search_data, saved,
     data = search_data()
     outcome = run(Engine(fixed_shapes=fixed), small(), data)
     # A row was predicted by one fold. The other fold's model predicts the other rows.
-    folds = load_member(saved(outcome), "cpu")._from_rows(data.train.texts)
+    member = load_member(saved(outcome), "cpu")
+    folds = [each.predict(data.train.texts) for each in member.predictors]
     for fold, predictions in zip(data.folds, folds, strict=True):
         rows = list(fold.scored_rows)
-        np.testing.assert_allclose(predictions.detach()[rows], outcome.predictions[rows], atol=1e-3)
+        np.testing.assert_allclose(predictions[rows], outcome.predictions[rows], atol=1e-3)
 
 
 @pytest.mark.parametrize(("held", "stays"), [(0, True), (10**12, False)])
