@@ -15,7 +15,7 @@ WITH_UV = $(PYTHON) -m venv $(VENV) && $(BIN)/python $(PIP_INSTALL) uv
 UV = VIRTUAL_ENV=$(VENV) $(BIN)/uv --quiet pip
 CAPPED := mlflow optuna "ray[default,tune]" torch transformers
 
-.PHONY: install demo test test-all test-latest test-lowest test-newest-python lint schema
+.PHONY: install demo test test-all test-latest test-lowest test-newest-python lint docs schema
 
 install: $(INSTALLED)
 
@@ -63,7 +63,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: install
+	$(BIN)/mkdocs build --strict
+
 schema: install
 	$(BIN)/python -m taskpick.spaces.spec.schema > docs/spec.schema.json
 	{ sed '/^<!-- /q' docs/spec.md; $(BIN)/python -m taskpick.spaces.spec.reference; } > docs/spec.new
 	mv docs/spec.new docs/spec.md
+	$(BIN)/typer taskpick.search.cli.app utils docs --name taskpick --title Commands --output docs/commands.md
