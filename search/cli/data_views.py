@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from taskpick.spaces.audit.report import Audit, SourceAudit, TargetAudit
+from taskpick.spaces.kinds import KINDS, Form
 from taskpick.spaces.reading.read import Reading
 
 _MOST_SOURCES = 20
@@ -28,22 +29,27 @@ def reading_facts(reading: Reading, most: int | None) -> dict[str, Any]:
 
 
 def reading_lines(facts: Mapping[str, Any]) -> list[str]:
-    label = facts["columns"]["label"]
+    form, text, label = KINDS[facts["kind"]], facts["columns"]["text"], facts["columns"]["label"]
     rows = [
         ("format", facts["format"]),
         ("kind", facts["kind"]),
         ("rows", f"{facts['rows']:,}"),
         *(("dropped", f"{count:,}: {why}") for why, count in facts["dropped"].items()),
-        ("text", _listed(facts["columns"]["text"])),
-        ("label", ("the mean of " if len(label) > 1 else "") + (_listed(label) or "no column")),
+        ("text", _listed(text) + ", as one text" * (len(text) > 1 and form.shape == "text")),
+        (
+            "label",
+            "the mean of " * (len(label) > 1 and form.is_score) + (_listed(label) or "no column"),
+        ),
         *([("classes", _listed(facts["classes"]))] if facts["classes"] else []),
         *(("note", note) for note in facts["notes"]),
     ]
-    return [*_aligned(rows), "", *_aligned([*map(_example, facts["examples"])])]
+    return [*_aligned(rows), "", *_aligned([_example(each, form) for each in facts["examples"]])]
 
 
-def _example(example: Mapping[str, Any]) -> tuple[str, ...]:
+def _example(example: Mapping[str, Any], form: Form) -> tuple[str, ...]:
     texts, label = example["text"], example["label"]
+    if isinstance(label, tuple) and form.shape != "words":
+        label = ";".join(label) or "(none)"
     if isinstance(label, tuple):
         tagged = zip(texts, label, strict=True)
         return (" ".join(word if tag == "O" else f"{word}/{tag}" for word, tag in tagged),)
@@ -82,17 +88,11 @@ def audit_lines(audit: Audit, unread: Mapping[str, str], everything: bool) -> li
 
 
 def _source_lines(sources: Mapping[str, SourceAudit]) -> list[str]:
-    header = ("source", "kind", "rows", "leaked", "near", "shared sentences", "used", "licence")
+    counts = ("rows", "leaked", "near", "contained", "same_unit", "shared_sentences", "used")
+    titles = (count.replace("unit", "id").replace("_", " ") for count in counts)
+    header = ("source", "kind", *titles, "licence")
     rows = [
-        (
-            name,
-            each.kind,
-            *(
-                f"{n:,}"
-                for n in (each.rows, each.leaked, each.near, each.shared_sentences, each.used)
-            ),
-            each.licence or "",
-        )
+        (name, each.kind, *(f"{getattr(each, count):,}" for count in counts), each.licence or "")
         for name, each in sources.items()
     ]
     return _aligned([header, *rows])
@@ -112,6 +112,10 @@ def _target_lines(target: TargetAudit) -> list[str]:
         f"target: {target.rows:,} rows of kind {target.kind}; text {_listed(target.text)}; "
         f"label {_listed(target.label) or 'from a second file'}"
     ]
+    if target.unit_column is None:
+        lines.append("unit: no column of repeating ids was found; name one with target.group")
+    else:
+        lines.append(f"unit: the rows of one {target.unit_column!r} stay together")
     if (agreed := target.agreement) is not None:
         rest = "" if agreed.pearson is None else f", Pearson with the others {agreed.pearson:.2f}"
         lines.append(f"{agreed.raters} raters: Krippendorff's alpha {agreed.alpha:.2f}{rest}")
@@ -120,6 +124,8 @@ def _target_lines(target: TargetAudit) -> list[str]:
     rows = [
         ("", *target.splits),
         ("rows", *(f"{split.rows:,}" for split in splits)),
+        ("units", *(f"{split.units or split.rows:,}" for split in splits)),
+        ("shared", *(f"{split.shared:,}" for split in splits)),
         *(
             (label, *(f"{s.labels.get(label, 0):.0%}" if s.labels else "-" for s in splits))
             for label in labels

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from taskpick.spaces.reading import limits
+from taskpick.spaces.reading.decoding import encoding_of
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
@@ -21,13 +22,16 @@ _FLAT_LIST = re.compile(
     re.DOTALL,
 )
 _LABEL_KEYS = ("label", "choices", "rating", "number")
-_SWITCHES = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
+_SWITCHES = {
+    **dict.fromkeys(["0", "0.0", "false", "no", "n", "unchecked"], False),
+    **dict.fromkeys(["1", "1.0", "true", "yes", "y", "checked", "x"], True),
+}
 
 
 class Nested(str):
     """The text of a value with parts, which is never taken for a text or a label."""
 
-    value: Any
+    value: Any = None
 
 
 class Listed(list[str]):
@@ -66,7 +70,7 @@ def means_no_number(cell: str) -> bool:
 
 
 def switch(cell: Any) -> bool | None:
-    """Read 0/1 or false/true; `None` for anything else."""
+    """Read a yes or a no, such as 1 or Unchecked; `None` for anything else."""
     return _SWITCHES.get(str(cell).strip().casefold())
 
 
@@ -81,7 +85,10 @@ def as_cell(value: Any) -> Any:
     if isinstance(value, float):
         return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        try:
+            return value.decode(encoding_of(value))
+        except UnicodeDecodeError:
+            return Nested("bytes that are not text")
     if hasattr(value, "tolist"):
         return as_cell(value.tolist())
     if not isinstance(value, list | tuple | dict):

@@ -4,23 +4,28 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 from taskpick.spaces.errors import InputError, suggest_name
-from taskpick.spaces.kinds import KINDS, Kind
+from taskpick.spaces.kinds import KINDS, Kind, Shape
 from taskpick.spaces.reading import names
 from taskpick.spaces.reading.cells import switch
 from taskpick.spaces.reading.header import usual_width
 from taskpick.spaces.reading.names import name_key
-from taskpick.spaces.reading.profile import Profile, profile_columns
-from taskpick.spaces.reading.table import Table
+from taskpick.spaces.reading.profile import Profile, listed, profile_columns
+from taskpick.spaces.reading.refusals import refuse_triplets
+from taskpick.spaces.reading.table import SAMPLE_ROWS, Table
 from taskpick.spaces.spec.data import Column
 
-MULTI_LABEL = "This is multi-label data, which cannot be trained on. Give each row one label"
+_ANNOTATIONS = re.compile("annotation|entit|span|mention|response|label")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Columns by name, or by position where there is no header."""
+    """Columns by name, or by position where there is no header.
+
+    Several text columns of a kind that takes one text were joined by `texts.join_texts`.
+    """
 
     text: tuple[Column, ...]
     label: tuple[Column, ...] = ()
@@ -65,6 +70,13 @@ class Columns:
             hint = hint if self.header else f"No header was found. {hint}"
         raise InputError(f"{self.where}: there is no column {column!r}. {hint}")
 
+    def field(self, column: Column) -> list[Profile]:
+        """Find a column, or the columns of the check box field of that name."""
+        return (not self.find(column) and self._boxes(str(column))) or [self.require(column)]
+
+    def _boxes(self, field: str) -> list[Profile]:
+        return [c for c in self.all if c.check_box and name_key(c.check_box[0]) == name_key(field)]
+
     def inherited(self, wanted: Sequence[Column], width: int) -> list[Profile]:
         """Find another file's columns: by their names, or by position if the widths agree."""
         if not all(isinstance(column, str) for column in wanted) and (
@@ -84,11 +96,14 @@ class Columns:
         """Choose the text columns: those named, those of a related file, or else by inference."""
 
         def fit(found: Sequence[Profile]) -> bool:
-            counts = (KINDS[kind].text_columns,) if kind else (1, 2)
-            return len(found) in counts or (len(found) == 1 and found[0].pair_mark is not None)
+            if kind is None or KINDS[kind].shape == "text":
+                return bool(found)
+            return len(found) == KINDS[kind].text_columns or (
+                len(found) == 1 and found[0].pair_mark is not None
+            )
 
-        if named and not fit(named):
-            need = f"{kind} takes {KINDS[kind].text_columns}" if kind else "a row has one or two"
+        if kind and named and not fit(named):
+            need = f"{kind} takes {KINDS[kind].text_columns}"
             raise InputError(f"{self.where}: `text` names {len(named)} columns, but {need}.")
         stated = self.inherited(self._table.text_names, self.width)
         found = next((each for each in (named, inherited, stated) if fit(each)), ())
@@ -98,8 +113,17 @@ class Columns:
         """Find one or two text columns. One may hold both texts of a pair."""
         count = KINDS[kind].text_columns if kind else None
         free = [c for c in self.all if c not in (*taken, self.verdict) and not c.nested]
+        free = [c for c in free if not (c.prose and c.name in self._table.label_names)]
         free = [c for c in free if c.key in names.WORDS or not c.holds_tags]
-        self._refuse_triplets(free)
+        titled = [
+            pair
+            for pair in permutations(free[:100], 2)
+            if names.are_one_text([c.key for c in pair])
+        ]
+        has_text = any(column.key in names.TEXTS for column in free)
+        if titled and not has_text and (kind is None or KINDS[kind].shape == "text"):
+            return list(titled[0])
+        refuse_triplets(self.where, self.all, free)
         unclaimed = self._unclaimed(free)
         found = self._named_texts(free, count) or _texts_by_content(unclaimed, count)
         if len(found) in ((count,) if count else (1, 2)):
@@ -110,27 +134,15 @@ class Columns:
         need = {1: "one text column", 2: "two text columns", None: "one or two text columns"}[count]
         example = found[: count or 2] if len(found) > (count or 2) else self.all[: count or 2]
         raise InputError(
-            f"{self.where}: expected {need} but found {len(found)} among {_listed(self.all)}. "
+            f"{self.where}: expected {need} but found {len(found)} among {listed(self.all)}. "
             f"{'Triplets cannot be trained on. ' * (len(found) == 3)}"
             f"{self.nested_remark()}Check the file, or add a line such as "
-            f"`text: [{_listed(example)}]` (--text, once a column, on the command line)."
+            f"`text: [{listed(example)}]` (--text, once a column, on the command line)."
         )
 
     def nested_remark(self) -> str:
         nested = [column for column in self.all if column.nested]
-        return f"Nested values that are not understood: {_listed(nested)}. " * bool(nested)
-
-    def _refuse_triplets(self, free: Sequence[Profile]) -> None:
-        texts = [
-            c for c in free if c.holds_texts or (c.values and not c.numbers and not c.switches)
-        ]
-        negative = any(re.fullmatch(r"(hard)?neg(ative)?s?\d?", column.key) for column in texts)
-        listed = any(c.holds_texts and {*map(len, c.cells)} == {3} for c in self.all[:1])
-        if (negative and len(texts) > 2) or (listed and self.width == 1):
-            raise InputError(
-                f"{self.where}: the rows look like triplets ({_listed(texts)}), which have no "
-                "label. Write each as two pairs, labelled 1 and 0; or name the columns with `text`."
-            )
+        return f"Nested values that are not understood: {listed(nested)}. " * bool(nested)
 
     def _named_texts(self, free: Sequence[Profile], count: int | None) -> list[Profile]:
         keys = {column.key for column in free}
@@ -170,25 +182,63 @@ class Columns:
         else:
             free = [c for c in free if not c.holds_tags]
         found = [column for column in free if column.name in self._table.label_names]
+        # A tool's question may ask for remarks.
+        found = [column for column in found if not column.prose] or found
+        guessed = [c for c in free if names.is_model_output(c.name or "") and not c.check_box]
+        free = [column for column in free if column not in guessed]
         found = found or [column for column in free if names.is_label(column.name or "")]
         # Keywords, say, are a label only where nothing plainer is.
         found = [c for c in found if c.cells and (c.holds_tags or not c.holds_lists)] or found
         if not found and (raters or by_name_only):
             return raters
-        found = found or _labels_by_content(self._unclaimed(free))
-        found = found or [column for column in free if names.is_class_code(column.name or "")]
+        by_content = not found
+        found = found or self._labels_by_content(free, guessed)
         found = [column for column in found if column.cells] or found
         found = [column for column in found if _fits(column, kind)] or found
-        if len(found) < 2:
-            return found
-        lines = " or ".join(f"`label: {column.title}`" for column in found[:30])
-        fix = f"Choose by adding {lines} (--label on the command line)."
-        switches = [column for column in found if column.switches]
-        if self.header and len(switches) > 1:
-            if self.are_one_hot(switches):
-                return switches
-            fix = f"{MULTI_LABEL}, or train on one column. {fix}"
+        if len(fields := {c.check_box[0] if c.check_box else c.title: c for c in found}) == 1:
+            return self._boxes(found[0].check_box[0]) if found[0].check_box else found
+        switches = [column for column in found if column.switches and not column.check_box]
+        # Columns that are each named as the label are rather versions of it than classes.
+        classes = self.header and len(switches) > 1 and (by_content or kind == "multi_label")
+        one_hot = self._are_one_hot(switches)
+        if (self.header and one_hot) or (classes and switches == found and len(taken) == 1):
+            return switches
+        if not found:
+            return []
+        lines = [f"`label: {name}`" for name in list(fields)[:30]]
+        lines += [f"`label: [{listed(switches)}]` for a class each"] * (len(switches) > 1)
+        fix = f"Choose by adding {' or '.join(lines)} (--label on the command line)."
         raise self._several("columns that could be the label", found, fix)
+
+    def _labels_by_content(
+        self, free: Sequence[Profile], guessed: Sequence[Profile]
+    ) -> list[Profile]:
+        """Find what could be the label where no name says, unless the real one was missed."""
+        found = _label_like(self._unclaimed(free)) or [
+            column
+            for column in free
+            if names.is_class_code(column.name or "") or names.says_diagnosis_code(column.key)
+        ]
+        varied = [c for c in found if c.distinct != 1 or c.switches or c.check_box]
+        unread = [c for c in self.all if c.nested and _ANNOTATIONS.search(c.key)]
+        if (guessed := [c for c in guessed if c.cells]) and not varied:
+            raise InputError(
+                f"{self.where}: the only columns that could be the label look like a model's "
+                f"output: {listed(guessed)}. Export people's labels; or, to learn from the "
+                f"model, add `label: {guessed[0].title}` (--label on the command line)."
+            )
+        if unread and found:
+            raise InputError(
+                f"{self.where}: the annotations in {listed(unread)} are in a layout that is not "
+                f"known. Give a label or a list of spans there; or add `label: {found[0].title}`."
+            )
+        found = varied if varied and len(self._sample) < SAMPLE_ROWS else found
+        name = found[0].name if len(found) == 1 else None
+        if name and not (names.says_class(name) or names.says_score(name)):
+            self._table.notes.append(
+                f"No column is named as the label, so {name!r} is taken. `label` chooses another."
+            )
+        return found
 
     def tags_wanted(
         self, kind: Kind | None, texts: Sequence[Profile], label: Sequence[Profile]
@@ -217,13 +267,23 @@ class Columns:
             )
         )
 
-    def are_one_hot(self, columns: Sequence[Profile]) -> bool:
-        """Whether there is a column for each class, and a row says yes in one of them."""
-        if len(columns) < 2 or not all(column.switches for column in columns):
+    def are_ticks(self, label: Sequence[Profile], kind: Kind | None, shape: Shape) -> bool:
+        """Whether label columns each stand for a class, and not for a rater."""
+        if len(label) < 2:
+            return kind == "multi_label" and any(c.switches and c.name for c in label)
+        if kind is not None:
+            return not KINDS[kind].is_score
+        if all(names.is_rater(column.name or "") for column in label):
             return False
+        ticks = all(c.switches or c.check_box or not c.cells for c in label)
+        # Pairs have no sets of classes.
+        return ticks and bool(shape == "text" or label[0].check_box or self._are_one_hot(label))
+
+    def _are_one_hot(self, columns: Sequence[Profile]) -> bool:
+        """Whether there is a column for each class, and a row says yes in one of them."""
         rows = (row for row in self._sample if len(row) >= self.width)
         yeses = [sum(bool(switch(row[c.position])) for c in columns) for row in rows]
-        return max(yeses, default=0) == 1 and sum(yeses) >= 0.8 * len(yeses)
+        return len(columns) > 1 and max(yeses, default=0) == 1 and sum(yeses) >= 0.8 * len(yeses)
 
     def _unclaimed(
         self, columns: Sequence[Profile], claimed: Iterable[Profile] | None = None
@@ -233,11 +293,7 @@ class Columns:
         return [c for c in columns if c not in taken and not names.is_bookkeeping(c.name or "")]
 
     def _several(self, what: str, found: Sequence[Profile], fix: str) -> InputError:
-        return InputError(f"{self.where}: there are several {what}: {_listed(found)}. {fix}")
-
-
-def _listed(columns: Sequence[Profile]) -> str:
-    return ", ".join(str(column.title) for column in columns[:30])
+        return InputError(f"{self.where}: there are several {what}: {listed(found)}. {fix}")
 
 
 def _numbered_pair(free: Sequence[Profile]) -> list[Profile]:
@@ -257,8 +313,8 @@ def _texts_by_content(free: Sequence[Profile], count: int | None) -> list[Profil
     varied = [column for column in worded if not column.repeats_few_words]
     if len(prose) >= (count or 2):
         return prose
-    if not prose and (listed := [column for column in unlabelled if column.holds_texts]):
-        return listed
+    if not prose and (lists := [column for column in unlabelled if column.holds_texts]):
+        return lists
     if count is None:
         if any(column.graded for column in free) and len(worded) == 2:
             return worded
@@ -277,13 +333,19 @@ def _texts_by_content(free: Sequence[Profile], count: int | None) -> list[Profil
     return next(enough, varied)
 
 
-def _labels_by_content(free: Sequence[Profile]) -> list[Profile]:
+def _label_like(free: Sequence[Profile]) -> list[Profile]:
     found = [
         column
         for column in free
         if column.cells
         and not column.identifies
-        and (column.numbers or column.holds_lists or (not column.prose and column.distinct <= 100))
+        and (
+            column.numbers
+            or column.holds_lists
+            or column.repeats_few_words
+            or column.check_box
+            or (not column.prose and column.distinct <= 100)
+        )
     ]
     found = [c for c in found if c.holds_tags or not c.holds_lists] or found
     if not found:
@@ -299,4 +361,4 @@ def _labels_by_content(free: Sequence[Profile]) -> list[Profile]:
 def _fits(column: Profile, kind: Kind | None) -> bool:
     if kind is None:
         return True
-    return bool(column.numbers) if KINDS[kind].label == "score" else not column.graded
+    return bool(column.numbers) if KINDS[kind].is_score else not column.graded

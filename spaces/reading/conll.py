@@ -1,21 +1,20 @@
 """Reads CoNLL: a word and its tags on each line, and an empty line after each sentence."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from taskpick.spaces.reading import names
 from taskpick.spaces.reading.decoding import File
 from taskpick.spaces.reading.reshape import sentences_of
 from taskpick.spaces.reading.table import Row, Table, Wanted, shown
-from taskpick.spaces.reading.tags import PREFIXED, is_tag
+from taskpick.spaces.reading.tags import PREFIXED, are_bare_types, is_tag, tag_share
 
 _NEW_DOCUMENT = re.compile(
     r"-DOCSTART-|#\s*(?:newdoc|begin document|doc(?:ument)?(?:[ _.]?id)?(?=\s*[=:]))"
     r"(?:[^=:]*[=:]\s*(\S.*))?",
     re.IGNORECASE,
 )
-_SPACED_TYPE = re.compile(r"(.*\s)([BIESLU]-\S+(?: [^\s-]\S*){1,5})")
+_SPACED_TYPE = re.compile(r"(.*\s)([BIMESLU]-\S+(?: [^\s-]\S*){1,5})")
 
 
 def read_conll(file: File, wanted: Wanted) -> Table | None:
@@ -30,6 +29,9 @@ def read_conll(file: File, wanted: Wanted) -> Table | None:
 
     def rows() -> Iterator[Row]:
         for number, line in enumerate(file.lines(), 1):
+            if start := _NEW_DOCUMENT.match(line):
+                name = f"{file.path.name} {len(table.documents) + 1}"
+                table.documents[number] = (start[1] or name).strip()
             if not line.strip() or line.startswith("-DOCSTART-"):
                 yield number, [""] * width
             elif not _is_remark(line) and not (header and number == 1):
@@ -43,23 +45,7 @@ def read_conll(file: File, wanted: Wanted) -> Table | None:
                 yield number, [field.strip() for field in fields]
 
     table.rows = rows()
-    table = sentences_of(table)
-    return _with_documents(table, file) if any(map(_NEW_DOCUMENT.match, file.head)) else table
-
-
-def _with_documents(table: Table, file: File) -> Table:
-    """Add the column `document`, from the lines that start one."""
-    lines = enumerate(file.lines(), 1)
-    marks = [(number, match[1]) for number, line in lines if (match := _NEW_DOCUMENT.match(line))]
-    starts = [number for number, _ in marks]
-
-    def document(line: int) -> str:
-        count = bisect_right(starts, line)
-        return (count and marks[count - 1][1]) or f"{file.path.name} {count}"
-
-    table.rows = ((line, [*cells, document(line)]) for line, cells in table.rows)
-    table.names = (*(table.names or ()), "document")
-    return table
+    return sentences_of(table)
 
 
 def _is_conll(file: File, lines: Sequence[str], tagging: bool) -> bool:
@@ -75,9 +61,8 @@ def _is_conll(file: File, lines: Sequence[str], tagging: bool) -> bool:
         return False
     if width == 1:
         return tagging and re.search(r".[,;].", split[0][0]) is None
-    if any(
-        sum(map(is_tag, line.rpartition("\t")[2].split())) > 1 for line in lines if "\t" in line
-    ):
+    lasts = (line.rpartition("\t")[2].split() for line in lines if "\t" in line)
+    if any(len(last) > 1 and tag_share(last) * len(last) > 1.5 for last in lasts):
         return False
     if sum(line.startswith("\t") for line in lines) > len(lines) / 2:
         return False
@@ -85,7 +70,13 @@ def _is_conll(file: File, lines: Sequence[str], tagging: bool) -> bool:
     if any(" " in tag for tag in tags) and "O" not in tags:
         return False
     in_sentences = tagging or any(not line.strip() for line in file.head)
-    return sum(map(is_tag, tags)) > (0.3 if in_sentences else 0.9) * len(tags)
+    if set(tags) <= {"_", "-"} and width > 2:
+        # The last column is an empty layer.
+        tags = [fields[-2] for fields in split if len(fields) > 2]
+    if tag_share(tags) > (0.3 if in_sentences else 0.9):
+        return True
+    gaps = sum(not line.strip() for line in file.head)
+    return are_bare_types(tags) and (tagging or gaps > len(tags) / 100 + 1)
 
 
 def _fields(line: str) -> list[str]:
@@ -110,7 +101,9 @@ def _is_remark(line: str) -> bool:
     if not line.startswith("#") or line.strip() == "#":
         return line.startswith(("-DOCSTART-", "```"))
     last = _fields(line)[-1]
-    return last != "O" and not PREFIXED.fullmatch(last) and "\t" not in line
+    tagged = line.split()[0] == "#" and len(line.split()) == 2 and is_tag(last)
+    placed = last == "O" or (last[0].isupper() and PREFIXED.fullmatch(last))
+    return not (tagged or placed or "\t" in line)
 
 
 def _is_header(line: str) -> bool:

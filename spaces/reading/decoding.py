@@ -1,4 +1,4 @@
-"""Opens files within the size limits, packed or not. charset-normalizer names their encoding."""
+"""Opens files within the size limits, packed or not. chardet names their encoding."""
 
 import gzip
 import io
@@ -12,38 +12,20 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
-from charset_normalizer import from_bytes
+import chardet
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import limits
 
 _CHUNK = 1 << 20
 _GZIP = b"\x1f\x8b"
-# With every code page on offer, the few accents of an English file are often read as another's.
-_ENCODINGS = {
-    "ascii": "UTF-8",
-    "utf_8": "UTF-8",
-    "utf_16": "UTF-16",
-    "utf_16_le": "UTF-16-LE",
-    "utf_32": "UTF-32",
-    "cp1252": "Windows-1252",
-}
-_SAVE_AS_UTF8 = 'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
 
 
-def encoding_of(content: bytes, where: Path) -> str:
-    """Name the encoding of some bytes, in a form that suits both people and `bytes.decode`."""
-    # Tables hold more signs and digits than the prose that the default settings are made for.
-    matches = from_bytes(
-        content, threshold=0.5, cp_isolation=list(_ENCODINGS), preemptive_behaviour=False
-    )
-    # The library can rank garbled curly quotes above the real ones, but UTF-8 never fits by chance.
-    match = min(matches, key=lambda each: each.encoding != "utf_8", default=None)
-    if match is None:
-        raise InputError(
-            f"{where}: this is not UTF-8, UTF-16 or Windows-1252 text. {_SAVE_AS_UTF8}"
-        )
-    return _ENCODINGS[match.encoding]
+def encoding_of(content: bytes) -> str:
+    """Name the encoding of some bytes. chardet names none where control characters abound."""
+    era = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(content, encoding_era=era, max_bytes=len(content) + 1)
+    return found["encoding"] or "utf-8"
 
 
 @dataclass(frozen=True)
@@ -87,17 +69,15 @@ class File:
             raise InputError(f"{self.path}: cannot be read ({error.strerror}).") from error
 
     def chunks(self, ceiling: int | None = None) -> Iterator[bytes]:
-        """Yield the content in pieces of about 1 MiB, which end between characters."""
+        """Yield the content in pieces of about 1 MiB, which end with a line."""
         limit = limits.unpacked_limit(self.size, ceiling or limits.FILE_BYTES)
         total = 0
         with self._open() as file:
-            while chunk := bytearray(file.read(_CHUNK)):
-                while chunk[-1] > 127 and len(chunk) < 2 * _CHUNK and (more := file.read(4)):
-                    chunk += more
+            while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
                 total += len(chunk)
                 if max(self.size, total) > limit:
                     raise too_large(self.path, limit)
-                yield bytes(chunk)
+                yield chunk
 
     def whole(self) -> bytes:
         return b"".join(self.chunks(limits.WHOLE_FILE_BYTES))
@@ -105,14 +85,14 @@ class File:
     @cached_property
     def encoding(self) -> str:
         # A large file is not held whole, so a piece with an accent stands for it.
-        return encoding_of(min(self.chunks(), key=bytes.isascii, default=b""), self.path)
+        return encoding_of(min(self.chunks(), key=bytes.isascii, default=b""))
 
     def text(self) -> str:
         """Return the whole text, with its line ends as they are."""
         try:
             return self.whole().decode(self.encoding).removeprefix("\ufeff")
         except UnicodeDecodeError as error:
-            raise self._mixed(1, error) from error
+            raise self._undecodable(1, error) from error
 
     def lines(self) -> Iterator[str]:
         """Yield each line, ending in a plain newline whatever the file uses."""
@@ -128,7 +108,7 @@ class File:
                     yield line if number > 1 else line.removeprefix("\ufeff")
                     number += 1
             except UnicodeDecodeError as error:
-                raise self._mixed(number, error) from error
+                raise self._undecodable(number, error) from error
 
     @cached_property
     def head(self) -> list[str]:
@@ -146,11 +126,11 @@ class File:
         """The text of the first chunk, for formats whose lines may be of any length."""
         return self.start.decode(self.encoding, errors="ignore").removeprefix("\ufeff")
 
-    def _mixed(self, line: int, error: UnicodeDecodeError) -> InputError:
+    def _undecodable(self, line: int, error: UnicodeDecodeError) -> InputError:
         line += error.object[: error.start].count(b"\n")
         return InputError(
-            f"{self.path}, line {line}: the bytes are not {self.encoding}, like those before "
-            f"them. {_SAVE_AS_UTF8}"
+            f"{self.path}, line {line}: the bytes are not {self.encoding} text. "
+            'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
         )
 
 

@@ -8,10 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from taskpick.spaces.errors import InputError, suggest_name
-from taskpick.spaces.reading import conll, frames, limits, names
+from taskpick.spaces.reading import conll, corpora, frames, limits, names
 from taskpick.spaces.reading.decoding import File, too_large
 from taskpick.spaces.reading.formats import open_file
-from taskpick.spaces.reading.standoff import plain_name, read_brat, read_pubtator
+from taskpick.spaces.reading.refusals import refuse_xml_tools
+from taskpick.spaces.reading.standoff import (
+    BESIDE_TEXT,
+    annotation_format,
+    plain_name,
+    read_annotated,
+)
 from taskpick.spaces.reading.table import Table, Wanted
 from taskpick.spaces.reading.workbooks import ZIP
 
@@ -34,7 +40,7 @@ def open_path(path: Path, wanted: Wanted) -> Iterator[Table]:
         yield from _open_files(path, files, wanted)
     elif (members := _members(File(path))) is not None:
         yield from _open_files(path, members, wanted)
-    elif table := read_brat(path, _brat_pair(path)):
+    elif table := _read_pair(path, wanted):
         yield replace(table, split=wanted.split)
     else:
         yield open_file(File(path), wanted)
@@ -53,12 +59,20 @@ def check_readable(path: Path) -> None:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
 
 
-def _brat_pair(path: Path) -> list[File]:
+def _read_pair(path: Path, wanted: Wanted) -> Table | None:
+    """Read a text with its annotation file, whichever of the two is named."""
     plain = plain_name(path)
-    if plain.suffix not in (".txt", ".ann"):
-        return []
-    endings = (".txt", ".TXT", ".txt.gz", ".ann", ".ANN", ".ann.gz")
-    return [File(each) for each in (*map(plain.with_suffix, endings), path) if each.is_file()]
+
+    def present(name: Path) -> list[File]:
+        spellings = (name, name.with_suffix(name.suffix.upper()), Path(f"{name}.gz"))
+        return [File(each) for each in spellings if each.is_file()][:1]
+
+    for ending, form in BESIDE_TEXT.items():
+        if plain.suffix in (".txt", ending) and (found := present(plain.with_suffix(ending))):
+            text = plain.with_suffix(".txt")
+            texts = present(text) or present(text.parent.parent / "txt" / text.name)
+            return read_annotated(path, form, found, texts, wanted)
+    return None
 
 
 def _members(file: File) -> list[File] | None:
@@ -93,19 +107,20 @@ def _open_files(root: Path, found: Sequence[File], wanted: Wanted) -> Iterator[T
     }
     if not files:
         raise InputError(f"{root}: this holds no data files. Check that the export finished.")
-    brat = any(plain_name(file.path).suffix == ".ann" for file in files.values())
+    if table := _read_documents(root, files, wanted):
+        yield table
+        return
     # Notes may have any names, so only their folders can say which split they are in.
-    notes = {} if brat else _notes(files)
+    notes = _notes(files)
     splits = {
-        name: names.split_in(str(Path(name).parent) if brat or notes else name)
-        for name in notes or files
+        name: names.split_in(str(Path(name).parent) if notes else name) for name in notes or files
     }
-    chosen, split, remarks = _choose(root, splits, wanted.split, pool=brat)
+    chosen, split, remarks = _choose(root, splits, wanted.split, pool=False)
     if notes and (others := [name for name in files if name not in notes]):
         remarks.append(f"Files left out, since they are not notes: {_listed(others)}.")
     parts = [files[name] for name in chosen]
-    if whole := _notes_table(root, parts) if notes else read_brat(root, parts):
-        yield replace(whole, split=split, notes=remarks)
+    if notes:
+        yield replace(_notes_table(root, parts), split=split, notes=remarks)
         return
     alike = len({re.sub(r"\d+", "", Path(name).name) for name in chosen}) == 1
     one_type = len({plain_name(file.path).suffix for file in parts}) == 1
@@ -116,11 +131,34 @@ def _open_files(root: Path, found: Sequence[File], wanted: Wanted) -> Iterator[T
         )
     for file in parts:
         table = open_file(file, replace(wanted, split=split))
-        if len(parts) > 1 and not _SHARD.search(file.path.name):
-            table.document = None if names.split_in(file.path.name) else file.path.name
+        name = file.path.name
+        own = len(parts) > 1 and not (_SHARD.search(name) or names.split_in(name))
+        if own and table.form.startswith("CoNLL"):
+            table.documents.setdefault(0, name)
         table.notes += remarks
         remarks = []
         yield table
+
+
+def _read_documents(root: Path, files: dict[str, File], wanted: Wanted) -> Table | None:
+    """Read the annotated notes among some files, if there are any."""
+    formats = {name: form for name, file in files.items() if (form := annotation_format(file))}
+    if not formats:
+        for file in files.values() if wanted.labelled else ():
+            if plain_name(file.path).suffix in (".xml", ".xmi"):
+                refuse_xml_tools(file)
+        return None
+    form = Counter(formats.values()).most_common(1)[0][0]
+    found = [name for name in formats if formats[name] == form and "INITIAL_CAS" not in name]
+    # Where a project of WebAnno's has been curated, its annotators' files are superseded.
+    found = [name for name in found if Path(name).parent.parent.name == "curation"] or found
+    splits = {name: names.split_in(str(Path(name).parent)) for name in found}
+    chosen, split, remarks = _choose(root, splits, wanted.split, pool=True)
+    if others := [name for name in formats if name not in splits]:
+        remarks.append(f"Read as {form}. Annotation files left out: {_listed(others)}.")
+    table = read_annotated(root, form, [files[name] for name in chosen], [*files.values()], wanted)
+    table.notes += remarks
+    return replace(table, split=split)
 
 
 def _choose(
@@ -161,7 +199,9 @@ def _notes(files: dict[str, File]) -> dict[str, File]:
     if (None not in by_split and len(by_split) > 1) or all(map(_SHARD.search, stems)):
         return {}
     first = next(iter(texts.values()))
-    return {} if conll.read_conll(first, Wanted()) or read_pubtator(first, Wanted()) else texts
+    return (
+        {} if conll.read_conll(first, Wanted()) or corpora.read_pubtator(first, Wanted()) else texts
+    )
 
 
 def _notes_table(root: Path, files: Sequence[File]) -> Table:

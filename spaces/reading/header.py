@@ -63,6 +63,9 @@ def _without_filler(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
         line, cells = row
         if len(cells) == 1 and _COMMENT.match(str(cells[0])):
             table.pass_over("a comment", line, cells)
+            # PubMed RCT and its like start each abstract so.
+            if start := re.fullmatch(r"###(\w+):?", str(cells[0]).strip()):
+                table.documents[line] = start[1]
         elif cells and (str(cells[0]).strip() or _filled(cells)):
             yield row
         elif len(cells) > 1:

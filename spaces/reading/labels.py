@@ -3,16 +3,16 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from sys import intern
 from typing import Any
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.reading.cells import clean, means_no_number, number, switch
-from taskpick.spaces.reading.columns import MULTI_LABEL
+from taskpick.spaces.reading import names
+from taskpick.spaces.reading.cells import clean, means_no_number, number
 from taskpick.spaces.reading.profile import items
 from taskpick.spaces.reading.table import shown
-from taskpick.spaces.reading.tags import to_bio
+from taskpick.spaces.reading.tags import find_scheme, to_bio
 
 Complaint = Callable[[int, str], InputError]
 """Makes the error for a row's position and a problem."""
@@ -20,6 +20,24 @@ Complaint = Callable[[int, str], InputError]
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0*")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL_MARK = re.compile(r"([.,])\d*\s*%?$")
+_MISSING_CODE = re.compile(r"-?(9+|9+[678]|88+|77+|666+)")
+_IF_MISSING = "If it is a code for missing data, leave those cells empty."
+_NO_CLASS_NAME = {
+    "",
+    "NaN",
+    "nan",
+    "NAN",
+    "NA",
+    "na",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NULL",
+    "null",
+    "\\N",
+}
+_ICD = re.compile(r"(\d{3}|[A-Z]\d{2,3})(\.\w{1,4})?")
 _JOINED = re.compile(r"\s*[;|,#+/&]\s*")
 
 
@@ -61,29 +79,43 @@ def parse_scores(cells: Sequence[str], complain: Complaint) -> list[float | None
     return [values[cell] for cell in cells]
 
 
-def single_labels(cells: list[Any], complain: Complaint) -> list[str]:
-    """Take each row's label out of its list: the one item, or the place of a one-hot 1."""
-    for position, cell in enumerate(cells):
-        if isinstance(cell, str):
-            if "__label__" not in cell or cell.count("__label__") == 1:
-                continue
-            cell = cell.split()
-        if len(cell) > 1 and None not in (hot := [*map(switch, cell)]) and sum(map(bool, hot)) < 2:
-            cell = [str(hot.index(True))] if any(hot) else []
-        if len(cell) > 1:
-            raise complain(position, f"there are several labels, {shown(cell)}. {MULTI_LABEL}.")
-        cells[position] = "".join(cell)
-    return cells
+def empty_missing_codes(columns: list[list[str]], known: Sequence[str], notes: list[str]) -> None:
+    """Empty the cells that hold a code such as 999 or -99, far from the other numbers."""
+    counts = Counter(cell for column in columns for cell in column)
+    values = {cell: x for cell in counts if (x := number(cell)) is not None}
+    codes = {x for x in values.values() if _MISSING_CODE.fullmatch(f"{x:g}")}
+    codes -= {*map(number, known)}
+    if len(rest := set(values.values()) - codes) < 2 or not codes:
+        return
+    low, high = min(rest), max(rest)
+    reach = 1.5 * (high - low)
+    far = {
+        x for x in codes if x > max(high + reach, 3 * high) or x < (0 if low >= 0 else low - reach)
+    }
+    # A 9 is too common a value to take away, and on a short scale too likely a code to pass.
+    if 9 in codes and high <= 6 and not (codes - far) - {9}:
+        notes.append(f"The label 9 is far from the others ({low:g} to {high:g}). {_IF_MISSING}")
+    if far := far - {9}:
+        cells = {cell for cell in values if values[cell] in far}
+        for column in columns:
+            column[:] = ["" if cell in cells else cell for cell in column]
+        notes.append(
+            f"Labels of {' and '.join(f'{x:g}' for x in sorted(far))}, beside others from {low:g} "
+            f"to {high:g}, are read as a code for missing data: {sum(counts[c] for c in cells):,} "
+            "left out. If that is a real value, write it as another."
+        )
 
 
-def from_one_hot(columns: Mapping[str, Sequence[str]], complain: Complaint) -> list[str]:
-    """Name, for each row, the column in which it says yes."""
-    found = []
-    for position, cells in enumerate(zip(*columns.values(), strict=True)):
-        if any(cell.strip() and switch(cell) is None for cell in cells):
-            raise complain(position, "only scores can be averaged. Give `label` one column.")
-        found.append([name for name, cell in zip(columns, cells, strict=True) if switch(cell)])
-    return single_labels(found, complain)
+def are_diagnosis_codes(cells: Iterable[str], name: str = "") -> bool:
+    """Whether labels are codes like ICD's, in which 250.0 and 250.00 differ."""
+    codes = {cell.strip() for cell in cells if not means_no_number(cell)}
+    if names.says_diagnosis_code(name):
+        return any(not re.fullmatch(r"\d{1,2}(\.0)?", code) for code in codes)
+    if not all(map(_ICD.fullmatch, codes)) or names.says_score(name):
+        return False
+    values = {number(code) for code in codes}
+    padded = any(code.startswith("0") for code in codes)
+    return padded or None in values or len(values) < len(codes) or names.says_class(name)
 
 
 def parse_tags(
@@ -93,15 +125,23 @@ def parse_tags(
     complain: Complaint,
 ) -> list[tuple[str, ...] | None]:
     result: list[tuple[str, ...] | None] = [None] * len(words)
-    for position, tags in enumerate(map(items, cells)):
-        if not any(tags):
+    rows = [*map(items, cells)]
+    counts = Counter(tag for tags in rows for tag in tags if tag)
+    scheme = find_scheme(counts)
+    if keep is None:
+        spelling = one_spelling(scheme[tag][1] for tag in counts.elements() if tag in scheme)
+        scheme = {tag: (place, spelling[name]) for tag, (place, name) in scheme.items()}
+    # In spaCy's BILUO, a dash marks a word that the spans did not fit.
+    unfit = "-" if "O" in counts and any(place in "UL" for place, _ in scheme.values()) else None
+    for position, tags in enumerate(rows):
+        if not any(tags) or unfit in tags:
             continue
         if len(tags) != len(words[position]) or not all(tags):
             found = f"{sum(map(bool, tags))} tags for {len(words[position])} words"
             raise complain(position, f"there are {found}. Give each word one tag.")
         if any(tag.isdecimal() and tag != "0" for tag in tags):
             raise complain(position, "the tags are numbers. Give their names, such as B-drug.")
-        result[position] = tuple(map(intern, to_bio(tags, keep)))
+        result[position] = tuple(map(intern, to_bio(tags, scheme, keep)))
     return result
 
 
@@ -119,19 +159,23 @@ def class_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
-def parse_classes(cells: Sequence[str]) -> list[str | None]:
-    spelled = {cell: _without_point(clean(cell).removeprefix("__label__")) for cell in set(cells)}
-    names = set(spelled.values())
-    missing = {name for name in names if means_no_number(name)}
-    if any(number(name) is None for name in names - missing):
-        # Among words, "None" or "NA" may well be a class, and so is "-" beside "+".
-        missing &= {"", "#N/A", *(() if "+" in names else ("-",))}
+def parse_classes(
+    cells: Sequence[str], known: Collection[str] = (), codes: bool = False
+) -> list[str | None]:
+    """Read class names. Those in `known` stay as they are written, and so do `codes`."""
+    spelled = {cell: clean(cell).removeprefix("__label__") for cell in set(cells)}
+    for cell, name in spelled.items():
+        # pandas writes 1 as 1.0, but the zeros of 250.0 and 250.00 are part of a code.
+        if (whole := _WHOLE.fullmatch(name)) and name not in known:
+            keep = whole[1] not in known and (codes or _ICD.fullmatch(name))
+            spelled[cell] = name if keep else whole[1]
+    found = set(spelled.values())
+    missing = {name for name in found if means_no_number(name)}
+    if any(number(name) is None for name in found - missing):
+        # Among words, "None" or "Na" may well be a class, and so is "-" beside "+".
+        missing = {n for n in missing if n in _NO_CLASS_NAME or (n == "-" and "+" not in found)}
+    missing -= set(known)
     return [None if (name := spelled[cell]) in missing else name for cell in cells]
-
-
-def _without_point(name: str) -> str:
-    whole = _WHOLE.fullmatch(name)
-    return whole[1] if whole else name
 
 
 def one_spelling(labels: Iterable[str], known: Sequence[str] = ()) -> dict[str, str]:
@@ -145,7 +189,7 @@ def one_spelling(labels: Iterable[str], known: Sequence[str] = ()) -> dict[str, 
 
 def unhide(cells: list[Any]) -> list[Any]:
     """Empty the -1 cells, unless -1 is plainly one end of a scale."""
-    values = {number(cell) for cell in set(cells)}
+    values = {number(cell) for cell in set(map(str, cells))}
     if values - {None} in ({-1, 1}, {-1, 0, 1}) or any(
         value and value < 0 and value != -1 for value in values
     ):

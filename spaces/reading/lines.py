@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading.cells import number
 from taskpick.spaces.reading.decoding import File
 from taskpick.spaces.reading.table import Cells, Table, Wanted
@@ -17,6 +18,8 @@ _FASTTEXT_IN_A_CELL = re.compile(
 _TREC = re.compile(r"([A-Z]+):[a-z]+ \S")
 _TREC_CLASSES = {"ABBR", "DESC", "ENTY", "HUM", "LOC", "NUM"}
 _CODE = re.compile(r"-?\d{1,3}(\.0)?")
+_FIELD = re.compile(r"[%@#<\[]|\S+( ?[:=]| -)|[A-Z][A-Z\d]{1,3} ")
+_OPENERS = {"the", "a", "an", "he", "she", "it", "i", "we", "they", "this", "patient", "pt"}
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -94,7 +97,31 @@ def read_label_lines(file: File, wanted: Wanted) -> Table | None:
         found = distinct <= {"0", "1"} or (wanted.labelled and few)
     else:
         found = wanted.labelled and 2 <= len(distinct) <= min(len(firsts) / 2, 5 + len(firsts) / 20)
+        return _word_labels(file, wanted) if found else None
     return _labelled_table(file, _label_first) if found else None
+
+
+def _word_labels(file: File, wanted: Wanted) -> Table | None:
+    """Take recurring first words for labels, unless they open sentences or name fields."""
+    rows = [_label_first(line) for line in _filled(file)]
+    opens = sum(word.casefold() in _OPENERS for word, _ in rows)
+    runs_on = sum(word.istitle() and word.isalpha() and text[:1].islower() for word, text in rows)
+    if opens > 0.3 * len(rows) or (runs_on > 0.8 * len(rows) and wanted.kind is None):
+        return None
+    blocks = [b.split() for b in re.split(r"\n\s*\n", "".join(file.head)) if "\n" in b.strip()]
+    in_records = len(blocks) > 1 and len({block[0] for block in blocks}) == 1
+    marked = sum(not text or _FIELD.match(f"{word} {text}") is not None for word, text in rows)
+    cycle = len({word for word, _ in rows})
+    in_turn = cycle > 2 and all(a[0] == b[0] for a, b in zip(rows, rows[cycle:], strict=False))
+    if marked > len(rows) / 2 and (in_records or in_turn):
+        codes = ", ".join(list(dict.fromkeys(word for word, _ in rows))[:5])
+        raise InputError(
+            f"{file.path}: the lines look like the fields of records ({codes}), and not like "
+            "labels with texts. Give the data as a table, with a row for each record."
+        )
+    table = _labelled_table(file, _label_first)
+    table.notes.append("Each line's first word is read as its label.")
+    return table
 
 
 def read_lines(file: File, wanted: Wanted) -> Table:

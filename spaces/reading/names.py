@@ -1,6 +1,7 @@
 """Knows the names that people and tools give their columns and splits."""
 
 import re
+from collections.abc import Sequence
 
 _STEMS = ("sentence", "sent", "s", "text", "question", "q", "string", "term", "phrase", "note")
 
@@ -36,7 +37,17 @@ _CLASS_CODE = re.compile(r"(class|category|label|target)(id|idx|index)")
 _SCORE = re.compile(r"score|similar|relatedness|rating|^sim$|^gs$|mean|average")
 _BOOKKEEPING = re.compile(
     r"meta(data)?\..*|_.+|annotator|user(name)?|(created|updated)_at|lead_time|agreement"
+    r"|Complete\?(\.\d+)?|\w+_(complete|timestamp)|redcap_\w+|Event Name|Repeat Inst\w+"
+    r"|Data Access Group|Survey (Identifier|Timestamp)"
 )
+_UNIT = re.compile(r"(patient|mrn|hadm|encounter|document|doc|file|author)(name|no|num|number)?")
+_MODEL_OUTPUT = re.compile(
+    r"(?<![a-z])(pred(s|icted|ictions?)?|suggest(ed|ions?)|conf(idence)?|logits?"
+    r"|prob(s|a|ability|abilities)?|model(?=.?(score|label|class|output)))(?![a-z])"
+)
+_CHECK_BOX = re.compile(r"(.+?)\s*\(choice=(.+)\)|(\w+?)___(\w+)", re.DOTALL)
+_TITLES = {"title", "primarytitle", "articletitle"}
+_BODIES = {"abstract", "abstractnote", "body"}
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["dev", "devel", "development", "val", "valid", "validation", "trial"], "dev"),
@@ -69,6 +80,34 @@ def says_class(name: str) -> bool:
 
 def says_score(name: str) -> bool:
     return _SCORE.search(name_key(name)) is not None
+
+
+def says_diagnosis_code(name: str) -> bool:
+    return re.search(r"(?<![a-z])icd|(diagnosis|dx).?code", name.casefold()) is not None
+
+
+def is_unit(name: str) -> bool:
+    """Whether a column of this name says whose a row is, or where it comes from."""
+    return _UNIT.fullmatch(name_key(name)) is not None
+
+
+def is_model_output(name: str) -> bool:
+    """Whether a column of this name holds what a model guessed, or how sure it was."""
+    return _MODEL_OUTPUT.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold()) is not None
+
+
+def check_box(name: str) -> tuple[str, str] | None:
+    """Split REDCap's `Field (choice=x)` or `field___x`. A bare code keeps its field's name."""
+    if not (match := _CHECK_BOX.fullmatch(name)):
+        return None
+    if match[1]:
+        return match[1], match[2].removeprefix("'").removesuffix("'")
+    return match[3], name if match[4].lstrip("_").isdecimal() else match[4]
+
+
+def are_one_text(keys: Sequence[str]) -> bool:
+    """Whether two columns are a title and the text under it."""
+    return len(keys) == 2 and keys[0] in _TITLES and keys[1] in _BODIES
 
 
 def is_class_code(name: str) -> bool:

@@ -29,7 +29,7 @@ def open_tables(reference: DataReference, kind: Kind | None, labelled: bool) -> 
     if reference.use is not None:
         entry = catalog()[reference.use]
         for split in splits:
-            yield from _catalog_tables(entry, split or entry.split_names[0])
+            yield from _catalog_tables(entry, split or entry.split_names[0], reference.tags)
     elif reference.hub is not None:
         loaded = fetch.load_from_hub(reference.hub, reference.config, reference.revision)
         yield from (frames.read_in_memory(reference.hub, loaded, split) for split in splits)
@@ -43,10 +43,10 @@ def open_tables(reference: DataReference, kind: Kind | None, labelled: bool) -> 
     else:
         for path in as_tuple(reference.path):
             for split in splits:
-                yield from open_path(path, Wanted(kind, split, labelled))
+                yield from open_path(path, Wanted(kind, split, labelled, reference.tags))
 
 
-def _catalog_tables(entry: Entry, split: str) -> Iterator[Table]:
+def _catalog_tables(entry: Entry, split: str, tags: dict[str, str] | None) -> Iterator[Table]:
     cache = fetch.data_folders()[-1]
     path = fetch.find_file(entry.files[split]) if entry.files else None
     if path is None and entry.hub is not None:
@@ -54,4 +54,4 @@ def _catalog_tables(entry: Entry, split: str) -> Iterator[Table]:
         yield from (frames.read_saved_dataset(folder, name) for name in entry.hub.splits[split])
     else:
         path = path or fetch.fetch_file(entry.files[split], cache)
-        yield from open_path(path, Wanted(entry.kind))
+        yield from open_path(path, Wanted(entry.kind, tags=tags))

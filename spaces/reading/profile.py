@@ -10,12 +10,13 @@ from typing import Any
 from taskpick.spaces.reading import names
 from taskpick.spaces.reading.cells import Nested, means_no_number, number, switch
 from taskpick.spaces.reading.table import Cells
-from taskpick.spaces.reading.tags import is_tag
+from taskpick.spaces.reading.tags import tag_share
 
 _PAIR_MARKS = [
     re.compile(mark, re.IGNORECASE)
     for mark in (r"\[SEP\]", r"(?:</s>\s*)+(?:<s>)?", r"<sep>", r"\|\|\|", r"\t", r"\n\s*")
 ]
+_DATE = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})([ T]\d\d?:\S+( ?[AP]M)?)?$")
 _PAIR_ENDS = re.compile(r"^\s*(\[CLS\]|<s>)|(\[SEP\]|</s>)\s*$")
 
 
@@ -71,8 +72,10 @@ class Profile:
         """Whether a cell holds a tag for each word of a sentence."""
         rows = [items(cell) for cell in self.cells[:100]]
         tags = [tag for row in rows for tag in row]
-        tagged = sum(is_tag(tag) or tag in ("B", "I") for tag in tags) > 0.9 * len(tags)
-        return (tagged or tags.count("O") > len(tags) / 2) and len(tags) > 1.5 * len(rows)
+        tagged = tag_share([f"{tag}-x" if tag in ("B", "I") else tag for tag in tags]) > 0.9
+        outside = max(map(tags.count, "Oo_-" if names.is_label(self.name or "") else "O"))
+        bare = outside > len(tags) / (4 if len(set(tags)) < len(tags) / 8 else 2)
+        return (tagged or bare) and len(tags) > 1.5 * len(rows)
 
     @cached_property
     def pair_mark(self) -> re.Pattern[str] | None:
@@ -115,8 +118,14 @@ class Profile:
 
     @cached_property
     def switches(self) -> bool:
-        """Whether it only says yes or no, with 0/1 or false/true."""
-        return bool(self.values) and all(switch(value) is not None for value in self.values)
+        """Whether it only says yes or no."""
+        present = [value for value in self.values if not means_no_number(value)]
+        return bool(present) and all(switch(value) is not None for value in present)
+
+    @cached_property
+    def check_box(self) -> tuple[str, str] | None:
+        """The field and the class, if it is one of the columns of a REDCap check box."""
+        return names.check_box(self.name or "") if self.switches or self.distinct < 2 else None
 
     @cached_property
     def names_splits(self) -> bool:
@@ -135,8 +144,10 @@ class Profile:
 
     @cached_property
     def repeats_few_words(self) -> bool:
-        short = all(len(value) <= 40 and len(value.split()) <= 3 for value in self.values)
-        return short and 0 < self.distinct <= min(len(self.values) / 2, 100)
+        """Whether its cells are a few short names, or several of those as in `a;b`."""
+        parts = [part.strip() for value in self.values for part in re.split("[;|]", value)]
+        short = all(len(part) <= 40 and len(part.split()) <= 3 for part in parts)
+        return short and 0 < len({*map(str.casefold, parts)}) <= min(len(parts) / 2, 100)
 
     @cached_property
     def prose(self) -> bool:
@@ -150,6 +161,10 @@ class Profile:
     def identifies(self) -> bool:
         """Whether it numbers or codes the rows."""
         if self.name is not None and names.is_id(self.name):
+            return True
+        if self.values and all(map(_DATE.match, self.values)):
+            return True
+        if names.is_unit(self.name or "") and not self.prose:
             return True
         if self.prose or self.graded or not self.values:
             return False
@@ -186,6 +201,10 @@ def profile_columns(header: Sequence[str], sample: Sequence[Cells], width: int) 
         name = header[at] if header else None
         profiles.append(Profile(at, name, cells, sparse=len(cells) < len(sample) / 2))
     return profiles
+
+
+def listed(columns: Sequence[Profile]) -> str:
+    return ", ".join(str(column.title) for column in columns[:30])
 
 
 def is_filled(cell: Any) -> bool:

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from taskpick.spaces.errors import InputError, suggest_name
 from taskpick.spaces.examples import Examples, Texts
+from taskpick.spaces.kinds import names_in
 from taskpick.spaces.reading.columns import Layout
 from taskpick.spaces.reading.labels import joined_classes, one_spelling
 from taskpick.spaces.reading.lines import LABEL_LINES
-from taskpick.spaces.reading.one_table import Part, Request, read_table
 from taskpick.spaces.reading.places import open_tables, with_catalog_columns
 from taskpick.spaces.reading.table import shown
+from taskpick.spaces.reading.table_examples import Part, Request, read_table
 from taskpick.spaces.reading.tags import tag_classes
-from taskpick.spaces.spec.data import Column, DataReference, as_tuple
+from taskpick.spaces.spec.data import Column, DataReference
 
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|mean|average|count)\W*", re.IGNORECASE)
 
@@ -56,13 +57,17 @@ def read_examples(
     kind = reference.kind or (like.examples.kind if like else None)
     if like and kind != like.examples.kind:
         raise InputError(f"the kind is {kind}, but the target's is {like.examples.kind}.")
-    request = Request(reference, kind, like.layout if like else None, extra, with_ids)
+    known = like.examples.classes if like else ()
+    request = Request(reference, kind, like.layout if like else None, extra, with_ids, known)
     labelled = reference.label_file is None and (like is None or like.form.startswith(LABEL_LINES))
     parts: list[Part] = []
     for table in open_tables(reference, kind, labelled):
         if parts and reference.label_file is not None:
             raise InputError(f"{reference.label_file}: a label file fits one file, not several.")
         parts.append(read_table(table, request))
+        if parts[0].kind == "multi_label":
+            # A later file need not have a row with several classes.
+            request = replace(request, kind=parts[0].kind)
         _check_part(parts[-1], parts[0], () if like else extra)
         request = replace(request, like=request.like or parts[0].layout)
     return _pooled(parts, like, extra)
@@ -128,16 +133,16 @@ def _notes(examples: Examples, layout: Layout, like: Reading | None) -> Iterator
     ):
         yield (
             f"Labels such as {shown(joined[0])} look like several in one cell, but each is read as "
-            "a class of its own. Multi-label data cannot be trained on; give each row one label."
+            "a class of its own. For sets of classes, divide them by ; and add `kind: multi_label`."
         )
-    if examples.form.label == "class" and not like and len(examples) >= 20:
-        counts = Counter(examples.labels or ())
+    if examples.form.label in ("class", "classes") and not like and len(examples) >= 20:
+        counts = Counter(name for label in examples.labels or () for name in names_in(label))
         if single := sum(count == 1 for count in counts.values()):
             yield f"Classes with a single row: {single:,}. Look for a mistyped label."
 
 
 def _check_texts(where: str, layout: Layout, rows: Sequence[Texts]) -> None:
-    for side, column in enumerate(layout.text):
+    for side, column in enumerate(layout.text[: len(rows[0]) if rows else 1]):
         if not any(row[side] for row in rows):
             raise InputError(
                 f"{where}: the text column {column!r} is empty in every labelled row. "
@@ -157,13 +162,17 @@ def _reason_to_drop(texts: Texts, label: object, verdict: str) -> str | None:
 
 def _with_classes(examples: Examples, where: str, like: Reading | None) -> Examples:
     known = like.examples.classes if like else ()
-    if examples.form.label == "score" or examples.labels is None:
+    if examples.form.is_score or examples.labels is None:
         return replace(examples, classes=known)
     if examples.form.label == "tags":
         found = tag_classes(examples.labels)
+    elif examples.form.label == "classes":
+        spelling = one_spelling(chain.from_iterable(examples.labels), known)
+        sets = [tuple(sorted({spelling[name] for name in each})) for each in examples.labels]
+        examples, found = replace(examples, labels=sets), tuple(sorted(set(spelling.values())))
     else:
-        spelling = one_spelling(examples.labels, known)
-        examples = replace(examples, labels=[spelling[label] for label in examples.labels])
+        spelling = one_spelling(examples.gold, known)
+        examples = replace(examples, labels=[spelling[label] for label in examples.gold])
         found = tuple(sorted(set(spelling.values())))
     if like and not set(found) <= set(known):
         _refuse_unknown_class(examples, where, known)
@@ -172,7 +181,7 @@ def _with_classes(examples: Examples, where: str, like: Reading | None) -> Examp
 
 def _refuse_unknown_class(examples: Examples, where: str, known: Sequence[str]) -> None:
     for row, label in zip(examples.row_numbers, examples.gold, strict=True):
-        for name in as_tuple(label):
+        for name in names_in(label):
             if name not in known:
                 raise InputError(
                     f"{where}, data row {row + 1}: the class {shown(name)} is not in the training "

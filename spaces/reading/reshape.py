@@ -7,12 +7,12 @@ from itertools import pairwise
 from typing import Any
 
 from taskpick.spaces.reading import names
-from taskpick.spaces.reading.annotations import annotated_table
+from taskpick.spaces.reading.annotation_tools import annotated_table
 from taskpick.spaces.reading.cells import Nested, parse_cell
 from taskpick.spaces.reading.header import take_header, usual_width
 from taskpick.spaces.reading.profile import Profile, profile_columns
 from taskpick.spaces.reading.table import Cells, Row, Table, Wanted
-from taskpick.spaces.reading.tags import is_tag
+from taskpick.spaces.reading.tags import OUTSIDE, are_bare_types, has_spans, is_tag, tag_share
 
 
 def tidy(table: Table, wanted: Wanted, expected: Collection[str], wary: bool = False) -> Table:
@@ -22,11 +22,10 @@ def tidy(table: Table, wanted: Wanted, expected: Collection[str], wary: bool = F
         return table
     _parse_lists(table)
     columns = _profiles(table)
-    if not wanted.allows("words"):
-        return table
-    if any(column.nested for column in columns):
-        return _with_spans(table, wanted)
-    return _with_sentences(table, columns, wanted) or table
+    has_responses = any(name.endswith(".responses.users") for name in table.names or ())
+    if has_responses or (wanted.allows("words") and any(column.nested for column in columns)):
+        return _as_records(table, wanted, has_responses)
+    return (wanted.allows("words") and _with_sentences(table, columns, wanted)) or table
 
 
 def _profiles(table: Table) -> list[Profile]:
@@ -51,8 +50,8 @@ def _parse_lists(table: Table) -> None:
         )
 
 
-def _with_spans(table: Table, wanted: Wanted) -> Table:
-    """Turn a text and a cell of spans into words and tags, as if they were a JSON record."""
+def _as_records(table: Table, wanted: Wanted, has_responses: bool) -> Table:
+    """Read a text and a cell of spans, or Argilla's responses, as if they were a JSON record."""
 
     def records(rows: Iterator[Row]) -> Iterator[tuple[int, dict[str, Any]]]:
         for row, cells in rows:
@@ -62,17 +61,19 @@ def _with_spans(table: Table, wanted: Wanted) -> Table:
     def tagged(rows: Iterator[Row]) -> Table:
         return annotated_table(table.where, table.form, table.unit, records(rows), wanted)
 
-    if not tagged(iter(table.sample())).text_names:
+    if not has_responses and not tagged(iter(table.sample())).text_names:
         return table
     made = tagged(table.rows)
-    table.rows, table.names = made.rows, made.names
+    made.notes[:0] = table.notes
+    table.rows, table.names, table.notes = made.rows, made.names, made.notes
     table.text_names, table.label_names = made.text_names, made.label_names
     return table
 
 
 def _with_sentences(table: Table, columns: Sequence[Profile], wanted: Wanted) -> Table | None:
     """Gather a table with a word in each row into sentences, if that is what it is."""
-    tags = [column for column in columns if _tags_words(column)]
+    worded = any(column.key in names.WORDS for column in columns)
+    tags = [column for column in columns if _tags_words(column, worded)]
     single = [
         column
         for column in columns
@@ -94,6 +95,7 @@ def _with_sentences(table: Table, columns: Sequence[Profile], wanted: Wanted) ->
     header = list(table.names or (f"column {column.position}" for column in columns))
     if not table.names:
         header[words[0].position] = "tokens"
+    tags = [column for column in tags if has_spans(column.values)] or tags
     label = [column for column in tags if names.is_label(column.name or "")] or tags[-1:]
     return replace(
         table,
@@ -114,15 +116,30 @@ def sentences_of(table: Table) -> Table:
         word += 1
     header[0], header[word] = "column 0", "tokens"
     rows = _sentences(table, len(header), word, columns[:word], None, False)
-    return replace(table, rows=rows, names=tuple(header), text_names=("tokens",))
+    layers = [c for c in columns[word + 1 : -1] if has_spans(c.values)]
+    prefixed = [c for c in layers if tag_share(c.values) > 0.9]
+    label = header[-1]
+    if set(columns[-1].values) <= OUTSIDE:
+        for layer in (prefixed or [c for c in layers if are_bare_types(c.values)])[-1:]:
+            label = header[layer.position]
+            table.notes.append(f"The last column marks no span, so the tags are in {label!r}.")
+    if others := [header[c.position] for c in prefixed if header[c.position] != label]:
+        table.notes.append(
+            f"Several columns hold tags, and {label!r} is read. `label: {others[0]}` takes another."
+        )
+    stated: dict[str, Any] = {"text_names": ("tokens",), "label_names": (label,)}
+    return replace(table, rows=rows, names=tuple(header), **stated)
 
 
-def _tags_words(column: Profile) -> bool:
+def _tags_words(column: Profile, beside_words: bool) -> bool:
     values = column.values
-    outside = values.count("O")
-    if sum(map(is_tag, values)) > 0.9 * len(values):
+    if tag_share(values) > 0.9:
+        outside = sum(value in OUTSIDE for value in values)
         return outside > 0 and (outside < len(values) or names.is_known(column.name or ""))
     # Bare types. Blood groups have an O too, but not mostly.
+    if beside_words and column.key in ("tag", "tags", "ner", "nertag", "entity"):
+        return are_bare_types(values)
+    outside = max(map(values.count, "Oo_" if beside_words else "O"))
     return outside > 0.6 * len(values) and column.distinct < len(values) / 3
 
 

@@ -1,40 +1,25 @@
-"""Reads whole documents whose spans stand apart from their text: brat, PubTator and BioC."""
+"""Reads notes that each have an annotation file: brat, i2b2's .con and XML, and WebAnno TSV."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import Element
 
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading import webanno
 from taskpick.spaces.reading.decoding import File
+from taskpick.spaces.reading.spans import Document, Span, sentence_table
 from taskpick.spaces.reading.table import Table, Wanted, shown
-from taskpick.spaces.reading.tags import Span, tag_sentences
+from taskpick.spaces.reading.xml_files import parse_xml
+
+BESIDE_TEXT = {".ann": "brat", ".con": "i2b2 concepts"}
+"""The endings of the formats whose text is in a .txt file of the same name."""
 
 _BRAT_SPAN = re.compile(r"T\S*\t(\S+) (\d+ \d+(?:;\d+ \d+)*)\t(.*)")
-_PUBTATOR_TEXT = re.compile(r"([^\s|]+)\|([a-z]\w*)\|(.*)")
-_PUBTATOR_SPAN = re.compile(r"([^\s|]+)\t(\d+)\t(\d+)\t([^\t]*)\t([^\t]+)")
-
-Passage = tuple[int, str]
-"""A text, after its offset in its document."""
-Document = tuple[str, Sequence[Passage], Sequence[Span]]
-"""A name, passages in order, and spans by their offsets in the document."""
-
-
-def _sentence_table(where: str, form: str, documents: Iterable[Document]) -> Table:
-    def sentences() -> Iterator[list[Any]]:
-        for name, passages, spans in documents:
-            offsets = [offset for offset, _ in passages]
-            within: list[list[Span]] = [[] for _ in passages]
-            for span in spans if passages else ():
-                at = max(0, bisect_right(offsets, span.pieces[0][0]) - 1)
-                pieces = [(start - offsets[at], end - offsets[at]) for start, end in span.pieces]
-                within[at].append(span._replace(pieces=pieces))
-            for (_, text), own in zip(passages, within, strict=True):
-                yield from ([*tagged, name] for tagged in tag_sentences(text, own))
-
-    return Table(where, form, enumerate(sentences(), 1), ("tokens", "tags", "document"), "sentence")
+_CONCEPT = re.compile(r'c="(.*)" (\d+):(\d+) (\d+):(\d+)\|\|t="([^"]+)"')
+_I2B2_XML = re.compile(r"\s*(<[?!].*?>\s*)*+<[\w.-]+[^<>]*>\s*<TEXT>.*</TEXT>\s*<TAGS\b", re.DOTALL)
+_PATIENT_RECORD = re.compile(r"(\d+)-\d\d\.xml")
 
 
 def plain_name(path: Path) -> Path:
@@ -43,18 +28,58 @@ def plain_name(path: Path) -> Path:
     return plain.with_suffix(plain.suffix.lower())
 
 
-def read_brat(where: Path, files: Sequence[File]) -> Table | None:
-    """Read each `.ann` among `files` with the `.txt` of the same name."""
-    by_name = {plain_name(file.path): file for file in files}
-    annotated = [file for name, file in by_name.items() if name.suffix == ".ann"]
+def annotation_format(file: File, endings: Sequence[str] = (".xml", ".tsv")) -> str | None:
+    """Name a file's format, if it is one of these. Only files with `endings` are looked into."""
+    ending = plain_name(file.path).suffix
+    if ending in BESIDE_TEXT or ending not in endings:
+        return BESIDE_TEXT.get(ending)
+    if webanno.SIGNATURE.match(file.opening):
+        return "WebAnno TSV"
+    return "i2b2 XML" if _I2B2_XML.match(file.opening) else None
 
-    def document(annotations: File) -> Document:
-        note = by_name.get(plain_name(annotations.path).with_suffix(".txt"))
-        if note is None:
-            raise InputError(f"{annotations.path}: its text is missing. Put the .txt beside it.")
-        return note.path.name, [(0, note.text())], list(_brat_spans(annotations))
 
-    return _sentence_table(str(where), "brat", map(document, annotated)) if annotated else None
+def read_annotated_file(file: File, wanted: Wanted) -> Table | None:
+    form = annotation_format(file, [plain_name(file.path).suffix])
+    return read_annotated(file.path, form, [file], [], wanted) if form else None
+
+
+def read_annotated(
+    where: Path, form: str, annotations: Sequence[File], others: Sequence[File], wanted: Wanted
+) -> Table:
+    """Read annotation files of one format. Their texts, if they need any, are among `others`."""
+    texts = defaultdict(list)
+    for file in others:
+        if (name := plain_name(file.path)).suffix == ".txt":
+            texts[name.stem].append(file)
+    notes: list[str] = []
+
+    def document(file: File) -> Document:
+        if form == "WebAnno TSV":
+            return webanno.webanno_document(file, notes)
+        if form == "i2b2 XML":
+            return _i2b2_document(file)
+        note = _text_of(file, texts[plain_name(file.path).stem])
+        if form != "brat":
+            return _concept_document(file, note)
+        # Offsets may count a byte order mark, which decoding takes away.
+        text, spans = note.text(), list(_brat_spans(file))
+        marked = note.encoding.upper() in ("UTF-8-SIG", "UTF-16") and all(
+            span.text for span in spans
+        )
+        return Document(note.path.name, [(0, "\ufeff" * marked + text)], spans)
+
+    return sentence_table(str(where), form, map(document, annotations), wanted, notes)
+
+
+def _text_of(annotations: File, named_alike: Sequence[File]) -> File:
+    """Find the text beside an annotation file, or else in a folder beside its folder."""
+    folder = annotations.path.parent
+    found = [file for file in named_alike if file.path.parent == folder] or [
+        file for file in named_alike if folder.parent in (file.path.parent, file.path.parent.parent)
+    ]
+    if len({plain_name(file.path) for file in found}) != 1:
+        raise InputError(f"{annotations.path}: its text is missing. Put the .txt beside it.")
+    return found[0]
 
 
 def _brat_spans(file: File) -> Iterator[Span]:
@@ -70,100 +95,59 @@ def _brat_spans(file: File) -> Iterator[Span]:
             )
 
 
-def read_pubtator(file: File, wanted: Wanted) -> Table | None:
-    first = _PUBTATOR_TEXT.match(file.opening.lstrip())
-    if not first or first[2] != "t":
-        return None
-    if not re.search(rf"[\r\n]{re.escape(first[1])}(\|a\||\t\d+\t)", file.opening):
-        return None
-    return _sentence_table(str(file.path), "PubTator", _pubtator_documents(file))
-
-
-def _pubtator_documents(file: File) -> Iterator[Document]:
-    """Offsets run through the title, one space and the abstract. Relations are passed over."""
-    name, offset = "", 0
-    passages: list[Passage] = []
-    spans: list[Span] = []
+def _concept_document(file: File, note: File) -> Document:
+    """Concepts give their first and last word: by line, from 1, and place in it, from 0."""
+    lines = [line.split() for line in note.lines()]
+    texts = [" ".join(words) + " " for words in lines]
+    offsets = list(accumulate(map(len, texts), initial=0))
+    spans, run_on = [], set[int]()
     for number, line in enumerate(file.lines(), 1):
         where = f"{file.path}, line {number}"
-        if text := _PUBTATOR_TEXT.match(line):
-            if text[1] != name or text[2] == "t":
-                yield name, passages, spans
-                name, offset, passages, spans = text[1], 0, [], []
-            passages.append((offset, text[3]))
-            offset += len(text[3]) + 1
-        elif (span := _PUBTATOR_SPAN.match(line.rstrip())) and span[1] == name:
-            spans.append(Span(span[5], [(int(span[2]), int(span[3]))], where, span[4]))
-        elif line.strip() and not re.match(rf"{re.escape(name)}\t\D", line):
+        if not (match := _CONCEPT.match(line.strip())):
+            if line.strip():
+                form = 'c="text" line:word line:word||t="type"'
+                raise InputError(f"{where}: {shown(line.strip())} is not a concept. Write {form}.")
+            continue
+        first, start, last, end = map(int, match.groups()[1:5])
+        if not 0 < first <= last <= len(lines) or end >= len(lines[last - 1]):
             raise InputError(
-                f"{where}: {shown(line.strip())} is not a text, a span or a relation of document "
-                f"{name}. Write a span as id, start, end, text and type, with tabs between."
+                f"{where}: {note.path.name} has no word {last}:{end}. "
+                "Lines count from 1, and words from 0."
             )
-    yield name, passages, spans
+        start = offsets[first - 1] + sum(len(word) + 1 for word in lines[first - 1][:start])
+        end = offsets[last - 1] + len(" ".join(lines[last - 1][: end + 1]))
+        # A concept's text may lack the punctuation that its words have.
+        found = "".join(texts[first - 1 : last])[start - offsets[first - 1] :][: end - start]
+        same = re.findall(r"\w", found.casefold()) == re.findall(r"\w", match[1].casefold())
+        spans.append(Span(match[6], [(start, end)], where, found if same else match[1]))
+        run_on.update(range(first, last))
+    starts = [at for at in range(len(lines)) if at not in run_on]
+    bounds = pairwise([*starts, len(lines)])
+    passages = [(offsets[first], "".join(texts[first:last])) for first, last in bounds]
+    return Document(note.path.name, passages, spans, tokenised=True)
 
 
-def is_bioc(record: Any) -> bool:
-    """Whether a record is a BioC collection or document."""
-    if not isinstance(record, dict):
-        return False
-    first = next(iter(_listed(record, "documents")), record)
-    return isinstance(first, dict) and any(
-        isinstance(passage, dict) and "offset" in passage for passage in _listed(first, "passages")
-    )
-
-
-def read_bioc(where: str, records: Iterable[Mapping[str, Any]]) -> Table:
-    def documents() -> Iterator[Document]:
-        try:
-            for record in records:
-                yield from (_bioc_document(where, d) for d in record.get("documents", [record]))
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            if isinstance(error, InputError):
-                raise
+def _i2b2_document(file: File) -> Document:
+    """Read the layout of i2b2's tasks since 2012, which the MAE annotation tool writes too."""
+    root, spans = parse_xml(file), []
+    for element in root.iterfind("TAGS//*"):
+        given = {key.casefold(): value for key, value in element.attrib.items()}
+        where = f"{file.path}, {element.tag} {given.get('id', '')}".strip()
+        if "met" in given:
             raise InputError(
-                f"{where}: this BioC is not whole ({error!r}). Export it again."
-            ) from error
-
-    return _sentence_table(where, "BioC", documents())
-
-
-def _bioc_document(where: str, document: Mapping[str, Any]) -> Document:
-    name, passages = str(document.get("id")), _listed(document, "passages")
-    sentences = [each for passage in passages for each in _listed(passage, "sentences")]
-    texts = [
-        (int(part["offset"]), part["text"])
-        for passage in passages
-        for part in ([passage] if passage.get("text") else _listed(passage, "sentences"))
-        if part.get("text")
-    ]
-    spans = [
-        Span(
-            str((note.get("infons") or {}).get("type") or "span"),
-            [(int(at["offset"]), int(at["offset"]) + int(at["length"])) for at in locations],
-            f"{where}, document {name}",
-            # Corpora spell the text of a span with gaps in several ways.
-            note.get("text") if len(locations) == 1 else None,
-        )
-        for holder in (document, *passages, *sentences)
-        for note in _listed(holder, "annotations")
-        if (locations := _listed(note, "locations"))
-    ]
-    return name, sorted(texts), spans
-
-
-def _listed(record: Mapping[str, Any], key: str) -> list[Any]:
-    value = record.get(key)
-    return value if isinstance(value, list) else []
-
-
-def bioc_record(element: Element) -> dict[str, Any]:
-    """Give BioC's XML the layout of its JSON."""
-    record: dict[str, Any] = {**element.attrib, "infons": {}}
-    for child in element:
-        if child.tag == "infon":
-            record["infons"][child.get("key")] = child.text
-        elif child.tag in ("document", "passage", "sentence", "annotation", "location"):
-            record.setdefault(f"{child.tag}s", []).append(bioc_record(child))
-        else:
-            record[child.tag] = child.text
-    return record
+                f"{where}: this labels a whole record, and marks no span. "
+                "Give such labels as a table, with a 0/1 column for each."
+            )
+        written = given.get("spans") or f"{given.get('start', -1)}~{given.get('end', -1)}"
+        # Links have no offsets, and tags on the whole note have -1.
+        if written == "-1~-1":
+            continue
+        if not re.fullmatch(r"\d+~\d+(,\d+~\d+)*", written):
+            raise InputError(f"{where}: the offsets {shown(written)} are not numbers. Mend them.")
+        pieces = [(int(a), int(b)) for a, b in re.findall(r"(\d+)~(\d+)", written)]
+        text = given.get("text") if len(pieces) == 1 else None
+        spans.append(Span(given.get("type") or element.tag, pieces, where, text))
+    # The files of 2014 are named for a patient and a record, as in 220-03.xml.
+    patient = _PATIENT_RECORD.match(file.path.name)
+    passages = [(0, root.findtext("TEXT") or "")]
+    return Document(file.path.name, passages, spans, patient=patient[1] if patient else "")

@@ -28,6 +28,8 @@ class Wanted:
     split: str | None = None
     labelled: bool = True
     """Whether labels are expected, so that a line's first word may be one."""
+    tags: Mapping[str, str] | None = None
+    """The span types to keep. Others take no part where spans overlap."""
 
     @property
     def form(self) -> Form | None:
@@ -58,8 +60,8 @@ class Table:
     """The columns that the format itself says hold labels."""
     split: str | None = None
     """A split that was asked for and that the file does not keep apart, so a column must."""
-    document: str | None = None
-    """The file's name, where it is one of a folder's documents."""
+    documents: dict[int, str] = field(default_factory=dict)
+    """The documents that `rows` has reached, by the row at which each starts, if it marks them."""
     notes: list[str] = field(default_factory=list)
     empty_rows: deque[int] = field(default_factory=deque)
     """The numbers of the rows of empty cells that `rows` has passed over so far."""

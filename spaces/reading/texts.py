@@ -1,6 +1,6 @@
 """Takes the texts from each row, without ever reading one from the wrong column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from taskpick.spaces.examples import Texts
@@ -10,6 +10,11 @@ from taskpick.spaces.reading.cells import clean, means_no_number, number
 from taskpick.spaces.reading.profile import Profile, halves, items
 from taskpick.spaces.reading.table import Cells, Table, shown
 from taskpick.spaces.reading.words import split_words
+
+
+def join_texts(parts: Iterable[str]) -> str:
+    """Make one text of several columns, such as a title and an abstract: a paragraph each."""
+    return "\n\n".join(filter(None, map(clean, parts)))
 
 
 def text_rows(
@@ -51,6 +56,8 @@ def text_rows(
         if shape == "words":
             tags = cells[label[0].position] if label else ()
             yield row, _words(chosen[0], tags), cells
+        elif shape == "text" and len(chosen) > 1:
+            yield row, (join_texts(map(_text, chosen)),), cells
         else:
             yield row, tuple(map(_text, chosen)), cells
     if wide:

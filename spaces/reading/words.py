@@ -12,10 +12,10 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U
 _LETTER = rf"[[\p{{L}}\p{{N}}_]--[{_UNSPACED}]]"
 # Sinhala and Persian write joiners inside words, and word processors leave soft hyphens there.
 _MARK = r"[\p{M}\u200c\u200d\u2060\xad]"
-_WORD = regex.compile(rf"(?V1){_LETTER}(?:{_LETTER}+|{_MARK})*|[^\s\0\x1c-\x1f\ufeff]{_MARK}*")
+WORD = regex.compile(rf"(?V1){_LETTER}(?:{_LETTER}+|{_MARK})*|[^\s\0\x1c-\x1f\ufeff]{_MARK}*")
 
-_EAGER_END = regex.compile(r"\n\s*\n|\n(?![a-z(])|(?<=[.!?])\s+(?=[A-Z])|[\u3002\uff01\uff1f]")
-_SENTENCE_END = regex.compile(
+EAGER_END = regex.compile(r"\n\s*\n|\n(?![a-z(])|(?<=[.!?])\s+(?=[A-Z])|[\u3002\uff01\uff1f]")
+SENTENCE_END = regex.compile(
     # Notes are wrapped by hand, so a line ends a sentence only before a gap, bullet or heading.
     r"\n\s*\n|\n(?=\s*+(?:\d{1,2}[.)] |[-*#•\uf0b7] |\p{Lu}[\w /]{1,30}:))"
     # A full stop ends none after an initial, a title or an item's number.
@@ -38,7 +38,7 @@ def split_words(text: str) -> list[Word]:
     A punctuation mark is a word, and so is each character of a script without spaces. A combining
     mark belongs to the word before it.
     """
-    return [Word(clean(match[0]), *match.span()) for match in _WORD.finditer(text)]
+    return [Word(clean(match[0]), *match.span()) for match in WORD.finditer(text)]
 
 
 def sentence_spans(text: str, *, eager: bool = False) -> list[tuple[int, int]]:
@@ -47,7 +47,7 @@ def sentence_spans(text: str, *, eager: bool = False) -> list[tuple[int, int]]:
     `eager` also cuts after abbreviations and at most line ends. Annotated documents are cut so,
     and the rows of stored runs depend on it.
     """
-    ends = [match.end() for match in (_EAGER_END if eager else _SENTENCE_END).finditer(text)]
+    ends = [match.end() for match in (EAGER_END if eager else SENTENCE_END).finditer(text)]
     return [
         (end - len(piece.lstrip()), start + len(piece.rstrip()))
         for start, end in pairwise([0, *ends, len(text)])

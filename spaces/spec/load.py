@@ -68,10 +68,12 @@ def _read_yaml(path: Path) -> dict[str, Any]:
             raw = file.read(CHARACTERS + 1)
         content = None
         if len(raw) <= CHARACTERS:
-            text = raw.decode(encoding_of(raw, path)).removeprefix("\ufeff")
+            text = raw.decode(encoding_of(raw))
             _check_nesting(text, str(path))
             if isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode):
                 content = _resolved(OmegaConf.create(text), str(path))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: this is not text. `taskpick init` writes a spec.") from error
     except OSError as error:
         raise InputError(
             f"{path}: cannot read the spec ({error.strerror}). `taskpick init FILE` writes one."

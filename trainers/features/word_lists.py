@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading.decoding import File
 from taskpick.trainers.features.words import words
 
 _UMLS_CONCEPT, _UMLS_LANGUAGE, _UMLS_TERM = 0, 1, 14
@@ -74,9 +75,6 @@ def _rows(path: Path, key: str) -> Iterator[tuple[int, list[str]]]:
 
 def _lines(path: Path, key: str) -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            yield from file
-    except OSError as error:
-        raise InputError(f"ensemble.{key}: cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"ensemble.{key}: {path} is not UTF-8 text. Save it as such.") from error
+        yield from File(path).lines()
+    except InputError as error:
+        raise InputError(f"ensemble.{key}: {error}") from error

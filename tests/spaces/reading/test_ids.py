@@ -39,6 +39,7 @@ def ids(path):
             '<set><patient id="p1"><s label="x">a b</s><s label="y">c d</s></patient></set>',
             {"patient.id": ["p1", "p1"]},
         ),
+        ("###7\nx\ta b\ny\tc d\n\n###8\nx\te f\n", {"document": ["7", "7", "8"]}),
         ("7|t|Take it\n7|a|Rest\n7\t5\t7\tit\tx\n", {"document": ["7", "7"]}),
     ],
 )

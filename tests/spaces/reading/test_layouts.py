@@ -155,7 +155,7 @@ def test_an_id_never_stands_in_for_a_text(read, header):
 
 SPLITS = ["train", "TRAIN", "dev", "test", "train", "test"]
 WITH_SPLITS = table(
-    ("text", "urgency", "part"), *((f"note {n}", "ab"[n % 2], s) for n, s in enumerate(SPLITS))
+    ("text", "label", "part"), *((f"note {n}", "ab"[n % 2], s) for n, s in enumerate(SPLITS))
 )
 
 
@@ -261,8 +261,8 @@ def test_notes_to_predict(packed):
         ("text,score", "1.5 2 3 4", "text_score", None),
         ("text,label", "1.5 2 3 4", "text_score", "add `kind: text_class`"),
         ("text,rater_a,rater_b", "1,2 2,2 3,1 4,4", "text_score", None),
-        ("text,label", "dm htn dm;htn dm", "text_class", "'dm;htn' look like several"),
-        ("text,label", "dm htn dm#htn dm", "text_class", "'dm#htn' look like several"),
+        ("text,label", "dm htn dm;htn dm", "multi_label", "add `kind: text_class`"),
+        ("text,label", "dm htn dm+htn dm", "text_class", "'dm+htn' look like several"),
         ("text,label", "n/v pain n/v pain", "text_class", None),
     ],
 )

@@ -93,6 +93,14 @@ def test_windows_punctuation(rows):
     assert rows(f"{HEAD}{text},a b,3\n".encode("cp1252")) == [(text, "a b", 3)]
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("\uf0b7 cough \uf0b7 rash \uf0b7 pain", "utf-8"), ("боль в колене после ходьбы", "cp1251")],
+)
+def test_other_bytes(rows, text, encoding):
+    assert rows(f"text,label\n{text},a\n{text},b\n".encode(encoding)) == [(text, "a"), (text, "b")]
+
+
 def test_the_kind_is_judged_on_the_whole_file(read):
     content = HEAD + "a b,c d,1\na b,e f,0\n" * 600 + "g h,i j,2.5\n"
     assert read(content).examples.kind == "similarity"
@@ -155,9 +163,9 @@ def test_files_are_pooled(rows, saved):
         ("label,text\nyes,a b\nno,c, d\nno,e f\n", "line 3: there are 3 cells where 2"),
         (HEAD + '"a, b",c d,1\n"e f,g h,2\n' + BODY, "line 3: a quote opens a cell"),
         ("s1\ts2\tscore\na\tb\t950\nc\td\t1,200\n", "line 3: the comma in '1,200'"),
-        ("text,icd_code\na b,401.9\nc d,250\n", "line 2: the label '401.9' could be a score or"),
+        ("text,class\na b,41.9\nc d,25\n", "line 2: the label '41.9' could be a score or"),
         (HEAD + ",a b,1\n,c d,2\n", "'sentence1' is empty in every"),
-        (("боль в колене,колено болит,1\n" * 3).encode("cp1251"), "not UTF-8, UTF-16 or"),
+        (bytes(range(256)) * 9, "not utf-8 text"),
         (gzip.compress((HEAD + BODY).encode())[:-9], "gzip data is cut off"),
         (b"PK\x03\x04 and no more", "not a workbook"),
         (b"PAR1\x15 and no more", "Parquet data is damaged"),
@@ -238,12 +246,12 @@ def test_workbooks_that_would_fill_the_memory_are_refused(read, monkeypatch):
 def test_the_first_accent_may_come_late(read, encoding):
     reading = read((HEAD + f"{'word ' * 200},b c,1\n" * 1100 + "café,a b,3.5\n").encode(encoding))
     assert reading.examples.texts[-1] == ("café", "a b")
-    assert any("Windows-1252" in note for note in reading.notes) == (encoding == "cp1252")
+    assert any("was read as" in note for note in reading.notes) == (encoding == "cp1252")
 
 
 def test_bytes_that_change_their_encoding_are_named_by_line(read):
     start = (HEAD + f"é{'word ' * 200},b c,1\n" * 1100).encode()
-    with pytest.raises(InputError, match="line 1102: the bytes are not UTF-8"):
+    with pytest.raises(InputError, match="line 1102: the bytes are not utf-8"):
         read(start + "café,a b,3\n".encode("cp1252"))
 
 

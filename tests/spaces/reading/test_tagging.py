@@ -4,7 +4,7 @@ from unicodedata import normalize
 import pytest
 
 from taskpick.spaces.errors import InputError
-from taskpick.spaces.reading.tags import to_bio
+from taskpick.spaces.reading.tags import find_scheme, to_bio
 from taskpick.spaces.reading.words import sentence_spans, split_words
 
 NOTE = "Start Zorvex 5 mg. Stop the\nold one.\nNo rash"
@@ -56,7 +56,7 @@ def test_json(rows, record, count):
 def test_types_are_kept_and_renamed():
     tags = ["I-Drug", "I-Drug", "I-Brand", "I-Effect", "Drug"]
     keep = {"Drug": "drug", "Brand": "drug"}
-    assert to_bio(tags, keep) == ("B-drug", "I-drug", "B-drug", "O", "B-drug")
+    assert to_bio(tags, find_scheme(tags), keep) == ("B-drug", "I-drug", "B-drug", "O", "B-drug")
 
 
 @pytest.mark.parametrize(
@@ -99,3 +99,41 @@ def test_sentences_keep_their_place():
     ]
     text = " {}  {}\r\n{}\n\n{}{}\n".format(*parts)
     assert [text[start:end] for start, end in sentence_spans(text)] == parts
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        "O S-x O B-y M-y E-y O",
+        "O x-B O y-B y-I y-I O",
+        "O x_S O y_B y_M y_E O",
+        "o b-x o b-y i-y i-y o",
+        "O x O y y y O",
+        "_ x _ y y y _",
+        "- B-x - B-y I-y I-y -",
+        "_ B-x _ B-y I-Y I-y _",
+    ],
+)
+@pytest.mark.parametrize(
+    "layout", ["{w} {t}", "{w}\t{t}", "{n}\t{w}\t{t}\tO", "{w} {t} _", "table", "lists"]
+)
+@pytest.mark.parametrize("text", ["Gave zor for very mild cough today", "रोगी को आज तेज़ सूखी खांसी है"])
+def test_every_spelling_of_tags(rows, tags, layout, text):
+    tagged = list(enumerate(zip(text.split(), tags.split(), strict=True), 1))
+    if layout == "lists":
+        content = f"{json.dumps({'tokens': text.split(), 'tags': tags.split()})}\n" * 4
+    elif layout == "table":
+        body = (f"{s},{w},{t}\n" for s in range(4) for _, (w, t) in tagged)
+        content = "sentence_id,word,tag\n" + "".join(body)
+    else:
+        content = ("".join(layout.format(n=n, w=w, t=t) + "\n" for n, (w, t) in tagged) + "\n") * 4
+    assert rows(content) == [(*text.split(), ("O", "B-x", "O", "B-y", "I-y", "I-y", "O"))] * 4
+
+
+def test_types_that_look_like_prefixed_tags_stay_whole():
+    tags = ["M-protein", "O", "Drug", "Dose"]
+    assert to_bio(tags, find_scheme(tags), None) == ("B-M-protein", "O", "B-Drug", "B-Dose")
+
+
+def test_phrases_are_not_taken_for_an_empty_layers_spans(rows):
+    assert rows("a DT B-NP O\nb NN I-NP O\n\nc NN B-NP O\n")[0] == ("a", "b", ("O", "O"))

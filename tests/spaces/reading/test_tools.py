@@ -288,25 +288,6 @@ def test_prodigy_verdicts(read):
 
 
 @pytest.mark.parametrize(
-    "content",
-    [
-        lines({"text": TEXT, "label": ["a"]}, {"text": OTHER, "label": ["a", "b"]}),
-        lines({"text": TEXT, "cats": {"a": 1, "b": 1}}, {"text": OTHER, "cats": {"a": 0, "b": 1}}),
-        lines({"text": TEXT, "labels": [1, 0, 1]}, {"text": OTHER, "labels": [0, 1, 0]}),
-        json.dumps(
-            [{"text": TEXT, "topic": "a"}, {"text": OTHER, "topic": {"choices": ["a", "b"]}}]
-        ),
-        as_csv(["text", "labels"], [TEXT, ["a", "b"]], [OTHER, ["b"]]),
-        as_csv(["text", "dm", "htn"], [TEXT, 1, 1], [OTHER, 0, 1], ["a b", 1, 0]),
-        f"__label__a __label__b {TEXT}\n__label__a {OTHER}\n",
-    ],
-)
-def test_multi_label_data_is_refused_as_such(read, content):
-    with pytest.raises(InputError, match="multi-label"):
-        read(content)
-
-
-@pytest.mark.parametrize(
     ("text", "start", "end", "words", "tags"),
     [
         ("Give 5mg", 5, 6, "Give 5 mg", "O B-x O"),

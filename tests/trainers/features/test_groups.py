@@ -98,7 +98,7 @@ def test_domain_values(first, second, feature, value):
 
 
 def test_a_drug_list_maps_brands_to_generic_names(tmp_path):
-    (tmp_path / "drugs.tsv").write_text("Zorblat\tzorbium\nZorbium\n")
+    (tmp_path / "drugs.tsv").write_text("Zorblat\tzorbium\nZorbium\nCaféine\n", "cp1252")
     medication = build("medication", drugs=tmp_path / "drugs.tsv")
     assert medication.compare("on Zorblat", "on zorbium")["drug_agrees"] == 1
 
@@ -106,9 +106,9 @@ def test_a_drug_list_maps_brands_to_generic_names(tmp_path):
 @pytest.mark.parametrize(
     ("group", "key", "content", "message"),
     [
-        ("medication", "drugs", None, "ensemble.drugs: cannot read"),
+        ("medication", "drugs", None, "ensemble.drugs: .*cannot be read"),
         ("medication", "drugs", b"\n", "is empty"),
-        ("medication", "drugs", b"\xff\xfea\x00", "not UTF-8"),
+        ("medication", "drugs", bytes(range(256)), "not utf-8 text"),
         ("domain", "lexicon", b"fever\tC1\ncough\n", "line 2: found 1 column"),
         ("phrasal", "wordnet", None, "holds no index.noun"),
     ],

@@ -1,19 +1,22 @@
-"""Turns records into flat rows, among them those of Label Studio, Prodigy, doccano and spaCy."""
+"""Turns records into flat rows, among them those of Label Studio, Argilla, Prodigy and spaCy."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from statistics import fmean
 from typing import Any
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import names
 from taskpick.spaces.reading.cells import as_cell, is_wrapped_label, number
+from taskpick.spaces.reading.spans import Span, SpanTagger
 from taskpick.spaces.reading.table import SAMPLE_ROWS, Table, Wanted, records_table, shown
-from taskpick.spaces.reading.tags import Span, tag_text
 
 Record = Mapping[str, Any]
 Records = Iterator[tuple[int, Record]]
+Work = list[dict[str, Any]]
+"""What each annotator of a record gave for each question."""
 
 _TEXT_KEYS = ("text", "context", "sentence", "data", "content")
 _SPAN_KEYS = ("spans", "entities", "ents", "annotations", "label", "labels")
@@ -35,7 +38,11 @@ def annotated_table(where: str, form: str, unit: str, records: Records, wanted: 
     if any(_is_task(record) for _, record in head):
         form = f"Label Studio {form}"
         controls = tuple({key: None for _, task in head for given in _work(task) for key in given})
-        records = _tasks(records, notes)
+        records = _agreed(((n, *_task(task)) for n, task in records), notes)
+    elif any(map(_questions, (record for _, record in head))):
+        form = f"Argilla {form}"
+        controls = tuple({key: None for _, record in head for key in _questions(record)})
+        records = _agreed(((n, *_argilla_record(record)) for n, record in records), notes)
     elif any("accept" in record and "answer" in record for _, record in head):
         controls = ("accept",)
     elif any("sentences" in each for _, r in head[:1] for each in _dicts(r.get("paragraphs"))):
@@ -45,8 +52,14 @@ def annotated_table(where: str, form: str, unit: str, records: Records, wanted: 
     records = chain(head, records)
     span_keys = _span_keys(sample, wanted, controls)
     if span_keys and (text_key := _text_key(sample)):
-        rows = ((n, _tagged(r, text_key, span_keys, f"{where}, {unit} {n}")) for n, r in records)
-        table = records_table(where, form, rows, unit)
+        tagger = SpanTagger(where, wanted.tags, notes)
+
+        def tagged() -> Records:
+            for n, record in records:
+                yield n, _tagged(tagger, record, text_key, span_keys, f"{where}, {unit} {n}")
+            tagger.finish()
+
+        table = records_table(where, form, tagged(), unit)
         table.text_names, table.label_names = ("tokens",), ("tags",)
     else:
         cats = {key for r in sample if isinstance(r.get("cats"), dict) for key in r["cats"]}
@@ -110,7 +123,7 @@ def _is_task(record: Record) -> bool:
     return empty or any("result" in annotation for annotation in _annotations(record))
 
 
-def _work(task: Record) -> list[dict[str, list[Any]]]:
+def _work(task: Record) -> Work:
     """List what each annotator gave for each control. Skipped work and predictions are left out."""
     done = [a for a in _annotations(task) if not (a.get("was_cancelled") or a.get("skipped"))]
     work = []
@@ -130,21 +143,55 @@ def _work(task: Record) -> list[dict[str, list[Any]]]:
     return work
 
 
-def _tasks(tasks: Records, notes: list[str]) -> Records:
-    """Yield each task in JSON-MIN's layout, with one answer from all its annotators."""
+def _task(task: Record) -> tuple[Record, Work]:
+    return {"id": task.get("id"), **next(iter(_dicts([task.get("data")])), {})}, _work(task)
+
+
+def _questions(record: Record) -> list[str]:
+    """Name the columns of people's responses in Argilla's export, flat or nested."""
+    if isinstance(record.get("fields"), dict) and isinstance(record.get("responses"), dict):
+        return [f"{name}.responses" for name in record["responses"]]
+    return [key.removesuffix(".users") for key in record if key.endswith(".responses.users")]
+
+
+def _argilla_record(record: Record) -> tuple[Record, Work]:
+    """Take the submitted responses. Drafts, discarded work and a model's suggestions are none."""
+    work: dict[Any, dict[str, Any]] = {}
+    for key in _questions(record):
+        if key in record:
+            columns = (record.get(key + part) or () for part in ("", ".users", ".status"))
+            given = list(zip_longest(*columns))
+        else:
+            nested = _dicts(record["responses"][key.removesuffix(".responses")])
+            given = [(r.get("value"), r.get("user_id"), r.get("status")) for r in nested]
+        for position, (value, user, status) in enumerate(given):
+            if value is not None and status in (None, "", "submitted"):
+                rated = names.says_score(key) and number(as_cell(value)) is not None
+                work.setdefault(user or position, {})[key] = [{"rating": value}] if rated else value
+    rest = {key: x for key, x in record.items() if not re.search(r"(^|\.)responses\b", key)}
+    fields = rest.pop("fields") if isinstance(rest.get("fields"), dict) else {}
+    return {**fields, **rest, **dict.fromkeys(_questions(record))}, list(work.values())
+
+
+def _agreed(tasks: Iterator[tuple[int, Record, Work]], notes: list[str]) -> Records:
+    """Yield each task as one flat record, with one answer from all its annotators."""
+
+    def ballot(answer: Any) -> str:
+        return str(sorted(map(str, answer)) if isinstance(answer, list) else answer)
+
     disputed = 0
-    for position, task in tasks:
-        work, agreed = _work(task), dict[str, Any]()
+    for position, data, work in tasks:
+        agreed = dict[str, Any]()
         for control in {key: None for given in work for key in given}:
             answers = [given[control] for given in work if control in given]
-            scores = [number(as_cell(a[0].get("rating", a[0].get("number")))) for a in answers]
-            votes = Counter(str(sorted(map(str, answer))) for answer in answers)
+            firsts = [next(iter(_dicts(answer)), {}) for answer in answers]
+            scores = [number(as_cell(a.get("rating", a.get("number")))) for a in firsts]
+            votes = Counter(map(ballot, answers))
             disputed += len(votes) > 1
-            agreed[control] = max(answers, key=lambda a: votes[str(sorted(map(str, a)))])
+            agreed[control] = max(answers, key=lambda answer: votes[ballot(answer)])
             if len(votes) > 1 and None not in scores:
                 agreed[control] = fmean(score or 0 for score in scores)
-        data = next(iter(_dicts([task.get("data")])), {})
-        yield position, {"id": task.get("id"), **data, **agreed, "annotation_id": len(work) or None}
+        yield position, {**data, **agreed, "annotation_id": len(work) or None}
     if disputed:
         notes.append(
             f"Labels on which the annotators differ: {disputed:,}. Ratings are averaged; "
@@ -187,13 +234,15 @@ def _span_keys(sample: Sequence[Record], wanted: Wanted, controls: Sequence[str]
     return list(dict.fromkeys([*found, *(() if controls else _SPAN_KEYS)])) if found else []
 
 
-def _tagged(record: Record, text_key: str, span_keys: Sequence[str], where: str) -> Record:
+def _tagged(
+    tagger: SpanTagger, record: Record, text_key: str, span_keys: Sequence[str], where: str
+) -> Record:
     text = record.get(text_key)
     try:
         spans = [span for key in span_keys for span in _spans(record.get(key), key, where)]
     except (ValueError, TypeError) as error:
         raise InputError(f"{where}: its spans cannot be read ({error}). Mend them.") from error
-    words, tags = tag_text(text if isinstance(text, str) else "", spans)
+    words, tags = tagger.text(text if isinstance(text, str) else "", spans)
     others = {
         key: value
         for key, value in _flattened(record).items()

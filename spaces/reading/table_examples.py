@@ -1,6 +1,7 @@
 """Reads one table's rows as texts and labels, and infers their kind."""
 
 from array import array
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,21 +13,18 @@ from numpy.typing import NDArray
 
 from taskpick.spaces.errors import InputError, suggest_name
 from taskpick.spaces.examples import Texts
-from taskpick.spaces.kinds import KINDS, Form, Kind, LabelName, Shape
+from taskpick.spaces.kinds import KINDS, Kind, Shape
 from taskpick.spaces.reading import labels, names
 from taskpick.spaces.reading.cells import cell_text, clean, number
 from taskpick.spaces.reading.columns import Columns, Layout
+from taskpick.spaces.reading.label_column import LabelColumns
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.profile import Profile
+from taskpick.spaces.reading.refusals import refuse_mentions
 from taskpick.spaces.reading.reshape import tidy
-from taskpick.spaces.reading.table import Table, Wanted, shown
+from taskpick.spaces.reading.table import Table, Wanted
 from taskpick.spaces.reading.texts import text_rows
 from taskpick.spaces.spec.data import Column, DataReference, as_tuple
-
-_KIND_OF = {form: kind for kind, form in KINDS.items()}
-_MOST_CLASSES = 20
-"""More whole numbers than this are seldom codes for classes."""
-_SCORE_OR_CLASS: tuple[LabelName, ...] = ("score", "class")
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,8 @@ class Request:
     """Further columns to keep, where the table has them."""
     with_ids: bool = False
     """Whether to keep every column that could name a row's patient or document."""
+    classes: Sequence[str] = ()
+    """Those of a related file, which keep their spelling here."""
 
 
 @dataclass
@@ -66,12 +66,14 @@ def read_table(table: Table, request: Request) -> Part:
     asked = [*as_tuple(reference.text), *as_tuple(reference.label), *request.extra]
     asked += [*request.like.text, *request.like.label] if request.like else []
     expected = [name for name in asked if isinstance(name, str) and not name.isdecimal()]
-    table = tidy(table, Wanted(request.kind), expected)
+    table = tidy(table, Wanted(request.kind, tags=reference.tags), expected)
     columns = Columns(table, request.extra)
+    if request.kind is None and reference.label is None and reference.label_file is None:
+        refuse_mentions(table, columns.all)
     texts, label = _choose(columns, request)
     shape = _shape(columns, request.kind, texts, label)
-    one_hot = columns.are_one_hot(label) and not columns.raters(texts)
-    raters = [] if one_hot else label if len(label) > 1 else columns.raters(texts)
+    ticks = columns.are_ticks(label, request.kind, shape)
+    raters = [] if ticks else label if len(label) > 1 else columns.raters(texts)
     split, verdict = (None if c in label else c for c in (columns.split, columns.verdict))
 
     others = columns.possible_ids((*texts, *label, *raters)) if request.with_ids else {}
@@ -116,25 +118,19 @@ def read_table(table: Table, request: Request) -> Part:
 
     values: list[Any]
     if shape == "words":
-        kind = _KIND_OF[Form(shape, "tags")]
+        kind = request.kind or "tagging"
         values = labels.parse_tags(rows, next(iter(label_cells), ()), reference.tags, blame)
     else:
-        label_cells = [labels.single_labels(cells, blame) for cells in label_cells]
-        if table.hides_labels:
-            label_cells = [*map(labels.unhide, label_cells)]
-        classes = KINDS[request.kind].label == "class" if request.kind else one_hot
-        if classes and len(label) > 1:
-            titles = (str(column.title) for column in label)
-            label_cells = [labels.from_one_hot(dict(zip(titles, label_cells, strict=True)), blame)]
-        kind = request.kind or _infer_kind(table, shape, texts, label, label_cells)
-        values = _values(kind, request.kind is None, len(rows), label_cells, blame)
+        found = LabelColumns(table, shape, texts, label, ticks, request.classes, blame)
+        kind, values = found.read(label_cells, request.kind, len(rows))
     if not label_cells and (remark := columns.nested_remark()):
         table.notes.append(f"No label column was found. {remark}".strip())
     layout = Layout(tuple(c.title for c in texts), tuple(c.title for c in label), columns.width)
     extra = {name: [*map(_one_value, kept[column.position])] for name, column in others.items()}
-    if table.document and shape == "words" and (request.with_ids or "document" in request.extra):
-        extra.setdefault("document", [table.document] * len(rows))
-    rated = raters and KINDS[kind].label == "score"
+    if table.documents and (request.with_ids or "document" in request.extra):
+        starts, documents = [*table.documents], ["", *table.documents.values()]
+        extra.setdefault("document", [documents[bisect_right(starts, row)] for row in numbers])
+    rated = raters and KINDS[kind].is_score
     ratings = _ratings([kept[column.position] for column in raters]) if rated else None
     return Part(table, kind, layout, rows, values, extra, ratings, chosen, verdicts)
 
@@ -149,7 +145,7 @@ def _one_value(cell: Any) -> str:
 def _choose(columns: Columns, request: Request) -> tuple[list[Profile], list[Profile]]:
     reference, like, kind = request.reference, request.like, request.kind
     texts = [columns.require(column) for column in as_tuple(reference.text)]
-    label = [columns.require(column) for column in as_tuple(reference.label)]
+    label = [found for column in as_tuple(reference.label) for found in columns.field(column)]
     if len({*texts, *label}) < len(texts) + len(label):
         raise InputError(f"{columns.where}: `text` and `label` name a column twice. Remove one.")
     if like:
@@ -169,6 +165,9 @@ def _shape(
 ) -> Shape:
     if kind is not None:
         return KINDS[kind].shape
+    titled = names.are_one_text([c.key for c in texts]) and not any(c.graded for c in label)
+    if titled or len(texts) > 2:
+        return "text"
     if len(texts) == 2 or texts[0].plainly_pairs:
         return "pair"
     if columns.tags_wanted(None, texts, label):
@@ -218,74 +217,6 @@ def _labels_from_file(path: Path, table: Table, rows: int) -> tuple[list[Any], l
             "Give one line for each row, in the same order."
         )
     return [cells[0] for _, cells in lines], lambda i, problem: source.error(lines[i][0], problem)
-
-
-def _infer_kind(
-    table: Table,
-    shape: Shape,
-    texts: Sequence[Profile],
-    label: Sequence[Profile],
-    label_cells: Sequence[Sequence[str]],
-) -> Kind:
-    """Infer whether the labels are scores or classes, and warn where they could be either."""
-    scores, classes = (_KIND_OF[Form(shape, each)] for each in _SCORE_OR_CLASS)
-    if len(label_cells) > 1:
-        return scores
-    if not label_cells or not any(label_cells[0]):
-        return scores if shape == "pair" else classes
-    if not labels.are_scores(label_cells[0]):
-        return classes
-    found = {value for value in map(number, set(label_cells[0])) if value is not None}
-    whole = all(value.is_integer() for value in found)
-    name = (label[0].name or "") if label else ""
-    says_score = names.says_score(name)
-    says_class = names.says_class(name) and not says_score
-    if shape == "text":
-        kind = classes if whole or says_class else scores
-        # Whole numbers are usually classes here, and fractions usually scores.
-        doubtful = (
-            (says_score or len(found) > _MOST_CLASSES) and not says_class
-            if whole
-            else not says_score
-        )
-    else:
-        entails = texts[0].key in ("premise", "evidence") and len(found) <= 4 and not says_score
-        kind = classes if whole and (says_class or entails) else scores
-        doubtful = whole and not says_score and len(found) <= _MOST_CLASSES
-    if doubtful:
-        other, meaning = (classes, "classes") if kind == scores else (scores, "scores")
-        table.notes.append(
-            f"The labels, from {min(found):g} to {max(found):g}, were read as `kind: {kind}`. "
-            f"If they are {meaning}, add `kind: {other}`."
-        )
-    return kind
-
-
-def _values(
-    kind: Kind,
-    inferred: bool,
-    rows: int,
-    label_cells: Sequence[Sequence[str]],
-    complain: labels.Complaint,
-) -> list[Any]:
-    if not label_cells:
-        return [None] * rows
-    if KINDS[kind].label == "score":
-        scores = [labels.parse_scores(cells, complain) for cells in label_cells]
-        return scores[0] if len(scores) == 1 else [*map(_mean, zip(*scores, strict=True))]
-    classes = labels.parse_classes(label_cells[0])
-    for name in dict.fromkeys(classes) if inferred else ():
-        if (value := number(name)) is not None and not value.is_integer():
-            raise complain(
-                classes.index(name),
-                f"the label {shown(name)} could be a score or a class. Give the `kind`.",
-            )
-    return classes
-
-
-def _mean(scores: Sequence[float | None]) -> float | None:
-    given = [score for score in scores if score is not None]
-    return sum(given) / len(given) if given else None
 
 
 def _ratings(columns: Sequence[Sequence[Any]]) -> NDArray[np.float64]:

@@ -1,0 +1,166 @@
+"""Reads files that hold many documents with their spans: PubTator, BioC and MedCATtrainer."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading.decoding import File
+from taskpick.spaces.reading.spans import Document, Span, sentence_table
+from taskpick.spaces.reading.table import Table, Wanted, shown
+
+_PUBTATOR_TEXT = re.compile(r"([^\s|]+)\|([a-z]\w*)\|(.*)")
+_PUBTATOR_SPAN = re.compile(r"([^\s|]+)\t(\d+)\t(\d+)\t([^\t]*)\t([^\t]+)")
+
+
+def read_pubtator(file: File, wanted: Wanted) -> Table | None:
+    first = _PUBTATOR_TEXT.match(file.opening.lstrip())
+    if not first or first[2] != "t":
+        return None
+    if not re.search(rf"[\r\n]{re.escape(first[1])}(\|a\||\t\d+\t)", file.opening):
+        return None
+    return _table(str(file.path), "PubTator", _pubtator_documents(file), wanted, [])
+
+
+def _pubtator_documents(file: File) -> Iterator[Document]:
+    """Offsets run through the title, one space and the abstract. Relations are passed over."""
+    name, offset = "", 0
+    passages: list[tuple[int, str]] = []
+    spans: list[Span] = []
+    for number, line in enumerate(file.lines(), 1):
+        where = f"{file.path}, line {number}"
+        if text := _PUBTATOR_TEXT.match(line):
+            if text[1] != name or text[2] == "t":
+                yield Document(name, passages, spans)
+                name, offset, passages, spans = text[1], 0, [], []
+            passages.append((offset, text[3]))
+            offset += len(text[3]) + 1
+        elif (span := _PUBTATOR_SPAN.match(line.rstrip())) and span[1] == name:
+            spans.append(Span(span[5], [(int(span[2]), int(span[3]))], where, span[4]))
+        elif line.strip() and not re.match(rf"{re.escape(name)}\t\D", line):
+            raise InputError(
+                f"{where}: {shown(line.strip())} is not a text, a span or a relation of document "
+                f"{name}. Write a span as id, start, end, text and type, with tabs between."
+            )
+    yield Document(name, passages, spans)
+
+
+def is_bioc(record: Any) -> bool:
+    """Whether a record is a BioC collection or document."""
+    if not isinstance(record, dict):
+        return False
+    first = next(iter(_listed(record, "documents")), record)
+    return isinstance(first, dict) and any(
+        isinstance(passage, dict) and "offset" in passage for passage in _listed(first, "passages")
+    )
+
+
+def read_bioc(where: str, records: Iterable[Mapping[str, Any]], wanted: Wanted) -> Table:
+    documents = (each for record in records for each in record.get("documents", [record]))
+    return _table(where, "BioC", (_bioc_document(where, each) for each in documents), wanted, [])
+
+
+def _bioc_document(where: str, document: Mapping[str, Any]) -> Document:
+    name, passages = str(document.get("id")), _listed(document, "passages")
+    sentences = [each for passage in passages for each in _listed(passage, "sentences")]
+    texts = [
+        (int(part["offset"]), part["text"])
+        for passage in passages
+        for part in ([passage] if passage.get("text") else _listed(passage, "sentences"))
+        if part.get("text")
+    ]
+    spans = [
+        Span(
+            str((note.get("infons") or {}).get("type") or "span"),
+            [(int(at["offset"]), int(at["offset"]) + int(at["length"])) for at in locations],
+            f"{where}, document {name}",
+            # Corpora spell the text of a span with gaps in several ways.
+            note.get("text") if len(locations) == 1 else None,
+        )
+        for holder in (document, *passages, *sentences)
+        for note in _listed(holder, "annotations")
+        if (locations := _listed(note, "locations"))
+    ]
+    return Document(name, sorted(texts), spans)
+
+
+def _listed(record: Mapping[str, Any], key: str) -> list[Any]:
+    value = record.get(key)
+    return value if isinstance(value, list) else []
+
+
+def bioc_record(element: Element) -> dict[str, Any]:
+    """Give BioC's XML the layout of its JSON."""
+    record: dict[str, Any] = {**element.attrib, "infons": {}}
+    for child in element:
+        if child.tag == "infon":
+            record["infons"][child.get("key")] = child.text
+        elif child.tag in ("document", "passage", "sentence", "annotation", "location"):
+            record.setdefault(f"{child.tag}s", []).append(bioc_record(child))
+        else:
+            record[child.tag] = child.text
+    return record
+
+
+def is_medcat(record: Any) -> bool:
+    """Whether a record is a project of MedCATtrainer's."""
+    documents = _listed(record, "documents") if isinstance(record, dict) else []
+    notes = (note for each in documents if isinstance(each, dict) for note in _mentions(each))
+    return any(isinstance(note, dict) and "cui" in note for note in notes)
+
+
+def read_medcat(where: str, projects: Iterable[Mapping[str, Any]], wanted: Wanted) -> Table:
+    """A span's type is its concept. Only what a person validated, and did not reject, counts."""
+    notes: list[str] = []
+
+    def documents() -> Iterator[Document]:
+        unchecked = 0
+        for document in (each for project in projects for each in project["documents"]):
+            name, mentions = str(document.get("name") or document.get("id")), _mentions(document)
+            if not isinstance(document.get("text"), str):
+                raise InputError(f"{where}: document {name} has no text. Export with the texts.")
+            checked = [each for each in mentions if each.get("validated", True)]
+            unchecked += len(mentions) - len(checked)
+            place = f"{where}, document {name}"
+            spans = [
+                Span(str(m["cui"]), [(int(m["start"]), int(m["end"]))], place, m.get("value"))
+                for m in filter(_is_accepted, checked)
+            ]
+            # A document that only the model has been through is not a text without spans.
+            if checked or not mentions or not wanted.labelled:
+                yield Document(name, [(0, document["text"])], spans)
+        if unchecked:
+            notes.append(
+                f"Annotations that nobody validated are left out: {unchecked:,}. "
+                "So is a document that has no others."
+            )
+
+    return _table(where, "MedCATtrainer", documents(), wanted, notes)
+
+
+def _mentions(document: Mapping[str, Any]) -> list[Any]:
+    found = document.get("annotations")
+    return list(found.values()) if isinstance(found, dict) else _listed(document, "annotations")
+
+
+def _is_accepted(mention: Mapping[str, Any]) -> bool:
+    rejected = any(map(mention.get, ("deleted", "killed", "irrelevant")))
+    replaced = any(map(mention.get, ("alternative", "manually_created")))
+    return not rejected and bool(mention.get("correct", True) or replaced)
+
+
+def _table(
+    where: str, form: str, documents: Iterator[Document], wanted: Wanted, notes: list[str]
+) -> Table:
+    def whole() -> Iterator[Document]:
+        try:
+            yield from documents
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"{where}: this {form} is not whole ({error!r}). Export it again."
+            ) from error
+
+    return sentence_table(where, form, whole(), wanted, notes)
