@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from taskpick.search.followup.comparing import compare
     from taskpick.search.followup.curves import curve
     from taskpick.search.followup.evaluating import evaluate
-    from taskpick.search.followup.predicting import predict
+    from taskpick.search.followup.exporting import export
+    from taskpick.search.followup.matching import match
+    from taskpick.search.followup.predicting import predict, validation_predictions
     from taskpick.search.pipeline.fetching import fetch
     from taskpick.search.pipeline.run import run
     from taskpick.search.report.writing import write_report
@@ -19,10 +21,13 @@ __all__ = [
     "compare",
     "curve",
     "evaluate",
+    "export",
     "fetch",
+    "match",
     "predict",
     "run",
     "ui",
+    "validation_predictions",
     "write_report",
 ]
 
@@ -30,11 +35,14 @@ _MODULES = {
     "compare": "followup.comparing",
     "curve": "followup.curves",
     "evaluate": "followup.evaluating",
+    "export": "followup.exporting",
     "fetch": "pipeline.fetching",
+    "match": "followup.matching",
     "predict": "followup.predicting",
     "run": "pipeline.run",
     "SubsetSampler": "sampling.subset_sampler",
     "ui": "tracking.ui",
+    "validation_predictions": "followup.predicting",
     "write_report": "report.writing",
 }
 

@@ -3,9 +3,11 @@
 import io
 import os
 import sys
-from typing import Annotated
+import warnings
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from taskpick.search.cli import (
     catalog,
@@ -22,7 +24,33 @@ from taskpick.search.cli import (
 from taskpick.search.console import printable, progress, quiet_libraries
 from taskpick.spaces.errors import InputError, RunError
 
+_JOBS = {
+    "Start": ("demo", "doctor"),
+    "Prepare data": ("peek", "init", "check", "data", "encoders", "fetch", "label", "adapt"),
+    "Search": ("run", "screen", "shelf", "reproduce"),
+    "Review a run": ("report", "leaderboard", "ui", "compare", "curve"),
+    "Use the model": ("predict", "match", "evaluate", "score"),
+    "Hand the model over": ("export", "distill"),
+}
+
+
+class _ByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        listed = {name for names in _JOBS.values() for name in names}
+        rest = [name for name in self.commands if name not in listed]
+        width = max(map(len, self.commands))
+        for job, names in {**_JOBS, "Other": rest}.items():
+            if rows := [
+                (name.ljust(width), self.commands[name].get_short_help_str(200))
+                for name in names
+                if name in self.commands
+            ]:
+                with formatter.section(job):
+                    formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_ByJob,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -43,6 +71,8 @@ def main() -> None:
     # Taken out here so that it is accepted before or after the command's name.
     debug = "--debug" in sys.argv
     quiet_libraries()
+    if not debug:
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Users' text may hold letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""These commands use a shipped model: `predict` and `distill`."""
+"""These commands use a shipped model: `predict`, `match`, `export` and `distill`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from taskpick.search.cli.options import JsonFlag
+from taskpick.search.cli.options import Device, JsonFlag
 from taskpick.search.console import print_json, printable, progress, results, say
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
@@ -26,33 +26,122 @@ TextOption = Annotated[
 @commands.command()
 def predict(
     folder: ModelArgument,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows in any readable format.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="Rows in any readable format, or a folder of notes."),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
             help="Write FILE's columns, the prediction, and its 90% interval or the class "
-            "probabilities to this .csv or .xlsx."
+            "probabilities to this .csv or .xlsx. For raw notes a tagger writes a row an entity."
         ),
     ] = None,
     text: TextOption = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the passage that most drove each prediction.")
+    ] = False,
+    validation: Annotated[
+        bool,
+        typer.Option(
+            "--validation", help="Give the run's validation predictions, with ids, and no FILE's."
+        ),
+    ] = False,
+    device: Device = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a line for each data row, in order: its prediction, or nothing if it has no text."""
+    """Predict each row of a file, or find the entities in notes.
+
+    Prints a line for each data row, in order, which is empty if the row has no text.
+    """
     from taskpick.search.followup import predicting
 
-    if out or as_json:
-        result = predicting.predict(folder, file, out, text=as_columns(text))
-        notes = result["notes"]
-        if as_json:
-            print_json(result)
-        else:
-            results.print(f"Wrote {result['n']:,} rows to {printable(str(out))}")
+    columns = as_columns(text)
+    if validation:
+        if file or text or explain or not (out or as_json):
+            raise InputError(
+                "--validation takes --out or --json, and no FILE, --text or --explain."
+            )
+        _report(predicting.validation_predictions(folder, out), "rows", as_json)
+    elif file is None:
+        raise InputError("there is no file to predict. Give it after DIR, or give --validation.")
+    elif out or as_json:
+        result = predicting.predict(folder, file, out, text=columns, explain=explain, device=device)
+        _report(result, "rows", as_json)
     else:
-        predictor = predicting.Predictor(folder, file, as_columns(text))
-        for batch in predictor.batches():
-            print("\n".join(_line(row.label) for row in batch), flush=True)
-        notes = predictor.notes
-    for note in notes:
+        predictor = predicting.Predictor(load_model(folder, device), file, columns, explain=explain)
+        for batch in predictor.batches(bar=not results.is_terminal):
+            print("\n".join(_line(answer) for _, _, answer in batch), flush=True)
+        for note in predictor.notes:
+            say(note)
+
+
+@commands.command()
+def match(
+    folder: ModelArgument,
+    notes: Annotated[Path, typer.Argument(metavar="NOTES", help="A table or a folder of notes.")],
+    out: Annotated[Path | None, typer.Option(help="Write the pairs to this .csv or .xlsx.")] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="Find each whole row's best matches in this list instead.")
+    ] = None,
+    text: Annotated[str | None, typer.Option(help="The text column of NOTES.")] = None,
+    against_text: Annotated[str | None, typer.Option(help="The text column of --against.")] = None,
+    group: Annotated[
+        str | None, typer.Option(help="The patient's column, or `none`. By default it is found.")
+    ] = None,
+    top: Annotated[int, typer.Option(help="How many matches to list for each text.")] = 1,
+    min_score: Annotated[float | None, typer.Option(help="Leave out lower scores.")] = None,
+    shortlist: Annotated[int, typer.Option(help="How many candidates to score for each.")] = 10,
+    class_name: Annotated[
+        str | None, typer.Option("--class", help="The class whose probability is the score.")
+    ] = None,
+    device: Device = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the most similar sentences within each patient's notes."""
+    from taskpick.search.followup import matching
+
+    if not (out or as_json):
+        raise InputError("match writes a table. Give --out a .csv or .xlsx name, or give --json.")
+    own, other = (as_columns([name])[0] if name else None for name in (text, against_text))
+    result = matching.match(
+        *(folder, notes, out),
+        against=against,
+        text=own,
+        against_text=other,
+        group=group,
+        top=top,
+        min_score=min_score,
+        shortlist=shortlist,
+        class_name=class_name,
+        device=device,
+    )
+    _report(result, "pairs", as_json)
+
+
+@commands.command()
+def export(
+    folder: ModelArgument,
+    onnx: Annotated[Path, typer.Option(help="A new folder for the graphs and their script.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write the model for onnxruntime, and check it."""
+    from taskpick.search.followup import exporting
+    from taskpick.trainers.labels.table import METRICS
+
+    result = exporting.export(folder, onnx)
+    if as_json:
+        print_json(result)
+    else:
+        what = "the whole model" if result["whole"] else "the best part of the model"
+        results.print(printable(f"Wrote {what} to {onnx}: {', '.join(result['members'])}"))
+        for name in (name for name in ("validation", "test") if result[name] is not None):
+            results.print(f"Its {name} {METRICS[result['metric']].title} is {result[name]:.4f}")
+        results.print(
+            "{megabytes:,.1f} MB, {milliseconds:,.1f} ms a row. On {checked_rows} rows it differs "
+            "from taskpick's output by {largest_difference:.1g} at most.".format(**result)
+        )
+    for note in result["notes"]:
         say(note)
 
 
@@ -70,6 +159,7 @@ def distill(
         Literal["cross", "bi"] | None, typer.Option(help="By default the smallest member's.")
     ] = None,
     text: TextOption = None,
+    device: Device = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train one encoder on the ensemble's predictions, and compare score and speed."""
@@ -78,7 +168,7 @@ def distill(
 
     if text and not file:
         raise InputError("--text names columns of FILE, and there is none. Give it after DIR.")
-    teacher = load_model(folder)
+    teacher = load_model(folder, device)
     out = out or teacher.folder.parent / "distilled"
     progress.print("Labelling rows with the ensemble, then training the student")
     unlabelled = _rows(teacher, file, text) if file else ()
@@ -108,9 +198,17 @@ def _rows(model: "Model", file: Path, text: list[str] | None) -> Iterator[tuple[
     return stream_texts(file, model.manifest.kind, as_columns(text), model.manifest.text_columns)
 
 
-def _line(label: Any) -> str:
-    if label is None:
-        return ""
-    if isinstance(label, float):
-        return f"{label:.7g}"
-    return printable(label if isinstance(label, str) else " ".join(label)).replace("\n", " ")
+def _report(result: dict[str, Any], what: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        results.print(f"Wrote {result['n']:,} {what} to {printable(result['out'])}")
+    for note in result["notes"]:
+        say(note)
+
+
+def _line(answer: dict[str, Any]) -> str:
+    label = answer.get("prediction")
+    parts = [f"{label:.7g}" if isinstance(label, float) else label, answer.get("evidence")]
+    parts += ("{start}-{end} {type}: {text}".format(**each) for each in answer.get("entities", ()))
+    return "\t".join(printable(" ".join(part.split())) for part in parts if part)

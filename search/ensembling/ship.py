@@ -1,6 +1,8 @@
 """Writes the chosen ensemble as the run's model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from taskpick.search.ensembling.pool import Design, Pool
 from taskpick.search.store.findings import EnsembleResult
@@ -9,9 +11,13 @@ from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.preprocess import PreprocessName
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec
+from taskpick.spaces.spec.threshold import Threshold
+from taskpick.trainers.export.entities import holds_documents
 from taskpick.trainers.export.manifest import Manifest, MemberEntry
+from taskpick.trainers.export.operating_point import choose_threshold
 from taskpick.trainers.export.writing import write_model
 from taskpick.trainers.statistics.intervals import error_bound
+from taskpick.trainers.statistics.metrics import score
 
 _NO_CREDIT = "Brought by the user: check its terms."
 _MERGED = (
@@ -52,16 +58,12 @@ def ship(
         preprocess=preprocess,
         trained_on=data.train.fingerprint,
         metric=data.metric,
-        validation=chosen.validation,
         transformers=chosen.transformers,
         credits={source: credits.get(source) or _NO_CREDIT for source in sources},
         notes=notes,
         members=[*map(_member_entry, chosen.members, members)],
-        features=chosen.features,
-        combiner=chosen.combiner,
-        blend=pool.fit(design),
-        decoding=data.train.decoding,
-        error_bound=error_bound(data.scored, pool.cross_validate(design)),
+        whole_notes=holds_documents(data.train),
+        **fitted(pool, design, spec.target.threshold),
     )
     write_model(
         folder.model,
@@ -70,6 +72,24 @@ def ship(
         {name: pool.group(name) for name in chosen.features},
         merged=chosen.merged,
     )
+
+
+def fitted(pool: Pool, design: Design, threshold: Threshold | None) -> dict[str, Any]:
+    """Give the fields of a manifest that come from a design's validation predictions."""
+    data, outputs = pool.data, pool.cross_validate(design)
+    decoding, point, validation = data.train.decoding, None, pool.score(design)
+    if threshold:
+        decoding, point = choose_threshold(threshold, data.scored, outputs)
+        validation = score(data.metric, replace(data.scored, decoding=decoding), outputs)
+    return {
+        "features": [*design.features],
+        "combiner": design.combiner,
+        "blend": pool.fit(design),
+        "decoding": decoding,
+        "operating_point": point,
+        "validation": validation,
+        "error_bound": error_bound(data.scored, outputs),
+    }
 
 
 def _member_entry(name: str, record: TrialRecord) -> MemberEntry:

@@ -1,152 +1,181 @@
-"""Predicts every row of a file, with an interval or class probabilities for each."""
+"""Predicts every row of a file, with an interval, class probabilities or entities for each."""
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from taskpick.search.analysis.prediction_files import PREDICTION
 from taskpick.search.console import quiet_libraries
 from taskpick.search.followup.sheets import check_destination, write_table
-from taskpick.search.store.folder import RunFolder
+from taskpick.search.followup.streaming import ROW, RowIds, batches, progress_bar, renamed
+from taskpick.search.store.overwriting import refuse_overwrite
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.kinds import KINDS
-from taskpick.spaces.reading.inputs import Inputs
+from taskpick.spaces.reading.inputs import InputRow, Inputs
 from taskpick.spaces.spec.data import Column
 from taskpick.trainers import load_model
-from taskpick.trainers.labels.table import decode, label_type
+from taskpick.trainers.export.card import describe_point
+from taskpick.trainers.export.doubt import doubt
+from taskpick.trainers.export.entities import Entity
+from taskpick.trainers.export.model import ENTITIES, EVIDENCE, PREDICTION, Model, Reading
+from taskpick.trainers.labels.table import label_type
 from taskpick.trainers.statistics.intervals import error_bound
 
-_BATCH_ROWS = 2048
+PathLike = str | os.PathLike[str]
+Answer = dict[str, Any]
+PRIORITY = "label_priority"
 
 
 def predict(
-    folder: str | os.PathLike[str],
-    file: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
+    folder: PathLike,
+    file: PathLike,
+    out: PathLike | None = None,
     *,
     text: Sequence[Column] = (),
+    explain: bool = False,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Predict each data row of `file` with the model in `folder`.
 
     Returns `n`, `notes` and `rows`: for each row its `prediction` with `low` and `high`, or with
-    `p_CLASS` for each class, all `None` where the row has no text. With `out`, a CSV or xlsx
-    path, those columns are written there after the file's own, and `out` replaces `rows`.
+    `p_CLASS` for each class, all `None` where the row has no text. `explain` adds `evidence`. A
+    tagger gives a raw note's `entities` instead.
+
+    With `out`, a CSV or xlsx path, those columns are written there after the file's own, and `out`
+    replaces `rows`. Rows of classes also get `label_priority`, which is highest where a label
+    should help most. Entities get a row each, after the note's ids, and `n` counts them.
     """
     quiet_libraries()
     if out is not None:
         check_destination(Path(out), Path(file))
-    predictor = Predictor(Path(folder), Path(file), text)
-    rows = (row for batch in predictor.batches() for row in batch)
+        refuse_overwrite(out, folder, file)
+    predictor = Predictor(load_model(folder, device), Path(file), text, explain=explain)
     if out is None:
-        added = [dict(zip(predictor.added, predictor.values(row), strict=True)) for row in rows]
-        return {"n": len(added), "rows": added, "notes": predictor.notes}
-    cells = ([*row.cells, *predictor.values(row)] for row in rows)
-    count = write_table(Path(out), predictor.header(), cells)
+        rows = [answer for batch in predictor.batches() for _, _, answer in batch]
+        return {"n": len(rows), "rows": rows, "notes": predictor.notes}
+    count = write_table(Path(out), *predictor.table())
     return {"n": count, "out": str(out), "notes": predictor.notes}
 
 
-class Predicted(NamedTuple):
-    cells: Sequence[str]
-    """The row as its file has it."""
-    label: Any = None
-    """`None` if the row has no text."""
-    probabilities: Sequence[float] = ()
+def validation_predictions(folder: PathLike, out: PathLike | None = None) -> dict[str, Any]:
+    """Give the shipped model's out-of-fold or validation predictions, as `predict` gives others.
+
+    Each begins with the target's id columns, its `row` in the target's file, from 0, and `gold`.
+    """
+    quiet_libraries()
+    # Imported only now, since predicting otherwise does without Optuna.
+    from taskpick.search.followup.shipped import Shipped, scored_ids
+
+    if out is not None:
+        check_destination(Path(out), Path(folder))
+        refuse_overwrite(out, folder)
+    model, notes = load_model(folder, "cpu"), list[str]()
+    run = Shipped.of(model)
+    scored, ids, outputs = run.pool.data.scored, scored_ids(run.prepared), run.validation_outputs()
+    answers = _as_cells(model, model.describe(model.read(scored.texts, outputs)))
+    added = [ROW, "gold", *answers[0]]
+    header = [*renamed([*ids], added, notes), *added]
+    gold = map(label_type(scored.kind).cell, scored.gold)
+    known = zip(*ids.values(), scored.row_numbers, gold, answers, strict=True)
+    rows = [[*cells, *answer.values()] for *cells, answer in known]
+    if out is not None:
+        return {"n": write_table(Path(out), header, rows), "out": str(out), "notes": notes}
+    named = [dict(zip(header, row, strict=True)) for row in rows]
+    return {"n": len(rows), "rows": named, "notes": notes}
 
 
 class Predictor:
-    """Streams one file through one model."""
+    """Streams one file through one model. The file can be read only once."""
 
-    def __init__(self, folder: Path, file: Path, text: Sequence[Column]) -> None:
-        self.model = load_model(folder)
-        self._manifest = manifest = self.model.manifest
-        self._label = KINDS[manifest.kind].label
-        self._inputs = Inputs(file, manifest.kind, text or None, manifest.text_columns)
-        self._notes: list[str] = []
-        self.added = [PREDICTION, *label_type(manifest.kind).output_columns(manifest.classes)]
-        """The names of `values`."""
+    def __init__(
+        self, model: Model, file: Path, text: Sequence[Column], *, explain: bool = False
+    ) -> None:
+        self._model, self._explain = model, explain
+        manifest, self._notes = model.manifest, list[str]()
+        form = KINDS[manifest.kind]
+        tags = form.shape == "words"
+        self._inputs = Inputs(file, manifest.kind, text, manifest.text_columns, whole_files=tags)
+        self._raw = tags and self._inputs.is_raw
+        if manifest.operating_point:
+            self._notes.append(describe_point(manifest.operating_point))
+        if form.is_score and manifest.error_bound is None:
+            self._recover_error_bound()
 
-    def batches(self) -> Iterator[list[Predicted]]:
-        """Yield every data row in order. The file can be read only once."""
-        rows, textless = iter(self._inputs), 0
-        while batch := list(islice(rows, _BATCH_ROWS)):
-            texts = [row.texts for row in batch if row.texts is not None]
-            raw = self.model.predict_raw(texts)
-            labels = decode(self.model.rows(texts), raw)
-            chances = raw.tolist() if self._label in ("class", "classes") else [()] * len(labels)
-            found = zip(labels, chances, strict=True)
-            textless += len(batch) - len(texts)
-            yield [Predicted(row.cells, *(next(found) if row.texts else ())) for row in batch]
+    def batches(self, *, bar: bool = True) -> Iterator[list[tuple[InputRow, Reading, Answer]]]:
+        """Yield every data row in order."""
+        model, textless, cut = self._model, 0, 0
+        with progress_bar(shown=bar) as shown:
+            task = shown.add_task("rows", total=None)
+            for batch in batches(self._inputs, lambda row: sum(map(len, row.texts or ()))):
+                readings = model.read(
+                    [self._inputs.raw_text(row) if self._raw else row.texts or () for row in batch]
+                )
+                answers = _as_cells(model, model.describe(readings, explain=self._explain))
+                textless += sum(not each.pieces for each in readings)
+                cut += model.cut_rows([piece for each in readings for piece in each.pieces])
+                yield [*zip(batch, readings, answers, strict=True)]
+                shown.advance(task, len(batch))
         if textless:
             self._notes.append(f"Rows with no text, whose prediction is empty: {textless:,}.")
+        if cut:
+            self._notes.append(
+                f"Rows that were cut at the model's `max_length`, so that their end was not read: "
+                f"{cut:,}. A model trained without `max_length` reads all of a text."
+            )
 
     @property
     def notes(self) -> list[str]:
         """Say what the user should know. The list is whole once the rows have been read."""
         return [*self._inputs.notes, *self._notes]
 
-    def values(self, row: Predicted) -> list[Any]:
-        if row.label is None:
-            return [None] * len(self.added)
-        label_range = self._manifest.blend.label_range
-        if label_range is None or self._label != "score":
+    def table(self) -> tuple[list[str], Iterable[Sequence[Any]]]:
+        """Give the header and the rows of a result file."""
+        found = (each for batch in self.batches() for each in batch)
+        if self._raw:
+            ids, added = RowIds(self._inputs), [*Entity.__annotations__]
+            return [*renamed(ids.names, added, self._notes), *added], (
+                [*ids.of(row), *entity.values()]
+                for row, _, answer in found
+                for entity in answer[ENTITIES]
+            )
+        manifest = self._model.manifest
+        own = self._inputs.header or [f"column_{n}" for n in range(self._inputs.width)]
+        added = [PREDICTION, *label_type(manifest.kind).output_columns(manifest.classes)]
+        form, exclusive = KINDS[manifest.kind], label_type(manifest.kind).absent is None
+        ranked = not form.is_score and form.shape != "words"
+        added += [EVIDENCE] * self._explain + [PRIORITY] * ranked
+
+        def priority(reading: Reading) -> list[float | None]:
+            known = ranked and reading.pieces
             return [
-                label_type(self._manifest.kind).cell(row.label),
-                *map(_rounded, row.probabilities),
-            ]
-        if self._bound is None:
-            return [_rounded(row.label), None, None]
-        low = max(row.label - self._bound, label_range[0])
-        high = min(row.label + self._bound, label_range[1])
-        return [*map(_rounded, (row.label, low, high))]
+                round(doubt(reading.outputs, exclusive=exclusive), 6) if known else None
+            ] * ranked
 
-    def header(self) -> list[str]:
-        """Name the file's own columns, then the added ones, whose names always stay as they are."""
-        names = list(self._inputs.header or (f"column_{n}" for n in range(self._inputs.width)))
-        for place, old in enumerate(names):
-            if old in self.added:
-                new = old
-                while new in names:
-                    new = f"input_{new}"
-                names[place] = new
-                self._notes.append(f"The file's own column {old} is written as {new}.")
-        return [*names, *self.added]
+        return [*renamed(own, added, self._notes), *added], (
+            [*row.cells, *answer.values(), *priority(reading)] for row, reading, answer in found
+        )
 
-    @cached_property
-    def _bound(self) -> float | None:
-        bound = self._manifest.error_bound
+    def _recover_error_bound(self) -> None:
+        """Work out the bound of a model that was shipped without one, from its run."""
+        from taskpick.search.followup.shipped import Shipped
+
         try:
-            return _bound_from_run(self.model.folder) if bound is None else bound
+            run = Shipped.of(self._model)
+            bound = error_bound(run.pool.data.scored, run.validation_outputs())
+            self._model.manifest.error_bound = bound
+            if bound is None:
+                raise InputError("a 90% interval needs at least nine independent validation rows.")
         except InputError as error:
             self._notes.append(
                 "`low` and `high` are empty, because this model holds no out-of-fold errors and "
                 f"they cannot be worked out: {error}"
             )
-            return None
 
 
-def _bound_from_run(model: Path) -> float:
-    """Work out the error bound of a model that was shipped without one."""
-    folder = RunFolder(model.parent)
-    if folder.model != model or not folder.summary.is_file():
-        raise InputError(f"{model} is not the `model` folder of a finished run.")
-    # Imported only now, since predicting otherwise does without Optuna.
-    from taskpick.search.ensembling.pool import Design, Pool
-    from taskpick.search.pipeline.run_data import stored_data
-    from taskpick.search.store.summary import Summary
-
-    prepared, chosen = stored_data(folder), Summary.load(folder).ensemble.chosen
-    stored = {trial: folder.load_predictions(trial) for trial in chosen.trials}
-    pool = Pool(prepared.spec.ensemble, prepared.search, stored, prepared.spec.search.seed)
-    design = Design(tuple(chosen.trials), tuple(chosen.features), chosen.combiner)
-    bound = error_bound(prepared.search.scored, pool.cross_validate(design))
-    if bound is None:
-        raise InputError("a 90% interval needs at least nine validation rows.")
-    return bound
-
-
-def _rounded(value: float) -> float:
-    """Drop the digits that single precision does not have."""
-    return float(f"{value:.7g}")
+def _as_cells(model: Model, answers: list[Answer]) -> list[Answer]:
+    """Write each prediction as one cell of a table."""
+    cell = label_type(model.manifest.kind).cell
+    for answer in answers:
+        if answer.get(PREDICTION) is not None:
+            answer[PREDICTION] = cell(answer[PREDICTION])
+    return answers

@@ -1,16 +1,20 @@
 """Logs the shipped model as an MLflow pyfunc model, which names this module as its loader."""
 
 import tempfile
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
+import numpy as np
+import pandas
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model as Description
 
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.reading.names import name_key
 from taskpick.trainers import load_model
 
 _REQUIRED = ("taskpick", "mlflow", "torch", "transformers")
@@ -38,11 +42,33 @@ class _Served:
     def __init__(self, folder: str) -> None:
         self._model = load_model(folder)
 
-    def predict(self, model_input: Any, params: Any = None) -> list[Any]:
+    def predict(self, model_input: Any, params: Any = None) -> list[dict[str, Any]]:
+        """Give what `Model.answer` does."""
         try:
-            return self._model.predict(model_input)
+            rows = _records(model_input)
+            self._require_texts(rows)
+            return self._model.answer(rows)
         except InputError as error:
             raise mlflow.MlflowException.invalid_parameter_value(str(error)) from error
+
+    def _require_texts(self, rows: Any) -> None:
+        """Refuse fields of other names, which may be anything, since no person sees a request."""
+        wanted = self._model.manifest.text_columns
+        for row in rows if isinstance(rows, list) else ():
+            named = isinstance(row, Mapping) and any(isinstance(key, str) for key in row)
+            if named and not {*map(name_key, wanted)} <= {name_key(str(key)) for key in row}:
+                raise InputError(f"a row has the fields {[*row]}. Send its text as {[*wanted]}.")
+
+
+def _records(request: Any) -> Any:
+    """Undo MLflow's reading of a request, which may give a table, or an array for each field."""
+    if isinstance(request, Mapping):
+        request = pandas.DataFrame(
+            {name: np.atleast_1d(each).tolist() for name, each in request.items()}
+        )
+    if isinstance(request, pandas.DataFrame):
+        return request.astype(object).where(request.notna(), "").to_dict("records")
+    return request.tolist() if isinstance(request, np.ndarray) else request
 
 
 def _load_pyfunc(folder: str) -> _Served:

@@ -1,5 +1,6 @@
 """Reads for `predict` and `score`, which take a file rather than a spec."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
@@ -9,15 +10,19 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.reading import labels, names
-from taskpick.spaces.reading.cells import cell_text, number
+from taskpick.spaces.reading.cells import cell_text, clean, number
 from taskpick.spaces.reading.columns import Columns
 from taskpick.spaces.reading.folders import open_path
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.lines import LABEL_LINES, ONE_VALUE
+from taskpick.spaces.reading.note_files import note_files
+from taskpick.spaces.reading.pair_order import is_reversed
+from taskpick.spaces.reading.profile import Profile
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.reading.reshape import tidy
 from taskpick.spaces.reading.table import Cells, Row, Table, Wanted
 from taskpick.spaces.reading.texts import text_rows
+from taskpick.spaces.reading.words import split_words
 from taskpick.spaces.spec.data import Column, DataReference
 
 
@@ -36,7 +41,7 @@ class Inputs:
     """The data rows of a file to predict. Iterate once to get each `InputRow` in order.
 
     The text columns are `text`; or `preferred`, the model's own, if the file has them all;
-    or else inferred.
+    or else inferred. With `whole_files`, a `.txt` file that is no table is one note.
     """
 
     def __init__(
@@ -45,18 +50,41 @@ class Inputs:
         kind: Kind,
         text: Sequence[Column] | None = None,
         preferred: Sequence[str] = (),
+        *,
+        whole_files: bool = False,
     ) -> None:
         self._kind, self._text, self._preferred = kind, text or (), preferred
         self._tables: list[Table] = []
-        self._shards = map(self._open, open_path(path, Wanted(kind, labelled=False)))
-        self._first = columns, _ = next(self._shards)
+        wanted = Wanted(kind, labelled=False)
+        notes = note_files(path, wanted, preferred) if whole_files and not text else None
+        self._shards = map(self._open, [notes] if notes else open_path(path, wanted))
+        self._first = columns, chosen, _ = next(self._shards)
         self.header: tuple[str, ...] = columns.header
         """The file's column names; empty if it has none."""
         self.width = columns.width
+        self._places = [column.position for column in chosen]
+        self.is_raw = not any(c.holds_tags or (c in chosen and c.holds_lists) for c in columns.all)
+        """Whether the text is as it was written, and not already split into words."""
+        first = [cells for _, cells in self._tables[0].sample()]
+        self.other_columns = {
+            name: [cell_text(cells[at]) if at < len(cells) else "" for cells in first]
+            for at, name in enumerate(self.header)
+            if at not in self._places
+        }
+        """The first cells of each named column that holds no text."""
 
-    def _open(self, table: Table) -> tuple[Columns, Iterator[tuple[int, Texts, Cells]]]:
+    def raw_text(self, row: InputRow) -> str:
+        """Give a row's text as the file has it, for offsets to count in."""
+        if len(self._places) > 1:
+            raise InputError("offsets count in one text column. Name just one with --text.")
+        return row.cells[self._places[0]]
+
+    def _open(
+        self, table: Table
+    ) -> tuple[Columns, list[Profile], Iterator[tuple[int, Texts, Cells]]]:
         expected = [name for name in (*self._text, *self._preferred) if isinstance(name, str)]
         table = tidy(table, Wanted(self._kind), expected, wary=True)
+        _take_lone_header(table)
         if table.form.startswith(LABEL_LINES):
             table.notes.append("Each line's label is left out of its text.")
         self._tables.append(table)
@@ -64,14 +92,21 @@ class Inputs:
         named = [columns.require(column) for column in self._text]
         own = [] if named else columns.inherited(self._preferred, columns.width)
         chosen = columns.choose_texts(self._kind, named, own)
+        titles = [column.title for column in chosen]
+        if not named and KINDS[self._kind].shape == "pair" and is_reversed(titles, self._preferred):
+            chosen.reverse()
+            table.notes.append(
+                f"{titles[1]} is read as the first text, and {titles[0]} the second."
+            )
         # The last column, where it is a label, shows whether a long row's cells have shifted.
         last = [column for column in columns.all[-1:] if column not in chosen]
         last = [column for column in columns.all if column.holds_tags][-1:] or last
-        return columns, text_rows(table, columns.width, chosen, last, KINDS[self._kind].shape)
+        rows = text_rows(table, columns.width, chosen, last, KINDS[self._kind].shape)
+        return columns, chosen, rows
 
     def __iter__(self) -> Iterator[InputRow]:
         blank, positions = InputRow(None, [""] * self.width, None), count()
-        for columns, rows in chain([self._first], self._shards):
+        for columns, _, rows in chain([self._first], self._shards):
             if (columns.header, columns.width) != (self.header, self.width):
                 raise InputError(
                     f"{columns.where}: its columns differ from the first file's. Give one file."
@@ -90,6 +125,30 @@ class Inputs:
         """Whatever was not taken for data, in sentences. They are whole once the rows are read."""
         found = (note for table in self._tables for note in (*table.passed_over(), *table.notes))
         return list(dict.fromkeys(found))
+
+
+def _take_lone_header(table: Table) -> None:
+    """Take the first line of a single column for its name, if it is plainly no text."""
+    sample = table.sample()
+    if table.names or len(sample) < 2 or any(len(cells) != 1 for _, cells in sample):
+        return
+    first, *below = (clean(cell_text(cells[0])) for _, cells in sample)
+    words = re.findall(r"[^\W_]+", first)
+    if first in below or not 0 < len(words) <= 4 or not first[-1].isalnum() or len(first) > 40:
+        return
+    lengths = [len(split_words(text)) for text in below if text]
+    above_prose = sum(length > 2 for length in lengths) >= 0.9 * len(lengths)
+    # A plain word above sentences is a header in a spreadsheet, and a text in a list of lines.
+    in_sheet = not re.search(r"\.(txt|text)(\.gz)?$", table.where, re.IGNORECASE)
+    if " " not in first and first.isascii() and names.is_made_up(first):
+        is_name = "_" in first or above_prose
+    else:
+        short = len(split_words(first)) <= 2
+        is_name = above_prose and short and (in_sheet or names.is_text(words[-1]))
+    if is_name:
+        table.pass_over("the header", *next(table.rows))
+        table.names = (first,)
+        table.empty_rows.clear()
 
 
 def stream_texts(

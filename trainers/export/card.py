@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from taskpick.spaces.kinds import KINDS
 from taskpick.trainers.export.manifest import Manifest, MemberEntry, OperatingPoint
@@ -11,19 +12,25 @@ from taskpick.trainers.statistics.intervals import Score
 NOTHING_LEARNED = "Nothing was learned in the run that made this model. Do not use the model."
 _WHOLE = (
     "One fold alone is not the model, and neither is one member. The figures above are for all "
-    "of them together, with the combiner and thresholds in `model.json`. Load this whole folder, "
-    "or write it for another runtime with `taskpick export`."
+    "of them together, with their combiner and thresholds, so use this whole folder."
 )
+_USE = """```python
+from taskpick.trainers import load_model
+
+load_model("path/to/this/folder").predict(rows)
+```
+
+`taskpick export` writes the model for onnxruntime."""
 
 
-def model_card(manifest: Manifest) -> str:
-    sections = (_summary(manifest), _members(manifest), _licences(manifest), _LIMITS)
+def model_card(manifest: Manifest, use: str = _USE) -> str:
+    sections = (_summary(manifest), use, _members(manifest), _licences(manifest), _LIMITS)
     return "\n\n".join(sections) + "\n"
 
 
 _LIMITS = """## Limits
 
-The weights and the files under `features/` were learned from the target's text and may reveal some
+The weights and any word lists were learned from the target's text and may reveal some
 of it. Share this folder only where that text may go. The model has not been validated for clinical
 decisions."""
 
@@ -62,8 +69,6 @@ def _summary(manifest: Manifest) -> str:
             "Validation figures come from the rows that chose the model, so they are optimistic.",
             *manifest.notes,
             _WHOLE,
-            "```python\nfrom taskpick.trainers import load_model\n\n"
-            'load_model("path/to/this/folder").predict(rows)\n```',
         ]
     )
 
@@ -85,7 +90,16 @@ def _with_interval(score: Score) -> str:
 
 
 def _members(manifest: Manifest) -> str:
-    heading = ("Member", "Folder", "Encoder", "Mode", "Sources", "Settings", "Validation")
+    heading = (
+        "Member",
+        "Folder",
+        "Encoder",
+        "Mode",
+        "Learner",
+        "Sources",
+        "Settings",
+        "Validation",
+    )
     return "## Members\n\n" + _table(heading, map(_member_row, manifest.members))
 
 
@@ -96,10 +110,17 @@ def _member_row(member: MemberEntry) -> tuple[object, ...]:
     settings = recipe["training"] | {key: recipe.get(key) for key in ("prompt", "lora", "seed")}
     return (
         *(member.name, member.folder, " + ".join(encoders), recipe["mode"]),
+        _learner(recipe),
         ", ".join(recipe["sources"]) or "none",
         ", ".join(f"{key}={value}" for key, value in settings.items() if value is not None),
         _figure(member.validation),
     )
+
+
+def _learner(recipe: dict[str, Any]) -> str:
+    if recipe.get("learner") != "linear":
+        return "fine-tuned"
+    return "linear, with n-grams" if recipe.get("ngrams") else "linear"
 
 
 def _licences(manifest: Manifest) -> str:

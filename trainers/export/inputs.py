@@ -6,51 +6,60 @@ from typing import Any
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Texts
 from taskpick.spaces.kinds import KINDS, Kind, Shape
+from taskpick.spaces.reading.cells import clean
+from taskpick.spaces.reading.names import is_id, is_label, name_key
+from taskpick.spaces.reading.pair_order import is_reversed
 
-_ROW_FORMS: dict[Shape, tuple[int | None, str, str]] = {
-    "pair": (2, "two texts", '[("first text", "second text"), ...]'),
-    "text": (1, "one text", '["a text", ...]'),
-    "words": (None, "a list of words", '[["a", "sentence"], ...]'),
+Row = Texts | str
+"""A row's texts or words, or a raw note for a tagger."""
+
+_ROW_FORMS: dict[Shape, tuple[str, str]] = {
+    "pair": ("two texts", '[("first text", "second text"), ...]'),
+    "text": ("one text", '["a text", ...]'),
+    "words": ("a text or a list of words", '["A note.", ["a", "sentence"], ...]'),
 }
 
 
-def as_texts(rows: Any, kind: Kind, columns: Sequence[str]) -> list[Texts]:
+def as_rows(rows: Any, kind: Kind, columns: Sequence[str]) -> list[Row]:
     """Take the texts from a DataFrame, or an iterable of tuples, lists, mappings or strings."""
-    width, wanted, example = _ROW_FORMS[KINDS[kind].shape]
-    advice = f"A {kind} model takes {wanted} a row, as in predict({example})."
+    form = KINDS[kind]
+    advice = "A {} model takes {} a row, as in predict({}).".format(kind, *_ROW_FORMS[form.shape])
     if hasattr(rows, "itertuples"):
-        chosen = _text_columns(list(rows.columns), columns, width or 1)
-        rows = rows[chosen].to_dict("records")
+        table = rows[_text_columns(list(rows.columns), columns, form.text_columns)]
+        # An empty cell is NaN to pandas.
+        rows = table.astype(object).where(table.notna(), "").to_dict("records")
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise InputError(f"predict needs a list of rows, not a {type(rows).__name__}. {advice}")
 
-    texts = []
+    found: list[Row] = []
     for number, row in enumerate(rows):
-        cells = _cells(row, columns, width)
-        if width is not None and len(cells) != width:
-            raise InputError(f"row {number} has {len(cells)} value(s). {advice}")
+        if isinstance(row, Mapping):
+            row = [row[name] for name in _text_columns(list(row), columns, form.text_columns)]
+            row = row[0] if form.shape == "words" else row
+        is_one = isinstance(row, str) or not isinstance(row, Iterable)
+        cells = [row] if is_one else list(row)
         for cell in cells:
             if not isinstance(cell, str):
                 raise InputError(f"row {number} holds a {type(cell).__name__}, not text. {advice}")
-        texts.append(tuple(map(str, cells)))
-    return texts
-
-
-def _cells(row: Any, columns: Sequence[str], width: int | None) -> list[Any]:
-    if isinstance(row, Mapping):
-        cells = [row[name] for name in _text_columns(list(row), columns, width or 1)]
-        row = cells if width else cells[0]
-    if isinstance(row, str):
-        return [row] if width else row.split()
-    return list(row) if isinstance(row, Iterable) else [row]
+        if form.shape == "words":
+            found.append(str(row) if is_one else tuple(clean(word) or word for word in cells))
+        elif len(cells) == form.text_columns:
+            found.append(tuple(map(clean, cells)))
+        elif form.shape == "text" and len(cells) == len(columns):
+            found.append((" ".join(map(clean, cells)),))
+        else:
+            raise InputError(f"row {number} has {len(cells)} value(s). {advice}")
+    return found
 
 
 def _text_columns(found: list[Any], trained_on: Sequence[str], count: int) -> list[Any]:
-    if len(trained_on) == count and all(name in found for name in trained_on):
-        return list(trained_on)
-    if len(found) == count:
-        return found
+    by_key = {name_key(str(name)): name for name in found}
+    usable = len(trained_on) >= count
+    if usable and all(name_key(name) in by_key for name in trained_on):
+        return [name if name in found else by_key[name_key(name)] for name in trained_on]
+    if len(found) == count and not any(is_id(str(name)) or is_label(str(name)) for name in found):
+        return found[::-1] if is_reversed(found, trained_on) else found
     raise InputError(
-        f"cannot tell which of the columns {found} hold the text. Pass just {count} column(s)"
-        + (f", or name them {list(trained_on)}." if len(trained_on) == count else ".")
+        f"cannot tell which of the columns {found} hold the text. Pass just {count} text column(s)"
+        + (f", or name them {list(trained_on)}." if usable else ".")
     )

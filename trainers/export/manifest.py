@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -13,6 +13,7 @@ from taskpick.spaces.examples import Decoding, Examples, Texts
 from taskpick.spaces.kinds import Kind, MetricName
 from taskpick.spaces.preprocess import PreprocessName
 from taskpick.spaces.spec.ensemble import CombinerName, GroupName
+from taskpick.spaces.spec.threshold import Measure
 from taskpick.trainers.ensembles.blend import Blend
 from taskpick.trainers.statistics.intervals import Score
 
@@ -33,7 +34,7 @@ class OperatingPoint(BaseModel):
     """Records what `target.threshold` asked for. `Manifest.decoding` holds the result."""
 
     class_name: str
-    measure: Literal["recall", "precision"]
+    measure: Measure
     wanted: float
     probability: float | None
     """The class is given from this probability up. It is `None` among three or more classes that
@@ -75,6 +76,8 @@ class Manifest(BaseModel):
     combiner: CombinerName
     blend: Blend
     decoding: Decoding
+    whole_notes: bool = False
+    """Whether a tagger learned from whole texts. If not, it reads a note sentence by sentence."""
     operating_point: OperatingPoint | None = None
     standing: Standing | None = None
     """It is `None` until the test set has been scored."""

@@ -17,6 +17,7 @@ from taskpick.spaces.spec.threshold import Threshold
 from taskpick.trainers.export.manifest import OperatingPoint
 from taskpick.trainers.labels.label_type import Floats
 from taskpick.trainers.labels.table import label_type
+from taskpick.trainers.statistics.units import Units
 
 CONFIDENCE = 0.9
 _LEAST = 1e-12
@@ -39,7 +40,7 @@ def choose_threshold(
     else:
         leads = logit(chances[:, column])
     is_case = np.array([name in names_in(label) for label in scored.gold])
-    units = np.unique(scored.units or range(len(scored)), return_inverse=True)[1]
+    units = Units.of(scored).numbers
     cases = len(np.unique(units[is_case]))
     if measure == "recall":
         cut, assured = _for_recall(leads[is_case], cases, share)
@@ -92,6 +93,5 @@ def _for_precision(
     cuts = np.flatnonzero(np.r_[leads[:-1] > leads[1:], True])
     if len(proven := cuts[bounds[cuts] >= precision]):
         return float(leads[proven[-1]]), True
-    reached = cuts[seen[cuts] >= precision]
-    cuts = reached if len(reached) else cuts
+    cuts = cuts[seen[cuts] >= min(precision, seen[cuts].max())]
     return float(leads[cuts[bounds[cuts].argmax()]]), False

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import NearestNeighbors
 
-from taskpick.spaces.errors import RunError
+from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.recipe import Mode, Recipe
 from taskpick.spaces.search_data import Fold, SearchData
@@ -18,6 +18,7 @@ from taskpick.trainers.export.manifest import MemberEntry
 from taskpick.trainers.export.model import Model
 from taskpick.trainers.export.writing import write_model
 from taskpick.trainers.labels.table import decode
+from taskpick.trainers.learners.member import write_files
 from taskpick.trainers.learners.outcome import TrialRequest
 from taskpick.trainers.learners.trial import run_trial
 
@@ -59,11 +60,19 @@ def train_student(
 ) -> None:
     """Write a model of one transformer that has learned `teacher`'s labels for `texts`."""
     manifest = teacher.manifest
-    start, member = _smallest_member(teacher)
+    smallest = _smallest_member(teacher)
+    if smallest is None and encoder is None:
+        raise InputError(
+            "this model holds no transformer, so it is quicker already than a student would be. "
+            "To distil it all the same, name an encoder with --encoder."
+        )
+    start, member = smallest or (Path(), manifest.members[0])
+    # The student reads as much of a text as its teacher does.
+    own = teacher.members[manifest.members.index(member)].settings
     recipe = Recipe(
         encoder=encoder or member.recipe["encoder"],
-        mode=mode or member.recipe["mode"],
-        training={"max_length": member.recipe["training"]["max_length"]},
+        mode=mode or own.mode,
+        training={"passage_length" if own.whole else "max_length": own.max_length},
         # Not `revision` or `lora`: the student starts from the member's folder, and trains whole.
         prompt=None if encoder else member.recipe.get("prompt"),
     )
@@ -83,7 +92,11 @@ def train_student(
 
     described = recipe.model_dump(mode="json", exclude_none=True) | {"seed": seed}
     unchanged = [Linear(weights=[1.0], bias=0.0)] * len(manifest.blend.regressors)
-    origin = "its pretrained weights" if encoder else f"a fold model of {member.name}"
+    origin = (
+        "its pretrained weights"
+        if encoder or _is_linear(member)
+        else f"a fold model of {member.name}"
+    )
     student = {
         "members": [MemberEntry(name="student", folder="members/student", recipe=described)],
         "features": [],
@@ -93,23 +106,32 @@ def train_student(
         "validation": None,
         "error_bound": None,
         "standing": None,
+        # It learned the teacher's decisions, which have the thresholds in them already.
+        "decoding": lessons.decoding,
+        "operating_point": None,
         "notes": [
             f"Distilled on {len(lessons)} rows labelled by an ensemble of {manifest.transformers} "
-            f"transformer(s), starting from {origin}. The sources below are the ensemble's."
+            f"transformer(s), starting from {origin}. The sources below are the ensemble's.",
         ],
     }
     with tempfile.TemporaryDirectory() as weights:
-        for name, content in outcome.member_files.items():
-            Path(weights, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(weights, name).write_bytes(content)
+        write_files(Path(weights), outcome.member_files)
         write_model(out, manifest.model_copy(update=student), [Path(weights)], {})
 
 
-def _smallest_member(teacher: Model) -> tuple[Path, MemberEntry]:
-    """Find the smallest member, the best of equals, and the folder of its first fold model."""
+def _smallest_member(teacher: Model) -> tuple[Path, MemberEntry] | None:
+    """Find the smallest member with a transformer, and that transformer's folder.
+
+    A fine-tuned one comes before a frozen one, and the best of equals first.
+    """
     files = [
-        (min((teacher.folder / member.folder).glob("*/model.safetensors")), member)
+        (weights, member)
         for member in teacher.manifest.members
+        for weights in (teacher.folder / member.folder).glob("fold0/model.safetensors")
     ]
-    weights, member = min(files, key=lambda each: each[0].stat().st_size)
-    return weights.parent, member
+    files.sort(key=lambda each: (_is_linear(each[1]), each[0].stat().st_size))
+    return (files[0][0].parent, files[0][1]) if files else None
+
+
+def _is_linear(member: MemberEntry) -> bool:
+    return member.recipe.get("learner") == "linear"

@@ -41,7 +41,12 @@ def write_model(
 
 def record_standing(folder: Path, standing: Standing) -> None:
     """Put the run's verdict and test score in a model and its card, so that they travel with it."""
-    _describe(folder, Manifest.read(folder).model_copy(update={"standing": standing}))
+    amend(folder, standing=standing)
+
+
+def amend(folder: Path, **fields: object) -> None:
+    """Change some fields of a written model's manifest, and its card with them."""
+    _describe(folder, Manifest.read(folder).model_copy(update=fields))
 
 
 def _describe(folder: Path, manifest: Manifest) -> None:

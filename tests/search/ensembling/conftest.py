@@ -16,6 +16,7 @@ from taskpick.spaces.prepare import Prepared, prepare
 from taskpick.spaces.spec.ensemble import Ensemble
 from taskpick.spaces.spec.load import load_spec
 from taskpick.spaces.spec.model import Spec
+from taskpick.spaces.spec.threshold import Threshold
 from taskpick.trainers.learners.outcome import TrialRequest
 from taskpick.trainers.learners.trial import run_trial
 
@@ -31,10 +32,10 @@ def pair_lines(generator, label):
 
 
 def text_lines(generator):
-    yield "note\tlabel"
+    yield "note_id\tnote\tlabel"
     for row in range(60):
         label, names = [("drug", DRUGS), ("sign", SIGNS)][row % 2]
-        yield f"on day {row} {generator.choice(names)} began\t{label}"
+        yield f"n{row}\ton day {row} {generator.choice(names)} began\t{label}"
 
 
 def scored_lines(generator):
@@ -68,6 +69,10 @@ class Run:
 
     def with_ensemble(self, **settings):
         return replace(self, spec=self.spec.model_copy(update={"ensemble": Ensemble(**settings)}))
+
+    def with_threshold(self, **wanted):
+        target = self.spec.target.model_copy(update={"threshold": Threshold(**wanted)})
+        return replace(self, spec=self.spec.model_copy(update={"target": target}))
 
     @property
     def arguments(self):

@@ -1,7 +1,8 @@
-"""`taskpick predict` and `taskpick distill`."""
+"""`taskpick predict`, `match` and `distill`."""
 
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,12 +11,14 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
+from taskpick.search import match
 from taskpick.search.analysis.scorecard import score_files
 from taskpick.search.cli import model as cli
-from taskpick.search.followup import predicting
+from taskpick.search.followup import predicting, streaming
+from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
-from taskpick.trainers.export import student
+from taskpick.trainers.export import shortlist, student
 from taskpick.trainers.statistics.metrics import score
 
 
@@ -26,7 +29,7 @@ def taskpick(*arguments):
 
 
 def test_predict_keeps_every_row_in_order_across_batches(shipped, tmp_path, monkeypatch):
-    monkeypatch.setattr(predicting, "_BATCH_ROWS", 5)
+    monkeypatch.setattr(streaming, "_BATCH_ROWS", 5)
     pairs = [*shipped.prepared.test.texts, ("", "fever")]
     expected = pytest.approx(load_model(shipped.folder.root).predict(pairs), abs=1e-4)
     named, bare = tmp_path / "named.jsonl", tmp_path / "bare.tsv"
@@ -102,6 +105,8 @@ def test_a_result_files_probabilities_can_be_scored(trained, tmp_path, suffix):
     chances = load_model(run.folder.root).predict_proba(rows)
     printed = json.loads(taskpick("predict", run.folder.root, given, "--json"))
     assert [row["p_same"] for row in printed["rows"]] == pytest.approx(chances[:, 1], abs=1e-6)
+    written = pd.read_csv(out) if suffix == "csv" else pd.read_excel(out, engine="calamine")
+    assert written.label_priority.idxmax() == np.abs(chances[:, 1] - 0.5).argmin()
     expected = roc_auc_score(rows.label == "same", chances[:, 1])
     assert score_files(given, out, metric="auroc").score == pytest.approx(expected, abs=2e-3)
 
@@ -111,6 +116,120 @@ def test_predict_prints_a_rows_tags_on_one_line(trained, tmp_path):
     run.ship()
     (tmp_path / "new.conll").write_text("7 O\nrash O\ninsulin O\n\n8 O\nfever O\naspirin O\n")
     assert taskpick("predict", run.folder.root, tmp_path / "new.conll") == "O O B-drug\n" * 2
+
+
+NOTE = "Gave\xa0cafe\u0301 \uf0b7 insulin\r\n\r\n8 rash\u200b aspirin"
+
+
+def test_entities_point_into_the_users_own_text(trained, tmp_path):
+    run = trained("tagging").with_ensemble(trials=0)
+    run.ship()
+    model, out = load_model(run.folder.root), tmp_path / "out.csv"
+    [entities, none] = model.predict([NOTE, " "])
+    assert {"insulin", "aspirin"} <= {NOTE[e["start"] : e["end"]] for e in entities}
+    assert all(NOTE[e["start"] : e["end"]] == e["text"] != "\uf0b7" for e in entities)
+    assert none == []
+
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "a.txt").write_bytes(NOTE.encode())
+    table = pd.DataFrame({"mrn": ["p1", "p1"], "ward": "east", "note": [NOTE, ""]})
+    table.to_parquet(tmp_path / "notes.parquet")
+    table.to_json(tmp_path / "notes.jsonl", orient="records", lines=True)
+    for given, ids in [
+        ("notes", {"file": "a.txt"}),
+        ("notes/a.txt", {"file": "a.txt"}),
+        ("notes.parquet", {"mrn": "p1", "row": 0}),
+        ("notes.jsonl", {"mrn": "p1", "row": 0}),
+    ]:
+        taskpick("predict", run.folder.root, tmp_path / given, "--out", out)
+        expected = [ids | e | {"score": pytest.approx(e["score"], abs=1e-3)} for e in entities]
+        assert pd.read_csv(out).to_dict("records") == expected, given
+
+
+def test_evidence_is_the_sentence_that_decides(trained, tmp_path):
+    run = trained("text_class").with_ensemble(trials=0)
+    run.ship()
+    filler = ["On day 3.", "On day 5.", "On day 8.", "On day 9."]
+    notes = [" ".join([*filler[:at], "Insulin morphine began.", *filler[at:]]) for at in (0, 2, 4)]
+    pd.DataFrame({"id": range(4), "note": [*notes, ""]}).to_csv(tmp_path / "a.csv", index=False)
+    rows = predicting.predict(run.folder.root, tmp_path / "a.csv", explain=True)["rows"]
+    found = [(row["prediction"], row["evidence"]) for row in rows]
+    assert found == [("drug", "Insulin morphine began.")] * 3 + [(None, None)]
+
+
+def test_validation_predictions_carry_the_targets_ids(trained, tmp_path):
+    run = trained("text_class").with_ensemble(trials=0)
+    [trial] = run.ship().chosen.trials
+    taskpick("predict", run.folder.root, "--validation", "--out", tmp_path / "out.csv")
+    table = pd.read_csv(tmp_path / "out.csv")
+    target = pd.read_csv(run.folder.root / "rows.tsv", sep="\t").set_index("note_id")
+    assert [(text,) for text in target.note[table.note_id]] == [*run.prepared.search.scored.texts]
+    assert [*table.gold] == [*target.label[table.note_id]]
+    assert [*table.p_drug] == pytest.approx(run.folder.load_predictions(trial)[:, 0], abs=1e-6)
+
+
+def test_rows_that_a_stored_model_cuts_are_counted(project, tmp_path):
+    (tmp_path / "a.csv").write_text(f"sentence1,sentence2\n{'pain ' * 600},rash\nfever,rash\n")
+    model = project / "tests/search/store/stored/format-2/model"
+    notes = predicting.predict(model, tmp_path / "a.csv")["notes"]
+    assert any("cut" in note and ": 1." in note for note in notes)
+
+
+def test_no_result_takes_the_place_of_a_file_that_the_run_reads(shipped, tmp_path):
+    given, out = tmp_path / "new.csv", tmp_path / "link.csv"
+    given.write_text("note,other\nfever,cough\n")
+    out.symlink_to(shipped.folder.root / "rows.tsv")
+    for arguments in (["predict", given], ["predict", "--validation"], ["match", given]):
+        with pytest.raises(InputError, match="would overwrite"):
+            taskpick(arguments[0], shipped.folder.root, arguments[1], "--out", out)
+
+
+@pytest.mark.parametrize("most_compared", [2, 5000])
+def test_match_pairs_the_sentences_of_one_patient(shipped, tmp_path, monkeypatch, most_compared):
+    monkeypatch.setattr(shortlist, "_MOST_COMPARED", most_compared)
+    notes = {
+        "a": ("007", "Fever cough rash pain. Nausea swelling fatigue anxiety."),
+        "b": ("8", "Fever cough rash pain."),
+        "c": ("7", "Fever cough rash nausea.\n\nNausea swelling fatigue anxiety."),
+    }
+    rows = [(name, *rest) for name, rest in notes.items()]
+    pd.DataFrame(rows, columns=["note_id", "mrn", "text"]).to_csv(tmp_path / "a.csv", index=False)
+    taskpick("match", shipped.folder.root, tmp_path / "a.csv", "--out", tmp_path / "out.csv")
+    pairs = pd.read_csv(tmp_path / "out.csv")
+    assert [*pairs.text_1[:2]] == ["Nausea swelling fatigue anxiety.", "Fever cough rash pain."]
+    assert [*pairs.text_2[:2]] == ["Nausea swelling fatigue anxiety.", "Fever cough rash nausea."]
+    for pair in pairs.to_dict("records"):
+        for side in "12":
+            patient, note = notes[pair[f"note_id_{side}"]]
+            quoted = note[pair[f"start_{side}"] : pair[f"end_{side}"]]
+            assert (int(patient), quoted) == (7, pair[f"text_{side}"])
+    scores = load_model(shipped.folder.root).predict(pairs[["text_1", "text_2"]])
+    assert [*pairs.score] == pytest.approx(scores, abs=1e-3)
+
+
+def test_match_finds_each_rows_best_in_a_list(trained, tmp_path):
+    run = trained("pair_class").with_ensemble(trials=0)
+    run.ship()
+    (tmp_path / "a.csv").write_text("text\npain rash cough fever\nanxiety fatigue nausea\n")
+    listed = "code,text\nX1,nausea fatigue anxiety\nX2,fever cough rash pain\nX3,insulin\n"
+    (tmp_path / "b.csv").write_text(listed)
+    found = match(run.folder.root, tmp_path / "a.csv", against=tmp_path / "b.csv", shortlist=1)
+    assert [(row["row_1"], row["code_2"]) for row in found["rows"]] == [(0, "X2"), (1, "X1")]
+
+
+def test_a_student_gets_a_threshold_of_its_own(trained, tmp_path):
+    run = trained("text_class").with_ensemble(trials=0)
+    root = shutil.copytree(run.folder.root, tmp_path / "run")
+    spec = (root / "spec.yaml").read_text()
+    (root / "spec.yaml").write_text(
+        spec.replace("target:\n", "target:\n  threshold: {class: drug, recall: 0.8}\n")
+    )
+    replace(run, folder=RunFolder(root)).ship()
+    taskpick("distill", root)
+    manifest = load_model(root / "distilled").manifest
+    held = run.prepared.search.scored.take(run.prepared.search.folds[0].scored_rows)
+    assert manifest.operating_point.positives == held.gold.count("drug")
+    assert f"Distilled on {len(run.prepared.search.train) - len(held)} rows" in manifest.notes[0]
 
 
 def test_the_student_imitates_the_ensemble_without_seeing_test_rows(shipped, tmp_path, monkeypatch):

@@ -11,8 +11,11 @@ from taskpick.search.ensembling.pool import Design, Pool
 from taskpick.search.ensembling.ship import ship
 from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
+from taskpick.trainers.export.manifest import Standing
+from taskpick.trainers.export.writing import record_standing
 from taskpick.trainers.labels.table import decode
 from taskpick.trainers.learners.member import load_member
+from taskpick.trainers.statistics.intervals import Score
 
 PAIRS = [("fever cough", "fever cough"), ("rash", "pain fatigue"), ("", "Cough, FEVER!")]
 
@@ -50,7 +53,7 @@ def test_single_texts_may_be_plain_strings(trained):
     classes = load_model(trained("text_class").folder.root)
     assert classes.predict(["on day 3 insulin began", "on day 3 rash began"]) == ["drug", "sign"]
     tags = load_model(trained("tagging").folder.root)
-    assert tags.predict(["7 rash insulin", []]) == [("O", "O", "B-drug"), ()]
+    assert tags.predict([["7", "rash", "insulin"], []]) == [("O", "O", "B-drug"), ()]
 
     assert classes.classes == ("drug", "sign")
     drug, sign = classes.predict_proba(["on day 3 insulin began", "on day 3 rash began"])
@@ -71,6 +74,7 @@ def test_rows_come_in_many_forms_and_are_preprocessed(shipped):
         frame.assign(id=1)[["id", "other", "note"]],
         frame.set_axis(["a", "b"], axis=1),
         frame.to_dict("records"),
+        frame[["other", "note"]].rename(columns={"note": "context"}),
     ):
         assert model.predict(rows) == expected
     assert model.predict([("Rash,pain", "x")]) == model.predict([("rash , pain", "x")])
@@ -80,6 +84,7 @@ def test_rows_come_in_many_forms_and_are_preprocessed(shipped):
     for rows, message in [
         ("fever", "not a str"),
         (("fever", "cough"), "row 0 has 1 value"),
+        ([{"id": "7", "note": "fever"}], "cannot tell which of the columns"),
         ([PAIRS[0], ("fever", None)], "row 1 holds a NoneType"),
         (pd.DataFrame([["a", "b", "c"]]), "cannot tell which of the columns"),
     ]:
@@ -115,6 +120,29 @@ def test_weights_are_linked_and_the_card_credits_the_sources_used(shipped):
     assert "unused" not in card
     assert "learning_rate=0.001" in card
     assert f"{shipped.records[0].score:.4f}" in card
+
+
+def test_the_verdict_and_the_test_score_travel_with_the_model(shipped, tmp_path):
+    test, unshared = Score(score=0.91, low=0.8, high=0.95, n=12), Score(score=0.07, n=5)
+    record_standing(shipped.folder.model, Standing(learned=False, test=test, unshared=unshared))
+    moved = shutil.copytree(shipped.folder.model, tmp_path / "moved")
+    with pytest.warns(UserWarning, match="Nothing was learned"):
+        assert load_model(moved).manifest.standing.test == test
+    card = (moved / "README.md").read_text()
+    assert all(part in card for part in ("Nothing was learned", "0.9100", "0.0700"))
+    assert not moved.stat().st_mode & 0o077
+
+
+def test_a_threshold_is_stored_and_used(trained):
+    plain = trained("pair_class").with_ensemble(trials=0)
+    texts, found = plain.prepared.test.texts, []
+    for run in (plain, plain.with_threshold(**{"class": "Same", "recall": 0.99})):
+        run.ship()
+        model = load_model(run.folder.root)
+        found.append(np.array(model.predict(texts)) == "same")
+    cut = model.manifest.operating_point.probability
+    assert [*found[1]] == list(model.predict_proba(texts)[:, 1] >= cut)
+    assert found[1].sum() > found[0].sum()
 
 
 def test_a_limit_of_one_merges_the_folds(trained):

@@ -106,3 +106,39 @@ def test_a_file_to_predict_keeps_its_cells(saved):
 def test_empty_lines_above_one_text_a_line_are_rows(saved):
     inputs = Inputs(saved("\nRest in bed.\n\nWalk daily.\n"), "text_class")
     assert [row.texts for row in inputs] == [None, ("Rest in bed.",), None, ("Walk daily.",)]
+
+
+SENTENCES = "fever and cough today\nknee pain on walking\nrash on both arms\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "is_header"),
+    [
+        ("a.csv", "note_text", True),
+        ("a.csv", "Chief complaint", True),
+        ("a.txt", "note_text", True),
+        ("a.txt", "Clinical note", True),
+        ("a.txt", "headache", False),
+        ("a.csv", "No change.", False),
+        ("a.csv", "she feels much better", False),
+    ],
+)
+def test_a_lone_header_of_another_name_is_no_row(tmp_path, name, first, is_header):
+    (tmp_path / name).write_text(f"{first}\n{SENTENCES}")
+    found = [text for (text,) in stream_texts(tmp_path / name, "text_class", preferred=["text"])]
+    assert found == [first] * (not is_header) + SENTENCES.splitlines()
+
+
+@pytest.mark.parametrize("header", ["hypothesis,context", "claim_text,premise", "Hypothesis,left"])
+@pytest.mark.parametrize("trained_on", [("premise", "hypothesis"), ("s1", "s2")])
+def test_a_text_of_a_known_name_keeps_its_side_of_a_pair(saved, header, trained_on):
+    found = stream_texts(saved(f"{header}\n{LONG}"), "pair_class", preferred=trained_on)
+    assert list(found) == [FIRST[::-1], SECOND[::-1]]
+
+
+def test_a_text_file_is_one_note_unless_it_is_a_table_or_words(tmp_path):
+    note = "NOTE\r\nFever, cough\r\nRash, pain\r\n"
+    for content, raw in [(note, note), ("id\ttext\n1\ta b\n", "a b"), ("a O\nb B-x\n", None)]:
+        (tmp_path / "a.txt").write_bytes(content.encode())
+        inputs = Inputs(tmp_path / "a.txt", "tagging", whole_files=True)
+        assert [inputs.raw_text(row) if inputs.is_raw else None for row in inputs] == [raw]

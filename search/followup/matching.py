@@ -1,0 +1,265 @@
+"""Lists the most similar sentences within each patient, or each row's best matches in a list.
+
+Vectors shortlist a few partners for each text, and the whole shipped model scores those pairs.
+"""
+
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from heapq import nlargest
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from rich.progress import Progress
+
+from taskpick.search.console import quiet_libraries
+from taskpick.search.followup.predicting import PathLike
+from taskpick.search.followup.sheets import check_destination, write_table
+from taskpick.search.followup.streaming import (
+    RowIds,
+    batches,
+    id_columns,
+    progress_bar,
+    spelled_ids,
+)
+from taskpick.search.store.overwriting import refuse_overwrite
+from taskpick.spaces.errors import InputError, suggest_name
+from taskpick.spaces.kinds import KINDS
+from taskpick.spaces.reading.cells import clean
+from taskpick.spaces.reading.inputs import Inputs
+from taskpick.spaces.reading.note_files import FOLDER
+from taskpick.spaces.reading.words import sentence_spans
+from taskpick.spaces.spec.data import NO_GROUP, Column
+from taskpick.trainers import load_model
+from taskpick.trainers.export.model import Model
+from taskpick.trainers.export.shortlist import Neighbours, text_vectors
+
+TOP, SHORTLIST = 1, 10
+
+
+class Item(NamedTuple):
+    cells: Sequence[Any]
+    """Its ids, any offsets, and its text as it was written."""
+
+    @property
+    def text(self) -> str:
+        return " ".join(clean(self.cells[-1]).split())
+
+
+def match(
+    folder: PathLike,
+    notes: PathLike,
+    out: PathLike | None = None,
+    *,
+    against: PathLike | None = None,
+    text: Column | None = None,
+    against_text: Column | None = None,
+    group: str | None = None,
+    top: int = TOP,
+    min_score: float | None = None,
+    shortlist: int = SHORTLIST,
+    class_name: str | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Pair each sentence of `notes` with the `top` most similar ones of the same patient.
+
+    With `against`, pair each whole row with the `top` best rows of that file instead. The model
+    scores `shortlist` candidates for each. A model of classes gives the probability of
+    `class_name`. Returns `n`, `notes`, and `rows` unless they are written to `out`.
+    """
+    quiet_libraries()
+    if min(top, shortlist) < 1:
+        raise InputError("--top and --shortlist must be 1 or more.")
+    if against is not None and group is not None:
+        raise InputError("--against compares each row with the whole list. Leave out --group.")
+    if against is None and against_text is not None:
+        raise InputError("--against-text names a column of --against, which is not given.")
+    if out is not None:
+        check_destination(Path(out), Path(notes))
+        refuse_overwrite(out, folder, notes, *filter(None, [against]))
+    with progress_bar() as bar:
+        matcher = Matcher(load_model(folder, device), top, max(top, shortlist), class_name, bar)
+        inputs = [_open(Path(notes), text, whole_files=against is None)]
+        if against is None:
+            header, rows = _within_patients(matcher, inputs[0], group)
+        else:
+            inputs.append(_open(Path(against), against_text, whole_files=False))
+            header, rows = _against_list(matcher, *inputs)
+        kept = (row for row in rows if min_score is None or row[-1] >= min_score)
+        if out is None:
+            found = [dict(zip(header, row, strict=True)) for row in kept]
+            result = {"n": len(found), "rows": found}
+        else:
+            result = {"n": write_table(Path(out), header, kept), "out": str(out)}
+    return result | {"notes": [*(n for each in inputs for n in each.notes), *matcher.notes]}
+
+
+class Matcher:
+    def __init__(
+        self, model: Model, top: int, shortlist: int, class_name: str | None, bar: Progress
+    ) -> None:
+        kind = model.manifest.kind
+        if KINDS[kind].shape != "pair":
+            raise InputError(f"match needs a model of pairs, and this is a {kind} model.")
+        if class_name is not None and class_name not in model.classes:
+            hint = suggest_name(class_name, model.classes) if model.classes else "Leave it out."
+            raise InputError(f"--class: the model has no class {class_name!r}. {hint}")
+        self._model, self._top, self._shortlist = model, top, shortlist
+        self._class, self._bar, self._cut = class_name, bar, 0
+        self._encoded = bar.add_task("texts read", total=None)
+        self._scored = bar.add_task("pairs scored", total=None)
+        self.remarks: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        cut = f"Pairs that were cut at the model's `max_length`: {self._cut:,}."
+        return [*self.remarks, *[cut] * bool(self._cut)]
+
+    def among(self, items: Sequence[Item]) -> list[tuple[Item, Item, float]]:
+        """Pair items with each other, the earlier first, from the highest score down.
+
+        A text that recurs is paired with its first use, which alone is compared with other texts.
+        """
+        uses: dict[str, list[Item]] = defaultdict(list)
+        for item in items:
+            uses[item.text].append(item)
+        texts, firsts = [*uses], [own[0] for own in uses.values()]
+        wanted = {(at, at) for at, own in enumerate(uses.values()) if len(own) > 1}
+        vectors = self.vectors(texts)
+        index = Neighbours(vectors)
+        for chunk in batches(range(len(texts)), lambda _: 0):
+            for at, near in zip(
+                chunk, index.nearest(vectors[chunk], self._shortlist + 1), strict=True
+            ):
+                others = [other for other in near if other != at][: self._shortlist]
+                wanted.update((min(at, other), max(at, other)) for other in others)
+        pairs = sorted(wanted)
+        scores = self.scores([(texts[a], texts[b]) for a, b in pairs])
+        found, partners = [], defaultdict(list)
+        for (a, b), score in zip(pairs, scores, strict=True):
+            if a == b:
+                found += [(firsts[a], copy, score) for copy in uses[texts[a]][1:]]
+            for at in (a, b) if a != b else ():
+                partners[at].append((score, a, b))
+        best = {each for own in partners.values() for each in nlargest(self._top, own)}
+        found += [(firsts[a], firsts[b], score) for score, a, b in sorted(best)]
+        return sorted(found, key=lambda each: -each[2])
+
+    def between(
+        self, items: Iterator[Item], others: Sequence[Item]
+    ) -> Iterator[tuple[Item, Item, float]]:
+        """Pair each item with its best others, in the items' order."""
+        texts = [other.text for other in others]
+        index = Neighbours(self.vectors(texts))
+        for batch in batches(items, lambda item: len(item.text)):
+            own = [item.text for item in batch]
+            near = index.nearest(self.vectors(own), self._shortlist)
+            pairs = [(text, texts[at]) for text, ats in zip(own, near, strict=True) for at in ats]
+            scores = iter(self.scores(pairs))
+            for item, ats in zip(batch, near, strict=True):
+                scored = [(item, others[at], next(scores)) for at in ats]
+                yield from nlargest(self._top, scored, key=lambda each: each[2])
+
+    def vectors(self, texts: Sequence[str]) -> Any:
+        parts = []
+        for batch in batches(texts, len):
+            parts.append(text_vectors(self._model, batch))
+            self._bar.advance(self._encoded, len(batch))
+        return np.concatenate(parts)
+
+    def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        model, found = self._model, list[float]()
+        for batch in batches(pairs, lambda pair: sum(map(len, pair))):
+            outputs = model.predict_raw(batch)
+            if model.classes:
+                outputs = outputs[
+                    :, model.classes.index(self._class or self._class_of_copies(batch))
+                ]
+            found += (float(f"{value:.6g}") for value in outputs)
+            self._cut += model.cut_rows(batch)
+            self._bar.advance(self._scored, len(batch))
+        return found
+
+    def _class_of_copies(self, pairs: Sequence[tuple[str, str]]) -> str:
+        """Take the class that the model gives a text beside itself to mean that two are alike."""
+        chances = self._model.predict_raw([(text, text) for text, _ in pairs[:50]])
+        self._class = self._model.classes[chances.mean(axis=0).argmax()]
+        self.remarks.append(f"The score is the probability of {self._class}. --class chooses.")
+        return self._class
+
+
+def _open(path: Path, text: Column | None, *, whole_files: bool) -> Inputs:
+    return Inputs(path, "text_class", None if text is None else [text], whole_files=whole_files)
+
+
+def _within_patients(
+    matcher: Matcher, inputs: Inputs, group: str | None
+) -> tuple[list[str], Iterator[list[Any]]]:
+    unit = _patient_column(inputs, group)
+    matcher.remarks.append(
+        f"Sentences were compared within each {unit}."
+        if unit
+        else "All sentences were compared as one patient's. --group names the patient's column."
+    )
+    ids = RowIds(inputs, also=[unit] if unit else [])
+    shared = 1 if unit else 0
+    own = [*ids.names[shared:], "start", "end", "text"]
+
+    def rows() -> Iterator[list[Any]]:
+        # A patient's notes may lie anywhere in the file, which need not fit in memory. SQLite
+        # gathers them in a file that has no name and that only this process can read.
+        with closing(sqlite3.connect("")) as store:
+            store.execute("CREATE TABLE notes (patient, note)")
+            for batch in batches((row for row in inputs if row.texts), lambda _: 1000):
+                named = [ids.of(row) for row in batch]
+                patients = spelled_ids([str(cells[0]) if unit else "all" for cells in named])
+                for row, cells, patient in zip(batch, named, patients, strict=True):
+                    # A note that names no patient stands alone.
+                    kept = (patient or row.position, json.dumps([cells, inputs.raw_text(row)]))
+                    store.execute("INSERT INTO notes VALUES (?, ?)", kept)
+            ordered = store.execute("SELECT patient, note FROM notes ORDER BY patient, rowid")
+            for _, notes in groupby(ordered, key=lambda each: each[0]):
+                items = [
+                    Item([*cells, start, end, note[start:end]])
+                    for cells, note in (json.loads(each) for _, each in notes)
+                    for start, end in sentence_spans(note)
+                    if any(map(str.isalpha, note[start:end]))
+                ]
+                for first, second, score in matcher.among(items) if items else ():
+                    yield [*first.cells, *second.cells[shared:], score]
+
+    return [*ids.names[:shared], *_sided(own, own), "score"], rows()
+
+
+def _patient_column(inputs: Inputs, group: str | None) -> str | None:
+    columns = inputs.other_columns
+    if group is None:
+        found = id_columns(columns)
+        patient = next((name for name, level in found.levels.items() if level == "patient"), None)
+        return patient or (FOLDER if FOLDER in columns else found.unit)
+    if group != NO_GROUP and group not in columns:
+        raise InputError(f"--group: there is no column {group!r}. {suggest_name(group, columns)}")
+    return None if group == NO_GROUP else group
+
+
+def _against_list(
+    matcher: Matcher, inputs: Inputs, listed: Inputs
+) -> tuple[list[str], Iterator[list[Any]]]:
+    def items(source: Inputs, ids: RowIds) -> Iterator[Item]:
+        return (Item([*ids.of(row), source.raw_text(row)]) for row in source if row.texts)
+
+    # A list's other columns, such as a code, are what a match is looked up for.
+    ids, its_ids = RowIds(inputs), RowIds(listed, also=[*listed.other_columns])
+    if not (others := [*items(listed, its_ids)]):
+        raise InputError("--against: the list holds no text. Check the file.")
+    found = matcher.between(items(inputs, ids), others)
+    header = [*_sided([*ids.names, "text"], [*its_ids.names, "text"]), "score"]
+    return header, ([*first.cells, *second.cells, score] for first, second, score in found)
+
+
+def _sided(first: Sequence[str], second: Sequence[str]) -> list[str]:
+    return [*(f"{name}_1" for name in first), *(f"{name}_2" for name in second)]

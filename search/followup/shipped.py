@@ -1,0 +1,71 @@
+"""Reads again the data and the validation predictions from which a run's model was chosen."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from taskpick.search.ensembling.pool import Design, Pool
+from taskpick.search.followup.streaming import id_names
+from taskpick.search.pipeline.run_data import stored_data
+from taskpick.search.store.folder import RunFolder
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Predictions
+from taskpick.spaces.prepare import Prepared
+from taskpick.spaces.reading.read import read_examples
+from taskpick.trainers.export.manifest import Standing
+from taskpick.trainers.export.model import Model
+from taskpick.trainers.statistics.intervals import Score, score_predictions
+
+
+@dataclass(frozen=True)
+class Shipped:
+    prepared: Prepared
+    pool: Pool
+    design: Design
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        folder, manifest = RunFolder(model.folder.parent), model.manifest
+        if folder.model != model.folder or not folder.spec.is_file():
+            raise InputError(f"{model.folder} is not the `model` folder of a run.")
+        prepared = stored_data(folder)
+        trials = tuple(int(Path(member.folder).name) for member in manifest.members)
+        stored = {trial: folder.load_predictions(trial) for trial in trials}
+        pool = Pool(prepared.spec.ensemble, prepared.search, stored, prepared.spec.search.seed)
+        return cls(prepared, pool, Design(trials, tuple(manifest.features), manifest.combiner))
+
+    def validation_outputs(self) -> Predictions:
+        """Predict each scored row by fold models and a combiner that never saw its label."""
+        return self.pool.cross_validate(self.design)
+
+
+def standing_of(
+    made: Model, outputs: Predictions, prepared: Prepared, original: Standing | None
+) -> Standing:
+    """Score the test outputs of a model that was made from the shipped one, whose verdict stays."""
+    metric, test = made.manifest.metric, replace(prepared.test, decoding=made.manifest.decoding)
+    apart = prepared.unshared_test_rows
+    unshared = None if apart is None else Score(n=0)
+    if apart:
+        unshared = score_predictions(
+            metric, test.take(apart), outputs[test.prediction_positions(apart)]
+        )
+    return Standing(
+        learned=original is None or original.learned,
+        test=score_predictions(metric, test, outputs),
+        unshared=unshared,
+        unit_column=prepared.audit.target.unit_column,
+    )
+
+
+def scored_ids(prepared: Prepared) -> dict[str, list[str]]:
+    """Read the id columns of the scored rows from their file, since a run keeps no ids."""
+    target = prepared.spec.target
+    reading = read_examples(target, with_ids=True)
+    if target.validation and not target.validation.carved:
+        reading = read_examples(target.validation.within(target), reading, with_ids=True)
+    columns = reading.examples.columns
+    places = {number: place for place, number in enumerate(reading.examples.row_numbers)}
+    wanted = [places[number] for number in prepared.search.scored.row_numbers]
+    names = [*id_names(columns), *filter(columns.__contains__, [str(target.group)])]
+    return {name: [columns[name][place] for place in wanted] for name in names}

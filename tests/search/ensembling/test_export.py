@@ -1,0 +1,109 @@
+"""`taskpick export`. It checks its own output, so an export that returns has matched the model."""
+
+import json
+import runpy
+import subprocess
+import sys
+from dataclasses import replace
+from statistics import correlation
+
+import pytest
+
+from taskpick.search import export
+from taskpick.search.ensembling.pool import Design, Pool
+from taskpick.search.ensembling.ship import fitted
+from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.recipe import NGRAMS, Recipe
+from taskpick.trainers import load_model
+from taskpick.trainers.export import onnx_folder
+from taskpick.trainers.export.manifest import Manifest, MemberEntry
+from taskpick.trainers.export.writing import write_model
+from taskpick.trainers.learners.member import write_files
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.trial import run_trial
+
+slow = pytest.mark.slow
+LINEAR = {"learner": "linear", "ngrams": True}
+ONLY_NGRAMS = LINEAR | {"encoder": NGRAMS}
+NOTE = "Gave\xa0cafe\u0301 \uf0b7 insulin.\r\n\r\n8 rash\u200b aspirin \u5934\u75db"
+ROWS = {"text": ["on day 3 rash began", ""], "pair": [["rash pain", "pain"]], "words": [NOTE]}
+
+
+def model_of(run, kind, recipe, folder):
+    """Write a model of one predictor, with no run around it."""
+    data = run.prepared.search
+    if kind == "multi_label":
+        labels = [(label,) for label in data.train.gold]
+        data = replace(data, train=replace(data.train, kind=kind, labels=labels))
+    data = replace(data, validation=data.train.take(data.folds[0].scored_rows))
+    scored = tuple(range(len(data.validation)))
+    data = replace(data, folds=(replace(data.folds[0], scored_rows=scored),))
+    outcome = run_trial(TrialRequest(recipe, 0), data)
+    write_files(folder / "member", outcome.member_files)
+    run.with_ensemble(trials=0).ship()
+    pool = Pool(run.spec.ensemble, data, {0: outcome.predictions}, 0)
+    member = MemberEntry(name="one", folder="members/0", recipe=recipe.model_dump(mode="json"))
+    own = fitted(pool, Design((0,)), None) | {"kind": kind, "members": [member]}
+    manifest = Manifest.read(run.folder.model).model_copy(update=own)
+    write_model(folder / "model", manifest, [folder / "member"], {})
+    return folder / "model"
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("similarity", ONLY_NGRAMS),
+        ("tagging", ONLY_NGRAMS),
+        ("multi_label", ONLY_NGRAMS),
+        ("text_class", LINEAR),
+        ("pair_class", {"mode": "cross"}),
+        pytest.param("pair_class", LINEAR, marks=slow),
+        pytest.param("tagging", LINEAR, marks=slow),
+        pytest.param("tagging", {}, marks=slow),
+        pytest.param("text_score", {"prompt": "query: "}, marks=slow),
+        pytest.param("similarity", {"mode": "cross", "training": {"max_length": 24}}, marks=slow),
+    ],
+)
+def test_the_script_answers_as_the_model_does(trained, tmp_path, kind, changes):
+    run = trained("text_class" if kind == "multi_label" else kind)
+    recipe = Recipe(**run.records[0].recipe.model_dump() | changes)
+    folder = model_of(run, kind, recipe, tmp_path)
+    assert export(folder, tmp_path / "onnx")["whole"]
+    script = runpy.run_path(tmp_path / "onnx" / "predict.py")["Model"]()
+    rows = ROWS[run.prepared.test.form.shape]
+    for row, answer in zip(rows, load_model(folder).answer(rows), strict=True):
+        found = script.predict(row)
+        for entity, own in zip(found.pop("entities", []), answer.get("entities", []), strict=True):
+            assert entity == pytest.approx(own, abs=1e-3)
+        for name, value in found.items():
+            wanted = list(answer[name]) if isinstance(answer[name], tuple) else answer[name]
+            assert value == pytest.approx(wanted, abs=1e-3)
+        assert found or answer["entities"]
+
+
+def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
+    folder = model_of(
+        trained("text_class"), "text_class", Recipe(mode="bi", **ONLY_NGRAMS), tmp_path
+    )
+    with pytest.raises(InputError, match="already exists"):
+        export(folder, folder)
+    monkeypatch.setattr(onnx_folder, "TOLERANCE", -1)
+    with pytest.raises(RunError, match="differs"):
+        export(folder, tmp_path / "onnx")
+    assert not (tmp_path / "onnx").exists()
+
+
+@slow
+def test_the_best_part_has_its_own_score_and_needs_no_taskpick(shipped, tmp_path):
+    out, test = tmp_path / "onnx", shipped.prepared.test
+    result = export(shipped.folder.root, out)
+    blocked = ["taskpick", "torch", "transformers", "sklearn", "scipy", "regex"]
+    start = f"import runpy, sys; sys.modules.update(dict.fromkeys({blocked}))"
+    command = [sys.executable, "-c", f"{start}; runpy.run_path(sys.argv[1], run_name='__main__')"]
+    rows = "\n".join(map(json.dumps, test.texts))
+    printed = subprocess.check_output([*command, out / "predict.py"], input=rows, text=True)
+    scores = [json.loads(line)["prediction"] for line in printed.splitlines()]
+    assert not result["whole"]
+    assert result["test"] == pytest.approx(correlation(scores, test.gold), abs=1e-4)
+    assert not out.stat().st_mode & 0o077
+    assert not any(sys.prefix.encode() in each.read_bytes() for each in out.iterdir())
