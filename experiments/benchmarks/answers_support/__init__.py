@@ -1,0 +1,1 @@
+"""Holds what the benchmarks of thresholds, label priority and matching share."""
