@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 TESTS := -m "not slow"
 PROJECT := --editable ".[dev,benchmark]"
-USERS_EXTRAS := --extra postgres
+USERS_EXTRAS := --extra onnx --extra postgres
 WITH_UV = $(PYTHON) -m venv $(VENV) && $(BIN)/python $(PIP_INSTALL) uv
 UV = VIRTUAL_ENV=$(VENV) $(BIN)/uv --quiet pip
 CAPPED := mlflow optuna "ray[default,tune]" torch transformers
