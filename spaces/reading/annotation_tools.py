@@ -9,9 +9,9 @@ from typing import Any
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import names
-from taskpick.spaces.reading.cells import as_cell, is_wrapped_label, number
-from taskpick.spaces.reading.spans import Span, SpanTagger
-from taskpick.spaces.reading.table import SAMPLE_ROWS, Table, Wanted, records_table, shown
+from taskpick.spaces.reading.cells import as_cell, is_wrapped_label, means_no_number, number
+from taskpick.spaces.reading.spans import Span, SpanTagger, as_offset
+from taskpick.spaces.reading.table import SAMPLE_ROWS, Table, Wanted, records_table
 
 Record = Mapping[str, Any]
 Records = Iterator[tuple[int, Record]]
@@ -204,7 +204,7 @@ def _text_key(sample: Sequence[Record]) -> str | None:
     lengths: Counter[str] = Counter()
     for record in sample:
         lengths.update({key: len(value) for key, value in record.items() if type(value) is str})
-    named = [key for key in _TEXT_KEYS if key in lengths]
+    named = [key for usual in _TEXT_KEYS for key in lengths if key.casefold() == usual]
     if named or any(key in names.WORDS for record in sample for key in record):
         # Beside words and no text, offsets count words.
         return next(iter(named), None)
@@ -224,7 +224,9 @@ def _span_keys(sample: Sequence[Record], wanted: Wanted, controls: Sequence[str]
         for key, value in record.items():
             # Label Studio's spans go under a name of the user's.
             if key not in found and (
-                key in (controls or _SPAN_KEYS) or any("labels" in span for span in _dicts(value))
+                key in controls
+                or (not controls and key.casefold() in _SPAN_KEYS)
+                or any("labels" in span for span in _dicts(value))
             ):
                 try:
                     if next(_spans(value, key, ""), None):
@@ -255,20 +257,21 @@ def _tagged(
 
 def _spans(value: Any, key: str, where: str) -> Iterator[Span]:
     if isinstance(value, list | tuple):
-        if len(value) in (3, 4) and _are_offsets(*value[:2]) and not str(value[2]).isdigit():
-            yield Span(str(value[2]), [(int(value[0]), int(value[1]))], where)
+        flat = not any(isinstance(item, list | tuple | dict) for item in value[:3])
+        if len(value) in (3, 4) and flat and _is_triple(*value[:3]):
+            yield Span(str(value[2]), [(as_offset(value[0]), as_offset(value[1]))], where)
         else:
             for item in value:
                 yield from _spans(item, key, where)
     elif isinstance(value, dict) and value.get("answer") not in ("reject", "ignore"):
-        pairs = ((value.get(start), value.get(end)) for start, end in _OFFSET_KEYS)
-        if offsets := next((pair for pair in pairs if _are_offsets(*pair)), None):
+        keys = next((pair for pair in _OFFSET_KEYS if value.keys() >= {*pair}), ())
+        offsets = [value[each] for each in keys]
+        # Label Studio's HTML spans have paths there, and its audio spans seconds.
+        if any(map(_is_whole, offsets)):
             name = as_cell(next(filter(None, map(value.get, _TYPE_KEYS)), key))
-            if isinstance(name, list) and len(name) > 1:
-                raise ValueError(f"a span has several types, {shown(name)}")
-            text = value.get("text")
-            pieces = [(int(str(offsets[0])), int(str(offsets[1])))]
-            yield Span("".join(name), pieces, where, text if isinstance(text, str) else None)
+            text, pieces = value.get("text"), [(as_offset(offsets[0]), as_offset(offsets[1]))]
+            for each in name if isinstance(name, list) else [name]:
+                yield Span(each, pieces, where, text if isinstance(text, str) else None)
         elif isinstance(value.get("start"), list) and isinstance(value.get("text"), list):
             # PHEE's layout: the key is the type, with a list of pieces for each mention.
             # Its offsets inside a word are slips of the mouse.
@@ -280,5 +283,11 @@ def _spans(value: Any, key: str, where: str) -> Iterator[Span]:
                 yield from _spans(item, inner, where)
 
 
-def _are_offsets(*values: Any) -> bool:
-    return all(isinstance(value, str | int) and str(value).isdecimal() for value in values)
+def _is_triple(start: Any, end: Any, name: Any) -> bool:
+    """Whether this is a span, though one offset may be spoilt, and not a list of words."""
+    given = [_is_whole(x) for x in (start, end) if not means_no_number(str(x))]
+    return bool(given) and all(given) and not _is_whole(name)
+
+
+def _is_whole(value: Any) -> bool:
+    return str(value).removesuffix(".0").isdecimal()

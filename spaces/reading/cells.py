@@ -23,8 +23,8 @@ _FLAT_LIST = re.compile(
 )
 _LABEL_KEYS = ("label", "choices", "rating", "number")
 _SWITCHES = {
-    **dict.fromkeys(["0", "0.0", "false", "no", "n", "unchecked"], False),
-    **dict.fromkeys(["1", "1.0", "true", "yes", "y", "checked", "x"], True),
+    **dict.fromkeys(["0", "false", "no", "n", "unchecked"], False),
+    **dict.fromkeys(["1", "true", "yes", "y", "checked", "x"], True),
 }
 
 
@@ -71,7 +71,10 @@ def means_no_number(cell: str) -> bool:
 
 def switch(cell: Any) -> bool | None:
     """Read a yes or a no, such as 1 or Unchecked; `None` for anything else."""
-    return _SWITCHES.get(str(cell).strip().casefold())
+    text = str(cell).strip().casefold()
+    if text in _SWITCHES:
+        return _SWITCHES[text]
+    return bool(value) if (value := number(text)) in (0, 1) else None
 
 
 def as_cell(value: Any) -> Any:

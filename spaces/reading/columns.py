@@ -199,9 +199,9 @@ class Columns:
             return self._boxes(found[0].check_box[0]) if found[0].check_box else found
         switches = [column for column in found if column.switches and not column.check_box]
         # Columns that are each named as the label are rather versions of it than classes.
-        classes = self.header and len(switches) > 1 and (by_content or kind == "multi_label")
-        one_hot = self._are_one_hot(switches)
-        if (self.header and one_hot) or (classes and switches == found and len(taken) == 1):
+        one_text = len(taken) == 1 or names.are_one_text([column.key for column in taken])
+        sets = kind == "multi_label" or (kind is None and by_content and one_text)
+        if self.header and (self._are_one_hot(switches) or (sets and switches == found)):
             return switches
         if not found:
             return []
@@ -338,7 +338,7 @@ def _label_like(free: Sequence[Profile]) -> list[Profile]:
         column
         for column in free
         if column.cells
-        and not column.identifies
+        and not (column.identifies or names.is_remark(column.key))
         and (
             column.numbers
             or column.holds_lists

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading.decoding import File
-from taskpick.spaces.reading.spans import Document, Span, sentence_table
+from taskpick.spaces.reading.spans import Document, Span, as_offset, sentence_table
 from taskpick.spaces.reading.table import Table, Wanted, shown
 
 _PUBTATOR_TEXT = re.compile(r"([^\s|]+)\|([a-z]\w*)\|(.*)")
@@ -65,7 +65,7 @@ def _bioc_document(where: str, document: Mapping[str, Any]) -> Document:
     name, passages = str(document.get("id")), _listed(document, "passages")
     sentences = [each for passage in passages for each in _listed(passage, "sentences")]
     texts = [
-        (int(part["offset"]), part["text"])
+        (as_offset(part["offset"]), part["text"])
         for passage in passages
         for part in ([passage] if passage.get("text") else _listed(passage, "sentences"))
         if part.get("text")
@@ -73,7 +73,10 @@ def _bioc_document(where: str, document: Mapping[str, Any]) -> Document:
     spans = [
         Span(
             str((note.get("infons") or {}).get("type") or "span"),
-            [(int(at["offset"]), int(at["offset"]) + int(at["length"])) for at in locations],
+            [
+                (as_offset(at["offset"]), as_offset(at["offset"]) + as_offset(at["length"]))
+                for at in locations
+            ],
             f"{where}, document {name}",
             # Corpora spell the text of a span with gaps in several ways.
             note.get("text") if len(locations) == 1 else None,
@@ -124,7 +127,12 @@ def read_medcat(where: str, projects: Iterable[Mapping[str, Any]], wanted: Wante
             unchecked += len(mentions) - len(checked)
             place = f"{where}, document {name}"
             spans = [
-                Span(str(m["cui"]), [(int(m["start"]), int(m["end"]))], place, m.get("value"))
+                Span(
+                    str(m["cui"]),
+                    [(as_offset(m["start"]), as_offset(m["end"]))],
+                    place,
+                    m.get("value"),
+                )
                 for m in filter(_is_accepted, checked)
             ]
             # A document that only the model has been through is not a text without spans.
@@ -160,7 +168,7 @@ def _table(
             raise
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(
-                f"{where}: this {form} is not whole ({error!r}). Export it again."
+                f"{where}: this {form} file is not whole ({error!r}). Export it again."
             ) from error
 
     return sentence_table(where, form, whole(), wanted, notes)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from taskpick.spaces.errors import InputError, suggest_name
-from taskpick.spaces.reading import conll, corpora, frames, limits, names
+from taskpick.spaces.reading import conll, corpora, limits, names, typed_tables
 from taskpick.spaces.reading.decoding import File, too_large
 from taskpick.spaces.reading.formats import open_file
 from taskpick.spaces.reading.refusals import refuse_xml_tools
@@ -33,8 +33,8 @@ _SHARD = re.compile(r"\d-of-\d|(part|shard|chunk)[-_]?\d", re.IGNORECASE)
 def open_path(path: Path, wanted: Wanted) -> Iterator[Table]:
     """Yield the table at a path, or one for each shard."""
     check_readable(path)
-    if path.is_dir() and frames.is_saved_dataset(path):
-        yield frames.read_saved_dataset(path, wanted.split)
+    if path.is_dir() and typed_tables.is_saved_dataset(path):
+        yield typed_tables.read_saved_dataset(path, wanted.split)
     elif path.is_dir():
         files = [File(each) for each in sorted(path.rglob("*")) if each.is_file()]
         yield from _open_files(path, files, wanted)

@@ -6,11 +6,11 @@ from taskpick.spaces.reading import (
     conll,
     corpora,
     delimited,
-    frames,
     json_files,
     lines,
     refusals,
     standoff,
+    typed_tables,
     workbooks,
     xml_files,
 )
@@ -21,7 +21,7 @@ Format = Callable[[File, Wanted], Table | None]
 """Reads a file whose content it recognises, and returns `None` for any other."""
 
 # The first that recognises a file reads it, so the more particular come first.
-_BINARY: tuple[Format, ...] = (workbooks.read_workbook, frames.read_parquet)
+_BINARY: tuple[Format, ...] = (workbooks.read_workbook, typed_tables.read_parquet)
 FORMATS: tuple[Format, ...] = (
     *_BINARY,
     refusals.refuse_unread,

@@ -40,12 +40,8 @@ class LabelColumns:
             return self._from_ticks(cells, wanted)
         for column in cells:
             column[:] = labels.unhide(column) if self.table.hides_labels else column
-        if len(cells) == 1 and wanted != "score":
-            if (sets := self._sets(cells[0], wanted)) is not None:
+            if (sets := self._sets(column, wanted if len(cells) == 1 else "score")) is not None:
                 return self._kind("classes"), sets
-        else:
-            for column in cells:
-                column[:] = self._single(class_sets.from_cells(column, None, ()), column)
         if wanted == "score" or not (
             self._says_class or labels.are_diagnosis_codes(cells[0], self._name)
         ):
@@ -99,6 +95,9 @@ class LabelColumns:
         """Read one column as sets of classes, or else leave each row's one label in `cells`."""
         allowed = wanted == "classes" or (wanted is None and self.shape == "text")
         separator = class_sets.separator_in(cells, wanted == "classes") if allowed else None
+        plain = all(isinstance(cell, str) and "__label__" not in cell for cell in cells)
+        if plain and not separator and wanted != "classes":
+            return None
         sets = class_sets.from_cells(cells, separator, self.known)
         if wanted == "classes" or (allowed and any(len(each or ()) > 1 for each in sets)):
             if wanted is None and separator:

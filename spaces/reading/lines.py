@@ -24,7 +24,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def _filled(file: File) -> list[str]:
-    return [line.strip() for line in file.head if line.strip()]
+    return [line.strip() for line in file.head if line.strip() and line[:3] != "```"]
 
 
 def _table(file: File, form: str, split: Callable[[str], Cells]) -> Table:

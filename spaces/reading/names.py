@@ -1,6 +1,7 @@
 """Knows the names that people and tools give their columns and splits."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _STEMS = ("sentence", "sent", "s", "text", "question", "q", "string", "term", "phrase", "note")
@@ -45,7 +46,7 @@ _MODEL_OUTPUT = re.compile(
     r"(?<![a-z])(pred(s|icted|ictions?)?|suggest(ed|ions?)|conf(idence)?|logits?"
     r"|prob(s|a|ability|abilities)?|model(?=.?(score|label|class|output)))(?![a-z])"
 )
-_CHECK_BOX = re.compile(r"(.+?)\s*\(choice=(.+)\)|(\w+?)___(\w+)", re.DOTALL)
+_CHECK_BOX = re.compile(r"(.+?)\s*\(choice=(.+)\)|(\w+?)___(\w+)", re.DOTALL | re.IGNORECASE)
 _TITLES = {"title", "primarytitle", "articletitle"}
 _BODIES = {"abstract", "abstractnote", "body"}
 _SPLITS = {
@@ -91,6 +92,10 @@ def is_unit(name: str) -> bool:
     return _UNIT.fullmatch(name_key(name)) is not None
 
 
+def is_remark(name: str) -> bool:
+    return name_key(name).removesuffix("s") in ("remark", "comment")
+
+
 def is_model_output(name: str) -> bool:
     """Whether a column of this name holds what a model guessed, or how sure it was."""
     return _MODEL_OUTPUT.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold()) is not None
@@ -98,7 +103,7 @@ def is_model_output(name: str) -> bool:
 
 def check_box(name: str) -> tuple[str, str] | None:
     """Split REDCap's `Field (choice=x)` or `field___x`. A bare code keeps its field's name."""
-    if not (match := _CHECK_BOX.fullmatch(name)):
+    if not (match := _CHECK_BOX.fullmatch(unicodedata.normalize("NFKC", name))):
         return None
     if match[1]:
         return match[1], match[2].removeprefix("'").removesuffix("'")

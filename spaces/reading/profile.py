@@ -118,9 +118,14 @@ class Profile:
 
     @cached_property
     def switches(self) -> bool:
-        """Whether it only says yes or no."""
+        """Whether it says yes or no. One stray word is left for a message that names its row."""
         present = [value for value in self.values if not means_no_number(value)]
-        return bool(present) and all(switch(value) is not None for value in present)
+        if len(present) > 5 and number(present[-1]) == sum(bool(switch(x)) for x in present[:-1]):
+            # The last row holds totals.
+            present.pop()
+        stray = [value for value in set(present) if switch(value) is None]
+        allowed = len(present) > 5 and not any(map(number, stray))
+        return bool(present) and sum(map(present.count, stray[:2])) <= allowed
 
     @cached_property
     def check_box(self) -> tuple[str, str] | None:

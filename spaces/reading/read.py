@@ -1,6 +1,5 @@
 """Reads a data reference as examples, with the facts of how they were read."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +14,12 @@ from taskpick.spaces.kinds import names_in
 from taskpick.spaces.reading.columns import Layout
 from taskpick.spaces.reading.labels import joined_classes, one_spelling
 from taskpick.spaces.reading.lines import LABEL_LINES
-from taskpick.spaces.reading.places import open_tables, with_catalog_columns
+from taskpick.spaces.reading.references import open_tables, with_catalog_columns
 from taskpick.spaces.reading.table import shown
 from taskpick.spaces.reading.table_examples import Part, Request, read_table
 from taskpick.spaces.reading.tags import tag_classes
+from taskpick.spaces.reading.texts import is_totals
 from taskpick.spaces.spec.data import Column, DataReference
-
-_TOTALS = re.compile(r"(grand |sub)?(totals?|sum|mean|average|count)\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -155,9 +153,9 @@ def _reason_to_drop(texts: Texts, label: object, verdict: str) -> str | None:
         return f"the answer is {verdict}"
     if not any(texts):
         return "no text"
-    if label is None:
-        return "no label"
-    return "totals row" if not all(texts) and _TOTALS.fullmatch("".join(texts)) else None
+    if is_totals(texts):
+        return "totals row"
+    return "no label" if label is None else None
 
 
 def _with_classes(examples: Examples, where: str, like: Reading | None) -> Examples:

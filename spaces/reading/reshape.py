@@ -1,5 +1,6 @@
 """Leaves one example in each row of a table: parses lists in cells, and gathers words."""
 
+import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -97,9 +98,13 @@ def _with_sentences(table: Table, columns: Sequence[Profile], wanted: Wanted) ->
         header[words[0].position] = "tokens"
     tags = [column for column in tags if has_spans(column.values)] or tags
     label = [column for column in tags if names.is_label(column.name or "")] or tags[-1:]
+    # Where every word names its sentence, an empty row divides nothing.
+    numbered = any(c.key.startswith("sent") and c.repeats and not c.sparse for c in marks)
     return replace(
         table,
-        rows=_sentences(table, len(header), words[0].position, marks, step, not divided),
+        rows=_sentences(
+            table, len(header), words[0].position, marks, None if numbered else step, not divided
+        ),
         names=tuple(header),
         text_names=(header[words[0].position],),
         label_names=tuple(header[column.position] for column in label),
@@ -112,7 +117,7 @@ def sentences_of(table: Table) -> Table:
     header = list(table.names or ())
     columns = profile_columns((), [cells for _, cells in table.sample()], len(header))
     word = 0
-    while word < len(columns) - 2 and _marks(columns[word]):
+    while word < len(columns) - 2 and (_marks(columns[word]) or _holds_ranges(columns[word])):
         word += 1
     header[0], header[word] = "column 0", "tokens"
     rows = _sentences(table, len(header), word, columns[:word], None, False)
@@ -141,6 +146,11 @@ def _tags_words(column: Profile, beside_words: bool) -> bool:
         return are_bare_types(values)
     outside = max(map(values.count, "Oo_" if beside_words else "O"))
     return outside > 0.6 * len(values) and column.distinct < len(values) / 3
+
+
+def _holds_ranges(column: Profile) -> bool:
+    """Whether it gives each word's place, as `2-7` for a sentence and a word or for offsets."""
+    return all(re.fullmatch(r"\d+-\d+", value) for value in column.values)
 
 
 def _counts_words(column: Profile) -> bool:

@@ -56,6 +56,13 @@ class Document(NamedTuple):
     patient: str = ""
 
 
+def as_offset(value: Any) -> int:
+    """Read an offset, which pandas may have written as 8.0."""
+    if not (digits := str(value).removesuffix(".0")).isdecimal():
+        raise ValueError(f"the offset {shown(value)} is not a whole number")
+    return int(digits)
+
+
 def sentence_table(
     where: str, form: str, documents: Iterable[Document], wanted: Wanted, notes: list[str]
 ) -> Table:

@@ -23,7 +23,7 @@ from taskpick.spaces.reading.profile import Profile
 from taskpick.spaces.reading.refusals import refuse_mentions
 from taskpick.spaces.reading.reshape import tidy
 from taskpick.spaces.reading.table import Table, Wanted
-from taskpick.spaces.reading.texts import text_rows
+from taskpick.spaces.reading.texts import is_totals, text_rows
 from taskpick.spaces.spec.data import Column, DataReference, as_tuple
 
 
@@ -84,9 +84,10 @@ def read_table(table: Table, request: Request) -> Part:
     for row, row_texts, cells in text_rows(table, columns.width, texts, label, shape):
         numbers.append(row)
         rows.append(row_texts)
+        # A title or a row of totals may hold anything in the label's place.
+        is_data = any(row_texts) and not is_totals(row_texts)
         for position, column in kept.items():
-            # A row with no text, such as a title, may hold anything in the label's place.
-            cell = cells[position] if any(row_texts) else ""
+            cell = cells[position] if is_data else ""
             column.append(intern(cell) if type(cell) is str else cell)
 
     def complain(position: int, problem: str) -> InputError:

@@ -1,5 +1,6 @@
 """Takes the texts from each row, without ever reading one from the wrong column."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,13 @@ from taskpick.spaces.reading.cells import clean, means_no_number, number
 from taskpick.spaces.reading.profile import Profile, halves, items
 from taskpick.spaces.reading.table import Cells, Table, shown
 from taskpick.spaces.reading.words import split_words
+
+_TOTALS = re.compile(r"(grand |sub)?(totals?|sum|mean|average|count)\W*", re.IGNORECASE)
+
+
+def is_totals(texts: Texts) -> bool:
+    """Whether a row of pairs sums up those above it."""
+    return not all(texts) and _TOTALS.fullmatch("".join(texts)) is not None
 
 
 def join_texts(parts: Iterable[str]) -> str:

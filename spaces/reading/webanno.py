@@ -10,7 +10,7 @@ from taskpick.spaces.reading.decoding import File
 from taskpick.spaces.reading.spans import Document, Span
 from taskpick.spaces.reading.table import shown
 
-SIGNATURE = re.compile(r'\s*"?#FORMAT=WebAnno TSV 3')
+SIGNATURE = re.compile(r'\s*(```.*\s*)?"?#FORMAT=WebAnno TSV 3')
 
 _TOKEN = re.compile(r"(\d+)-\d+(\.\d+)?\t(\d+)-\d+\t([^\t]+)\t?(.*)")
 _STACKED = re.compile(r"((?:\\.|[^|\[\\])+)(?:\[(\d+)\])?")
@@ -39,7 +39,7 @@ def webanno_document(file: File, notes: list[str]) -> Document:
         where = f"{file.path}, line {number}"
         if token := _TOKEN.match(line):
             sentences.setdefault(token[1], []).append((where, token))
-        elif line.strip() and not line.lstrip(' "').startswith("#"):
+        elif line.strip() and not line.lstrip(' "').startswith(("#", "```")):
             raise InputError(f"{where}: {shown(line.strip())} is not a token. Export it again.")
     passages, spans, offset = [], [], 0
     for tokens in sentences.values():

@@ -14,7 +14,9 @@ _LETTER = rf"[[\p{{L}}\p{{N}}_]--[{_UNSPACED}]]"
 _MARK = r"[\p{M}\u200c\u200d\u2060\xad]"
 WORD = regex.compile(rf"(?V1){_LETTER}(?:{_LETTER}+|{_MARK})*|[^\s\0\x1c-\x1f\ufeff]{_MARK}*")
 
-EAGER_END = regex.compile(r"\n\s*\n|\n(?![a-z(])|(?<=[.!?])\s+(?=[A-Z])|[\u3002\uff01\uff1f]")
+EAGER_END = regex.compile(
+    r"\n\s*\n|\n(?![a-z(])|\r(?![\na-z(])|(?<=[.!?])\s+(?=[A-Z])|[\u3002\uff01\uff1f]"
+)
 SENTENCE_END = regex.compile(
     # Notes are wrapped by hand, so a line ends a sentence only before a gap, bullet or heading.
     r"\n\s*\n|\n(?=\s*+(?:\d{1,2}[.)] |[-*#•\uf0b7] |\p{Lu}[\w /]{1,30}:))"

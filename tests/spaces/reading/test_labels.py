@@ -39,6 +39,8 @@ BOXES = "Dx (choice=dm)~Dx (choice=htn)~Complete?"
         (table("label", "dm, htn", "None", "", "htn", "dm"), {}),
         (table("dm~htn", "1~1", "0~0", "0~1", "1~0", "~", "1~"), {}),
         (table("dm~htn~sex", "1~1~f", "0~0~m", "0~1~f", "1~0~m"), {"label": ("dm", "htn")}),
+        (table("dm~htn~Remarks", "1.0~1~", "0~0~x", "0~1~", "1~0~"), {}),
+        ("title,abstract,dm,htn\na b,c d,1,1\ne f,g h,0,0\ni j,k l,0,1\nm n,,1,0\n", {}),
         (table("dm~htn", "Yes~Yes", "No~No", "No~Yes", "Yes~No"), {}),
         (table("dm~htn", "x~x", "~", "~x", "x~"), {"kind": "multi_label"}),
         (table("dx___dm~dx___htn~form_complete", "1~1~2", "0~0~2", "0~1~0", "1~0~2"), {}),

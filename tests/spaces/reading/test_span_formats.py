@@ -207,6 +207,12 @@ def test_offsets_that_are_off_by_one_are_refused(read, start, end, fix, own_text
         read(record("Take aspirin now", span) * 3)
 
 
+def test_a_span_with_a_spoilt_offset_is_never_passed_over(read, rows):
+    assert rows(record("Take it", [5.0, 7.0, "x"])) == [("Take", "it", ("O", "B-x"))]
+    with pytest.raises(InputError, match=r"line 2: .* is not a whole number"):
+        read(record("Take it", [5, 7, "x"]) + record("Take it", {"start": None, "end": 7}))
+
+
 def test_korean_particles_are_no_slip(rows):
     found = rows(record("아스피린을 복용", [0, 4, "Drug"]) * 3)
     assert found[0] == ("아스피린", "을", "복용", ("B-Drug", "O", "O"))

@@ -6,7 +6,7 @@ from taskpick.spaces.catalog import fetch
 from taskpick.spaces.catalog.entries import Entry, catalog
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.kinds import Kind
-from taskpick.spaces.reading import frames
+from taskpick.spaces.reading import typed_tables
 from taskpick.spaces.reading.folders import open_path
 from taskpick.spaces.reading.table import Table, Wanted
 from taskpick.spaces.spec.data import DataReference, as_tuple
@@ -32,14 +32,16 @@ def open_tables(reference: DataReference, kind: Kind | None, labelled: bool) -> 
             yield from _catalog_tables(entry, split or entry.split_names[0], reference.tags)
     elif reference.hub is not None:
         loaded = fetch.load_from_hub(reference.hub, reference.config, reference.revision)
-        yield from (frames.read_in_memory(reference.hub, loaded, split) for split in splits)
+        yield from (typed_tables.read_in_memory(reference.hub, loaded, split) for split in splits)
     elif (data := reference.data) is not None:
         if data.table is None:
             raise InputError(
                 f"{data.description}: this was given from Python and is not saved with the spec. "
                 "Pass it again, or write it to a file and name that with `path`."
             )
-        yield from (frames.read_in_memory(data.description, data.table, split) for split in splits)
+        yield from (
+            typed_tables.read_in_memory(data.description, data.table, split) for split in splits
+        )
     else:
         for path in as_tuple(reference.path):
             for split in splits:
@@ -51,7 +53,9 @@ def _catalog_tables(entry: Entry, split: str, tags: dict[str, str] | None) -> It
     path = fetch.find_file(entry.files[split]) if entry.files else None
     if path is None and entry.hub is not None:
         folder = fetch.find_hub_copy(entry.hub) or fetch.fetch_hub_copy(entry.hub, cache)
-        yield from (frames.read_saved_dataset(folder, name) for name in entry.hub.splits[split])
+        yield from (
+            typed_tables.read_saved_dataset(folder, name) for name in entry.hub.splits[split]
+        )
     else:
         path = path or fetch.fetch_file(entry.files[split], cache)
         yield from open_path(path, Wanted(entry.kind, tags=tags))
