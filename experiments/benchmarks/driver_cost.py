@@ -17,7 +17,7 @@ import numpy as np
 
 from taskpick.search.console import quiet_libraries
 from taskpick.search.execution.cluster import Cluster
-from taskpick.search.execution.coordinator import Coordinator
+from taskpick.search.execution.trials import Trials
 from taskpick.search.execution.workers import Workers
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.planning.planner import Planner
@@ -80,13 +80,13 @@ def measure(trials: int, at_once: int, work: Path) -> None:
                 stamps.append((time.process_time(), time.perf_counter(), running + 1))
 
         clock, shelf = RunClock(time.monotonic(), None), WeightShelf(folder, spec.ensemble)
-        coordinator = Coordinator(Planner(spec), study, folder, clock, shelf)
-        coordinator.listeners += [tracker.trial, stamp]
+        loop = Trials(Planner(spec), study, folder, clock, shelf, prepared.search)
+        loop.listeners += [tracker.trial, stamp]
         # Long enough that many trials really are out at once.
         engine = Idle(0.0 if at_once <= 2 else at_once / 8)
         folders = dict.fromkeys(spec.encoder_names, work / "data")
         with Workers(spec, cluster, folders, make_engine=lambda *_: engine) as workers:
-            workers.run_trials(coordinator, prepared.search, tracker.mirror.start)
+            loop.run(workers, tracker.mirror.start)
         tracker.mirror.close()
     for middle in (WINDOW, trials - WINDOW):
         window = np.array(stamps[middle - WINDOW // 2 : middle + WINDOW // 2 + 1])

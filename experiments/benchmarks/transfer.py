@@ -23,7 +23,7 @@ from transfer_support import data
 from transfer_support.fits import ENCODERS, Fits, Settings
 
 from taskpick.search.console import quiet_libraries
-from taskpick.search.planning.screening import FEWEST_PROBED, FIRST_MERGED
+from taskpick.search.pipeline.screening import FEWEST_PROBED, FIRST_MERGED
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.spec.model import DEFAULT_SOURCES

@@ -16,6 +16,7 @@ from taskpick.search.cli import (
     encoders,
     followup,
     model,
+    notes,
     papers,
     review,
     run,
@@ -56,7 +57,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, data, catalog, encoders, shelf, review, model, followup, papers, doctor):
+for module in (run, data, catalog, encoders, shelf, review, model, followup, papers, notes, doctor):
     app.add_typer(module.commands)
 
 

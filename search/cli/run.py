@@ -24,8 +24,12 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a whole search on a small synthetic sample."""
+    from taskpick.search.store.folder import RunFolder
+    from taskpick.search.store.opening import check_claimable, make_run_folder
     from taskpick.spaces.demo.sample import write_sample
 
+    check_claimable(RunFolder(out))
+    make_run_folder(RunFolder(out))
     progress.print("The data is synthetic: clinical-style sentences from a seeded generator.")
     search(write_sample(out / "synthetic-data"), out, overrides or (), None, as_json)
 

@@ -66,6 +66,11 @@ class Cluster:
         self._connected = False
         self._connection.close()
 
+    @property
+    def without_cards(self) -> tuple[str, ...]:
+        """The ids of the nodes whose GPUs Ray counts and torch does not use."""
+        return tuple(sorted(key for key, cards in self._cards.items() if cards.smallest_bytes == 0))
+
     def has_gpu(self, resources: Resources) -> bool:
         """Tell whether trials will have a GPU that torch can use."""
         if resources.gpus == 0:

@@ -53,15 +53,17 @@ class Placement:
     """By encoder label, in the spec's order."""
     nodes: Sequence[Node]
     settings: Resources
+    users: Mapping[str, str]
+    """By checkpoint, the label of the first encoder that loads it."""
 
-    def demand(self, encoder: Recipe | str) -> Demand:
-        """Return the demand of a recipe or encoder label. An unknown one gets the first's."""
-        label = encoder if isinstance(encoder, str) else encoder.encoder_label
-        return self.demands.get(label) or next(iter(self.demands.values()))
+    def demand(self, recipe: Recipe | None) -> Demand:
+        """Return a recipe's demand. One that shares no checkpoint with the spec needs no card."""
+        first = next(iter(self.demands.values()))
+        return self.demands.get(self._label(recipe)) or Demand(first.cpus, 0)
 
-    def with_more_than(self, share: float, label: str) -> Self:
+    def with_more_than(self, share: float, recipe: Recipe | None) -> Self:
         """Give an encoder at least twice the share of a card that proved too small for it."""
-        demand = self.demand(label)
+        label, demand = self._label(recipe), self.demand(recipe)
         larger = _share(max(1, int(1 / share + _ROUNDING) // 2))
         grown = replace(demand, gpus=max(demand.gpus, larger))
         return replace(self, demands={**self.demands, label: grown})
@@ -84,6 +86,12 @@ class Placement:
         taken = sum(sizes.count(demand) / self._wanted(demand) for demand in set(sizes))
         smallest = 1 / max(map(self._wanted, self.demands.values()))
         return len(sizes) < self.slots and taken + smallest <= 1 + _ROUNDING
+
+    def _label(self, recipe: Recipe | None) -> str:
+        if recipe is None:
+            return next(iter(self.demands))
+        users = (self.users.get(name, "") for name in recipe.encoder_names)
+        return next((each for each in (recipe.encoder_label, *users) if each in self.demands), "")
 
     def _capacity(self, demand: Demand) -> int:
         # Where torch can use no GPU at all, a spec that insists on them still runs, on the CPU.
@@ -117,7 +125,8 @@ def place(spec: Spec, nodes: Sequence[Node], folders: Mapping[str, Path] = {}) -
     """
     share = _default_share(spec, _with_cards(nodes), folders)
     demands = {encoder.label: _demand(spec, encoder, share) for encoder in _encoders(spec)}
-    placement = Placement(demands, nodes, spec.resources)
+    users = {n: each.label for each in _encoders(spec)[::-1] for n in (each.checkpoint, *each.fuse)}
+    placement = Placement(demands, nodes, spec.resources, users)
     if placement.unmet and not spec.resources.autoscale:
         label, demand = next(iter(placement.unmet.items()))
         order = ("GPU", "CPU") if demand.gpus else ("CPU", "GPU")

@@ -28,7 +28,7 @@ _LESS_MEMORY = "Lower training.max_length or resources.parallel."
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["input", "error", "gpu memory", "device", "lost", "time"]
+    kind: Literal["input", "error", "gpu memory", "device", "lost"]
     """After `device` the worker is ended. `lost` means that it gave no answer."""
     reason: str
     """`cause: details`, as the study records it."""
@@ -69,11 +69,6 @@ def _why_lost(report: str) -> str:
         return f"{WORKER_DIED}: it crashed or was killed, often for want of memory"
     last_line = report.strip().rpartition("\n")[2].strip()
     return f"{WORKER_DIED}: {last_line[:_LONGEST] or 'Ray gave no reason'}"
-
-
-def too_slow(minutes: float) -> Failure:
-    reason = f"time limit: stopped after {minutes:g} minutes (resources.trial_minutes)"
-    return Failure("time", reason)
 
 
 def without_text(message: str, arguments: Any) -> str:

@@ -5,9 +5,10 @@ What is large goes through Ray's object store, from which a node fetches each ob
 
 import hashlib
 import io
+import os
 import pickle
 import tempfile
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -18,6 +19,8 @@ import filelock
 import ray
 from ray.cloudpickle import CloudPickler
 
+from taskpick.search.execution.jobs import Folder, Job
+from taskpick.search.execution.placement import Demand
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import cache_folder, replacing
 from taskpick.trainers.encoders.files import needed_files
@@ -25,13 +28,10 @@ from taskpick.trainers.encoders.files import needed_files
 _CHUNK_BYTES = 2**26
 _KEPT_SETS = 64
 """How many data sets a worker keeps unpickled."""
+_SENT_VARIABLES = ("TASKPICK_CUDA_GRAPHS", "TASKPICK_STAGE_CACHE_GB")
+"""Set on the driver, these hold on every node. Those that name folders stay each node's own."""
 
-
-@dataclass(frozen=True)
-class Folder:
-    """Marks a job's argument as a folder. The job gets the path of its files on the node."""
-
-    path: Path
+EngineMaker = Callable[[Demand, bool, Mapping[str, str]], Any]
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,19 @@ class Shipment:
 
 
 @dataclass(frozen=True)
-class Package:
-    """A pickled value whose data sets and folders travel apart from it."""
+class Order:
+    """A job as it travels: pickled, with its data sets, folders and encoders apart."""
 
     pickled: bytes
     attachments: Sequence[Any]
+    encoders: Mapping[str, Shipment]
+    """By checkpoint."""
+    demand: Demand
+    variables: Mapping[str, str]
+    make_engine: EngineMaker | None
 
     def unpack(self, until: ExitStack) -> Any:
-        """Rebuild the value on a worker. Its folders last until `until` is closed."""
+        """Rebuild the job on a worker. Its folders last until `until` is closed."""
         opened = [
             each.passing_copy(until) if isinstance(each, Shipment) else _examples(each)
             for each in self.attachments
@@ -98,23 +103,16 @@ class Package:
 
 
 class Shipper:
-    """Packs values on the driver, and remembers what the object store already holds."""
+    """Packs jobs on the driver, and remembers what the object store already holds."""
 
-    def __init__(self, encoders: Mapping[str, Path], *, shares_disk: bool) -> None:
-        self._folders = encoders
-        self._shares_disk = shares_disk
+    def __init__(
+        self, encoders: Mapping[str, Path], make_engine: EngineMaker | None, *, shares_disk: bool
+    ) -> None:
+        self._folders, self._make_engine, self._shares_disk = encoders, make_engine, shares_disk
         self._encoders: dict[str, Shipment] = {}
         self._sets: dict[Hashable, Any] = {}
 
-    def encoder(self, checkpoint: str) -> Shipment:
-        if checkpoint not in self._encoders:
-            folder = self._folders[checkpoint]
-            paths = [] if self._shares_disk else needed_files(folder)
-            self._encoders[checkpoint] = _ship(folder, paths)
-        return self._encoders[checkpoint]
-
-    def pack(self, value: Any, folders: dict[Path, Shipment]) -> Package:
-        """Pickle `value`. Packages that are given the same `folders` share their folders' files."""
+    def order(self, job: Job, demand: Demand) -> Order:
         attachments: list[Any] = []
 
         class Pickler(CloudPickler):
@@ -122,15 +120,28 @@ class Shipper:
                 if isinstance(part, Examples):
                     attached = self._share(part)
                 elif isinstance(part, Folder):
-                    attached = self._folder(Path(part.path).absolute(), folders)
+                    attached = self._folder(Path(part.path).absolute())
                 else:
                     return None
                 if attached not in attachments:
                     attachments.append(attached)
                 return attachments.index(attached)
 
-        Pickler(pickled := io.BytesIO()).dump(value)  # type: ignore[no-untyped-call]
-        return Package(pickled.getvalue(), attachments)
+        Pickler(pickled := io.BytesIO()).dump(job)  # type: ignore[no-untyped-call]
+        # A stored member needs no checkpoint, and its own may have left the spec.
+        names = self._folders.keys() & (job.recipe.encoder_names if job.recipe else ())
+        encoders = {name: self._encoder(name) for name in names}
+        variables = {k: v for k, v in os.environ.items() if k in _SENT_VARIABLES}
+        return Order(
+            pickled.getvalue(), attachments, encoders, demand, variables, self._make_engine
+        )
+
+    def _encoder(self, checkpoint: str) -> Shipment:
+        if checkpoint not in self._encoders:
+            folder = self._folders[checkpoint]
+            paths = [] if self._shares_disk else needed_files(folder)
+            self._encoders[checkpoint] = _ship(folder, paths)
+        return self._encoders[checkpoint]
 
     def _share(self, examples: Examples) -> Any:
         columns = tuple((name, tuple(cells)) for name, cells in examples.columns.items())
@@ -139,11 +150,10 @@ class Shipper:
             self._sets[key] = ray.put(examples)
         return self._sets[key]
 
-    def _folder(self, folder: Path, known: dict[Path, Shipment]) -> Shipment:
-        if folder not in known:
-            paths = [] if self._shares_disk else [*filter(Path.is_file, folder.rglob("*"))]
-            known[folder] = _ship(folder, paths)
-        return known[folder]
+    def _folder(self, folder: Path) -> Shipment:
+        return _ship(
+            folder, [] if self._shares_disk else [*filter(Path.is_file, folder.rglob("*"))]
+        )
 
 
 @lru_cache(_KEPT_SETS)

@@ -16,7 +16,6 @@ import threading
 import time
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +26,9 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from taskpick.search.execution import reasons
-from taskpick.search.execution.nodes import Installation
-from taskpick.search.execution.orders import Order
+from taskpick.search.execution.actor import Actor
 from taskpick.search.execution.private import actor_of, release_workers
-from taskpick.search.execution.worker import Worker
+from taskpick.search.execution.shipping import Order
 from taskpick.spaces.errors import RunError
 
 _TUNE_SETTINGS = {
@@ -51,48 +49,56 @@ _IDLE_SECONDS = 120.0
 _CLOSE_SECONDS = 5.0
 
 
-@dataclass(frozen=True)
-class Event:
-    """Tells that a worker is ready for an order, or gives its answer, which may be a `Failure`."""
-
-    ticket: int
-    ready: Installation | None = None
-    answer: Any = None
-
-
-class Pool:
-    """The driver's side of the experiment."""
+class Experiment:
+    """Holds what the driver shares with Tune's searcher, scheduler and callback."""
 
     def __init__(self) -> None:
-        self._desk = _Desk()
-        self._thread = threading.Thread(target=self._run, name="tune", daemon=True)
+        self.tickets: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self.news: queue.SimpleQueue[tuple[int, Any] | BaseException] = queue.SimpleQueue()
+        self.orders: dict[int, Order] = {}
+        """Those that have no answer yet, by ticket."""
+        self.busy: dict[int, Any] = {}
+        """The actors that are carrying them out."""
+        self.closed = False
+        # Only Tune's thread uses the next four.
+        self.controller: Any = None
+        self.live: set[Trial] = set()
+        self.heirs: set[Trial] = set()
+        """Trials that are taking over a parked worker."""
+        self.just_answered = self.just_handed_over = False
         self._environment = {name: os.environ.get(name) for name in _TUNE_SETTINGS}
         os.environ.update(_TUNE_SETTINGS)
+        self._thread = threading.Thread(target=self._run, name="tune", daemon=True)
         self._thread.start()
 
-    def submit(self, ticket: int, order: Order) -> None:
-        self._desk.orders[ticket] = order
-        self._desk.tickets.put(ticket)
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its searcher and callbacks, and writes them to disk.
+        return {}
 
-    def next_event(self, seconds: float) -> Event | None:
+    def submit(self, ticket: int, order: Order) -> None:
+        self.orders[ticket] = order
+        self.tickets.put(ticket)
+
+    def next_news(self, seconds: float) -> tuple[int | None, Any]:
+        """Give a ticket with its worker's `Installation`, once that is ready, or its answer."""
         try:
-            event = self._desk.events.get(timeout=seconds)
+            news = self.news.get(timeout=seconds)
         except queue.Empty:
-            return None
-        if isinstance(event, BaseException):
-            self._desk.events.put(event)
-            raise RunError(f"Ray Tune stopped: {event.__cause__ or event}") from event
-        return event
+            return None, None
+        if isinstance(news, BaseException):
+            self.news.put(news)
+            raise RunError(f"Ray Tune stopped: {news.__cause__ or news}") from news
+        return news
 
     def cancel(self, ticket: int) -> None:
         """End an order's worker from outside, because one that hangs may run no Python at all."""
-        self._desk.orders.pop(ticket, None)
-        if actor := self._desk.busy.pop(ticket, None):
+        self.orders.pop(ticket, None)
+        if actor := self.busy.pop(ticket, None):
             ray.kill(actor)
 
     def close(self) -> None:
-        self._desk.closed = True
-        self._desk.tickets.put(None)
+        self.closed = True
+        self.tickets.put(None)
         self._thread.join(_CLOSE_SECONDS)
         for name, value in self._environment.items():
             if value is None:
@@ -101,15 +107,14 @@ class Pool:
                 os.environ[name] = value
 
     def _run(self) -> None:
-        desk = self._desk
         warnings.filterwarnings("ignore", module=r"ray\.")
         with tempfile.TemporaryDirectory(prefix="taskpick-") as scratch:
             try:
                 tune.Tuner(
-                    tune.with_resources(Worker, _resources),
+                    tune.with_resources(Actor, _resources),
                     tune_config=tune.TuneConfig(
-                        search_alg=_Orders(desk),
-                        scheduler=_Parking(desk),
+                        search_alg=_Orders(self),
+                        scheduler=_Parking(self),
                         num_samples=-1,
                         reuse_actors=True,
                         trial_dirname_creator=lambda trial: str(trial.trial_id),
@@ -118,15 +123,15 @@ class Pool:
                         name="trials",
                         storage_path=scratch,
                         verbose=0,
-                        callbacks=[_Answers(desk)],
+                        callbacks=[_Answers(self)],
                         checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                     ),
                 ).fit()
             except BaseException as error:
-                desk.events.put(error)
+                self.news.put(error)
             # Where the connection to Ray lives on, the next run would wait for these for ever.
-            if desk.controller is not None and ray.is_initialized():
-                release_workers(desk.controller)
+            if self.controller is not None and ray.is_initialized():
+                release_workers(self.controller)
 
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -141,50 +146,27 @@ class _Closed(BaseException):
     """Gets out of Tune, which would catch an `Exception` and wait for the running trials."""
 
 
-class _Desk:
-    """Holds what the driver, the searcher, the scheduler and the callback share."""
-
-    def __init__(self) -> None:
-        self.tickets: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-        self.events: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
-        self.orders: dict[int, Order] = {}
-        """Those that have no answer yet, by ticket."""
-        self.busy: dict[int, Any] = {}
-        """The actors that are carrying them out."""
-        self.closed = False
-        # Only Tune's thread uses the rest.
-        self.controller: Any = None
-        self.live: set[Trial] = set()
-        self.heirs: set[Trial] = set()
-        """Trials that are taking over a parked worker."""
-        self.just_answered = self.just_handed_over = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Tune pickles its searcher and callbacks, and writes them to disk.
-        return {}
-
-
 class _Orders(Searcher):
-    def __init__(self, desk: _Desk) -> None:
+    def __init__(self, shared: Experiment) -> None:
         super().__init__(metric="done", mode="max")
-        self._desk = desk
+        self._shared = shared
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        desk = self._desk
+        shared = self._shared
         # Tune keeps only one free actor, so the next must stay parked until that one is taken.
-        while not desk.closed and not desk.just_handed_over:
+        while not shared.closed and not shared.just_handed_over:
             # With every worker parked, Tune waits on nothing, and its loop would hog the GIL.
-            may_wait, desk.just_answered = desk.just_answered or not desk.orders, False
+            may_wait, shared.just_answered = shared.just_answered or not shared.orders, False
             patience = _REPLY_SECONDS * may_wait
             try:
                 # With no trial alive, Tune would look for one only once a second.
-                ticket = desk.tickets.get(timeout=patience if desk.live else None)
+                ticket = shared.tickets.get(timeout=patience if shared.live else None)
             except queue.Empty:
                 break
-            if ticket is not None and (order := desk.orders.get(ticket)):
+            if ticket is not None and (order := shared.orders.get(ticket)):
                 cpus, gpus, avoid = order.demand.cpus, order.demand.gpus, order.demand.avoid
                 return {"ticket": ticket, "cpus": cpus, "gpus": gpus, "avoid": ",".join(avoid)}
-        if desk.closed:
+        if shared.closed:
             raise _Closed
         return None
 
@@ -202,9 +184,9 @@ class _Parking(FIFOScheduler):
     in a busy search no new worker would ever finish starting.
     """
 
-    def __init__(self, desk: _Desk) -> None:
+    def __init__(self, shared: Experiment) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._desk = desk
+        self._shared = shared
         self._pending: list[Trial] = []
         self._parked: dict[Trial, float] = {}
         """Since when, oldest first."""
@@ -219,23 +201,23 @@ class _Parking(FIFOScheduler):
         return self.NOOP
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self._desk.controller = tune_controller
-        self._desk.live.add(trial)
+        self._shared.controller = tune_controller
+        self._shared.live.add(trial)
         self._pending.append(trial)
         # The worker that was parked last is the likeliest to hold the right encoder.
         alike = (each for each in reversed(self._parked) if _same_size(each, trial))
         if parked := next(alike, None):
             self._release(tune_controller, parked)
-            self._desk.heirs.add(trial)
-            self._desk.just_handed_over = True
+            self._shared.heirs.add(trial)
+            self._shared.just_handed_over = True
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        desk = self._desk
+        shared = self._shared
         self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
-        if desk.just_handed_over:
-            desk.just_handed_over = False
+        if shared.just_handed_over:
+            shared.just_handed_over = False
             return self._pending[-1]
-        waiting = [trial for trial in self._pending if trial not in desk.heirs]
+        waiting = [trial for trial in self._pending if trial not in shared.heirs]
         for parked, since in list(self._parked.items())[:1]:
             if time.monotonic() - since > (_YIELD_SECONDS if waiting else _IDLE_SECONDS):
                 self._release(tune_controller, parked)
@@ -244,7 +226,7 @@ class _Parking(FIFOScheduler):
 
     def _release(self, tune_controller: Any, parked: Trial) -> None:
         del self._parked[parked]
-        self._desk.live.discard(parked)
+        self._shared.live.discard(parked)
         tune_controller.stop_trial(parked)
 
 
@@ -253,16 +235,16 @@ def _same_size(one: Trial, other: Trial) -> bool:
 
 
 class _Answers(tune.Callback):
-    def __init__(self, desk: _Desk) -> None:
-        self._desk = desk
+    def __init__(self, shared: Experiment) -> None:
+        self._shared = shared
 
     def on_trial_start(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        desk, ticket, actor = self._desk, trial.config["ticket"], actor_of(trial)
-        desk.heirs.discard(trial)
-        desk.busy[ticket] = actor
-        if order := desk.orders.get(ticket):
+        shared, ticket, actor = self._shared, trial.config["ticket"], actor_of(trial)
+        shared.heirs.discard(trial)
+        shared.busy[ticket] = actor
+        if order := shared.orders.get(ticket):
             # An actor takes a caller's calls in order, so this comes before Tune's first step.
             actor.assign.remote(order)
         else:
@@ -273,27 +255,27 @@ class _Answers(tune.Callback):
     ) -> None:
         ticket = trial.config["ticket"]
         if "installation" in result:
-            self._desk.events.put(Event(ticket, ready=result["installation"]))
+            self._shared.news.put((ticket, result["installation"]))
         if "parcel" in result:
             self._answer(ticket, result["parcel"].take())
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        desk, ticket, report = self._desk, trial.config["ticket"], ""
-        desk.live.discard(trial)
-        if trial in desk.heirs:
+        shared, ticket, report = self._shared, trial.config["ticket"], ""
+        shared.live.discard(trial)
+        if trial in shared.heirs:
             # The worker died while it was parked, which is no fault of this order.
-            desk.heirs.discard(trial)
-            desk.tickets.put(ticket)
+            shared.heirs.discard(trial)
+            shared.tickets.put(ticket)
             return
         with suppress(OSError):
-            report = Path(trial.error_file).read_text(errors="replace")
+            report = Path(trial.error_file).read_text("utf-8", errors="replace")
         self._answer(ticket, reasons.lost(report))
 
     def _answer(self, ticket: int, answer: Any) -> None:
-        desk = self._desk
-        desk.busy.pop(ticket, None)
-        if desk.orders.pop(ticket, None):
-            desk.just_answered = True
-            desk.events.put(Event(ticket, answer=answer))
+        shared = self._shared
+        shared.busy.pop(ticket, None)
+        if shared.orders.pop(ticket, None):
+            shared.just_answered = True
+            shared.news.put((ticket, answer))

@@ -119,12 +119,13 @@ def _train(
 ) -> Iterator[Predictions | None]:
     # Imported only now, so that a mistake is reported without the wait for Ray.
     from taskpick.search.execution.cluster import Cluster
-    from taskpick.search.execution.workers import Job, Workers
+    from taskpick.search.execution.jobs import Job
+    from taskpick.search.execution.workers import Workers
     from taskpick.trainers.encoders.files import locate
 
     folders = {name: locate(name) for name in recipe.encoder_names}
     with closing(Cluster(address)) as cluster, Workers(spec, cluster, folders) as workers:
-        yield from workers.run_jobs(_predictions, (Job(recipe, trial) for trial in trials))
+        yield from workers.run_jobs(Job(_predictions, trial, recipe) for trial in trials)
 
 
 def _predictions(engine: "Engine", request: TrialRequest, data: SearchData) -> Predictions | None:

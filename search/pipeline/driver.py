@@ -1,6 +1,6 @@
 """Holds a run's folder, study and workers while `run` takes it through its steps."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from taskpick.search.console import say
 from taskpick.search.execution.cluster import Cluster
-from taskpick.search.execution.coordinator import Coordinator
-from taskpick.search.execution.workers import Job, Workers
+from taskpick.search.execution.trials import Trials
+from taskpick.search.execution.workers import Workers
 from taskpick.search.pipeline import preflight
 from taskpick.search.pipeline.run_data import Start
 from taskpick.search.pipeline.scope import Scope
+from taskpick.search.pipeline.screening import screen
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.planning.planner import Planner
-from taskpick.search.planning.screening import screen
 from taskpick.search.report.leaderboard import leaderboard_csv
 from taskpick.search.report.progress import trial_progress
 from taskpick.search.sampling.evidence import retired_sources
@@ -27,6 +27,7 @@ from taskpick.search.store.summary import Details, Summary
 from taskpick.search.store.weights import WeightShelf
 from taskpick.search.tracking.tracker import Tracker
 from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.recipe import Recipe
 
@@ -70,6 +71,7 @@ class Driver:
     started: float
     """The monotonic time at which this start of the run began."""
     _stack: ExitStack
+    shelf: WeightShelf = field(init=False)
     clock: RunClock = field(init=False)
     tracker: Tracker = field(init=False)
     _patience: float | None = None
@@ -79,7 +81,7 @@ class Driver:
         """Cut a large shelf to the sources that the search will try."""
         if self.scope.needs_screen:
             whole = self.scope.whole
-            screening = screen(whole, self.start.prepared, self._run_jobs, say)
+            screening = screen(whole, self.start.prepared, self.workers, say)
             self.scope = Scope.of(self.start, whole.encoders, self.study, self.folder, screening)
 
     def begin(self) -> None:
@@ -93,9 +95,15 @@ class Driver:
         register(scope.conditions, scope.whole, prepared, study, folder)
         for line in preflight.describe_plan(spec, prepared, self.encoders, study.records):
             say(line)
-        sealed = sum(map(len, (prepared.test, *prepared.held_out.values())))
-        test_load = sealed * len(prepared.search.folds) / len(prepared.search.scored)
-        self.clock = RunClock.resumed(self.started, study.records, spec.search.minutes, test_load)
+        self.shelf = WeightShelf(folder, spec.ensemble, retired_sources(spec, study.records))
+        sealed = _characters(prepared.test, *prepared.held_out.values())
+        self.clock = RunClock(
+            self.started,
+            spec.search.minutes,
+            spent_before=max((record.run_seconds for record in study.records), default=0),
+            test_load=sealed / _characters(prepared.search.scored),
+            members=lambda: self.shelf.members(study.records),
+        )
         self.tracker = Tracker(spec, prepared, study, folder)
         self._stack.enter_context(self._tracking())
         self.tracker.catch_up()
@@ -119,34 +127,38 @@ class Driver:
     def run_trials(self) -> None:
         spec, records, mirror = self.scope.spec, self.study.records, self.tracker.mirror
         retired = retired_sources(spec, records)
-        shelf = WeightShelf(self.folder, spec.ensemble, retired)
-        member_from = len(records) if retired and not shelf.has_a_member(records) else None
+        member_from = len(records) if retired and not self.shelf.members(records) else None
         planner = Planner(
             spec, self.scope.conditions.head_start, self._provenance, retired, member_from
         )
-        coordinator = Coordinator(planner, self.study, self.folder, self.clock, shelf)
-        if not coordinator.has_work():
+        data = self.scope.prepared.search
+        trials = Trials(planner, self.study, self.folder, self.clock, self.shelf, data)
+        if not trials.has_work():
             mirror.start()
             return
 
+        self.clock.slots = self.workers.slots
+
         def expected() -> int:
-            return coordinator.expected_trials(self.workers.slots)
+            return trials.expected(self.workers.slots)
 
         def use_idle_core(record: TrialRecord) -> None:
             if record.status != "running" and expected() <= len(records):
                 self._import_ending()
 
         with trial_progress(records, expected, self.workers.slots, self.clock) as show:
-            coordinator.listeners += [show, self.tracker.trial, use_idle_core]
+            trials.listeners += [show, self.tracker.trial, use_idle_core]
             try:
                 # MLflow starts with the first trial, so that its imports do not delay that.
-                self.workers.run_trials(coordinator, self.scope.prepared.search, mirror.start)
+                trials.run(self.workers, mirror.start)
             finally:
                 self._write_trials_table()
 
     def ending(self) -> "Ending":
         say("Choosing the ensemble, exporting it and scoring the test set")
         self._write_trials_table()
+        self.clock.slots = self.workers.slots
+        self.workers.warm_up()  # A trial that was stopped took its worker with it.
         return self._import_ending()(
             self.scope,
             self.study,
@@ -197,15 +209,17 @@ class Driver:
         wanted = given_settings(
             self.scope.whole,
             self.scope.conditions.defaults,
-            include={"search": True, "pins": True, "ensemble": True, "target": {"slices"}},
+            include={
+                "search": True,
+                "pins": True,
+                "ensemble": True,
+                "target": {"slices", "threshold"},
+            },
         )
         held_out = {name: each.fingerprint for name, each in self.scope.prepared.held_out.items()}
         if moves := self.scope.conditions.moves:
             wanted["moves"] = len(moves)  # The findings name encoders by their paths.
         return wanted | {"held_out": held_out, "trials": len(self.study.records)}
-
-    def _run_jobs(self, function: Callable[..., Any], jobs: Iterable[Any]) -> Iterator[Any]:
-        return self.workers.run_jobs(function, (Job(each[0], each) for each in jobs))
 
     def _provenance(self, recipe: Recipe) -> Provenance:
         return preflight.provenance(recipe, self.scope, self.encoders)
@@ -220,3 +234,7 @@ class Driver:
     def _write_trials_table(self) -> None:
         table = leaderboard_csv(self.study.records, self.scope.spec)
         write_atomically(self.folder.trials_table, table)
+
+
+def _characters(*sets: Examples) -> int:
+    return sum(len(text) for each in sets for row in each.texts for text in row)

@@ -24,7 +24,7 @@ from taskpick.spaces.spec.defaults import with_default_budget
 from taskpick.spaces.spec.load import SpecLike, load_spec
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.files import needed_files
-from taskpick.trainers.hardware.choice import try_cards
+from taskpick.trainers.hardware.choice import Cards, try_cards
 from taskpick.trainers.learners.cost import estimate_seconds
 
 _OVERHEAD_SECONDS = 40.0
@@ -51,12 +51,12 @@ def estimate_cost(
     """Make every check that the run would make, write nothing, and time a few steps."""
     start = read_data(with_default_budget(load_spec(spec_like, overrides)), folder, from_run)
     given = start.prepared.spec
-    gpus = 0 if given.resources.gpus == 0 else torch.cuda.device_count()
+    cards = Cards(0) if given.resources.gpus == 0 else try_cards()
     preflight.check_ensemble(given, start.prepared.search)
     preflight.check_outputs(given, folder)
     check_claimable(folder)
     check_storage(folder, given.tracking.storage)
-    encoders = preflight.choose_encoders(start, folder, lambda: gpus > 0)
+    encoders = preflight.choose_encoders(start, folder, lambda: cards.count > 0)
     with open_study(folder) if folder.study.exists() else nullcontext() as study:
         scope, records = Scope.of(start, encoders, study, folder), study.records if study else []
     warnings = []
@@ -74,12 +74,12 @@ def estimate_cost(
     for line in preflight.describe_plan(spec, scope.prepared, folders, records):
         say(line)
 
-    card = {CARD_BYTES: size} if gpus and (size := try_cards().smallest_bytes) else {}
-    placement = place(spec, [{"CPU": os.cpu_count() or 1, "GPU": gpus, **card}], folders)
+    node = {"CPU": os.cpu_count() or 1, "GPU": cards.count, CARD_BYTES: cards.smallest_bytes or 0}
+    placement = place(spec, [node], folders)
     typical = [spec.recipe(encoder, list(spec.sources)[::2]) for encoder in spec.encoders]
     timed = []
     for recipe in (*typical, *map(spec.pinned_recipe, spec.pins)):
-        demand = placement.demand(recipe.encoder_label)
+        demand = placement.demand(recipe)
         torch.set_num_threads(max(1, int(demand.cpus)))
         timed.append(estimate_seconds(recipe, data, device="cuda" if demand.gpus else "cpu"))
 

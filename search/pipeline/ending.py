@@ -76,7 +76,9 @@ class Ending:
     def ship_ensemble(self, findings: Findings) -> EnsembleResult:
         spec, prepared, folder = self.scope.spec, self.scope.prepared, self.folder
         data, records = prepared.search, self.study.records
-        ensemble = search_ensemble(spec, data, records, folder, learned=findings.learned)
+        slow, pinned = self.clock.too_slow_to_ship(), spec.ensemble.pinned_members
+        in_time = [each for each in records if each.number not in slow or each.name in pinned]
+        ensemble = search_ensemble(spec, data, in_time, folder, learned=findings.learned)
         members = [self._with_provenance(records[trial]) for trial in ensemble.chosen.trials]
         ship(
             spec,
@@ -105,7 +107,14 @@ class Ending:
         # Every choice has been made. Only now are the sealed rows touched.
         looks = _count_look(self.study, [len(records), chosen.model_dump(mode="json")])
         sealed = predict_sealed_rows(
-            spec, prepared, records, findings, chosen, folder, self.workers
+            spec,
+            prepared,
+            records,
+            findings,
+            chosen,
+            folder,
+            self.workers,
+            self.clock.scoring_deadline,
         )
         outputs = sealed.shipped["test"]
         _save_test_predictions(test, outputs, folder)

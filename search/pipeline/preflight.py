@@ -23,7 +23,7 @@ from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.coverage import count_truncated
 from taskpick.trainers.encoders.files import fetchable, locate, revision_of
 from taskpick.trainers.features.groups import GROUPS
-from taskpick.trainers.stages.defaults import resolve_training
+from taskpick.trainers.stages.defaults import reading_settings, resolve_training
 
 
 def check_ensemble(spec: Spec, data: SearchData) -> None:
@@ -66,10 +66,16 @@ def choose_encoders(
 
 def provenance(recipe: Recipe, scope: Scope, folders: Mapping[str, Path]) -> Provenance:
     """Say what a trial of this recipe uses, with every default filled in."""
-    first = folders[recipe.checkpoint]
+    data = scope.prepared.search
+    if recipe.learner == "linear":
+        lengths = {"max_length", "passage_length"} if recipe.encoder_names else set()
+        own = [folders[name] for name in recipe.encoder_names]
+        settings = reading_settings(recipe, data, own).model_dump(include=lengths)
+    else:
+        settings = resolve_training(recipe, data, folders[recipe.checkpoint]).model_dump()
     return Provenance(
         fingerprint=scope.conditions.fingerprint(recipe),
-        settings=resolve_training(recipe, scope.prepared.search, first).model_dump(),
+        settings=settings,
         revisions={name: revision_of(folders[name]) for name in recipe.encoder_names},
     )
 
@@ -127,7 +133,7 @@ def _untried(spec: Spec, records: Sequence[TrialRecord]) -> str | None:
     """Warn if a run has sources or encoders that no trial has used, and no budget left for them."""
     tried = {name for each in records for name in (each.recipe.encoder_label, *each.recipe.sources)}
     names = [n for n in (*spec.sources, *(each.label for each in spec.encoders)) if n not in tried]
-    spent = sum(record.stage != "pin" for record in records)
+    spent = sum(record.stage in ("search", "confirm") for record in records)
     if not names or not spec.search.trials or spent < spec.search.trials:
         return None
     return (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from taskpick.search.planning.screening import is_screened
+from taskpick.search.pipeline.screening import is_screened
 from taskpick.search.store.conditions import Conditions, stored_conditions
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import stored_spec

@@ -2,21 +2,22 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from taskpick.search.console import say
 from taskpick.search.execution.cluster import Cluster
+from taskpick.search.execution.jobs import Job
 from taskpick.search.execution.signals import sigterm_interrupts
-from taskpick.search.execution.workers import Job, Workers
+from taskpick.search.execution.workers import Workers
 from taskpick.search.pipeline.preflight import locate_encoders
-from taskpick.search.planning.screening import screen
+from taskpick.search.pipeline.screening import screen
 from taskpick.search.store.screening import Screening
 from taskpick.spaces.catalog.fetch import NotAvailable
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
-from taskpick.spaces.prepare import Prepared, prepare
+from taskpick.spaces.prepare import prepare
 from taskpick.spaces.sources import SourceHandle
 from taskpick.spaces.spec.defaults import default_encoders, with_default_budget
 from taskpick.spaces.spec.load import load_spec
@@ -25,22 +26,11 @@ from taskpick.trainers.screening.jobs import Built, build_stage
 from taskpick.trainers.stages.samples import stage_rows
 
 
-class ShelfEntry(NamedTuple):
+class BuiltStage(NamedTuple):
     source: str
     encoder: str
     """Its label."""
     built: Built
-
-
-def screen_on(
-    workers: Workers, spec: Spec, prepared: Prepared, *, also_stored: bool = False
-) -> Screening:
-    """Run the screen, with its stages and probes on these workers."""
-
-    def run_jobs(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-        return workers.run_jobs(function, (Job(arguments[0], arguments) for arguments in jobs))
-
-    return screen(spec, prepared, run_jobs, say, also_stored=also_stored)
 
 
 def screen_spec(
@@ -51,12 +41,12 @@ def screen_spec(
     if not prepared.spec.sources:
         raise InputError(f"{path} has no sources to screen. Add some, or write `sources: auto`.")
     with _workers(prepared.spec, address) as (spec, workers):
-        return screen_on(workers, spec, prepared, also_stored=True)
+        return screen(spec, prepared, workers, say, also_stored=True)
 
 
 def build_for_spec(
     path: str | os.PathLike[str], overrides: Sequence[str], address: str | None
-) -> Iterator[ShelfEntry]:
+) -> Iterator[BuiltStage]:
     """Train a stage of each of a spec's sources, cleared of its target's rows as a run would."""
     prepared = prepare(load_spec(path, overrides), sources=())
 
@@ -69,7 +59,7 @@ def build_for_spec(
 
 def build_for_catalog(
     names: Sequence[str], overrides: Sequence[str], address: str | None
-) -> Iterator[ShelfEntry]:
+) -> Iterator[BuiltStage]:
     """Train a stage of each named catalog set. `overrides` give the encoders and settings."""
     # A spec needs a target, but this one is never read.
     spec = load_spec({"target": {"use": names[0]}, "sources": [*names]}, overrides)
@@ -85,25 +75,25 @@ def build_for_catalog(
 
 def _build(
     given: Spec, read: Callable[[str], Examples | str], address: str | None
-) -> Iterator[ShelfEntry]:
+) -> Iterator[BuiltStage]:
     """`read` gives a source's rows, or why it is skipped. Each is read when its turn comes."""
     asked: deque[tuple[str, str]] = deque()
-    skipped: list[ShelfEntry] = []
+    skipped: list[BuiltStage] = []
 
     def jobs(spec: Spec) -> Iterator[Job]:
         for name in spec.sources:
             rows = read(name)
             for encoder in spec.encoders:
                 if isinstance(rows, str):
-                    skipped.append(ShelfEntry(name, encoder.label, Built(f"skipped: {rows}")))
+                    skipped.append(BuiltStage(name, encoder.label, Built(f"skipped: {rows}")))
                     continue
                 recipe = spec.recipe(encoder, [name])
                 asked.append((name, encoder.label))
-                yield Job(recipe, (recipe, stage_rows(rows, recipe.training)))
+                yield Job(build_stage, (recipe, stage_rows(rows, recipe.training)), recipe)
 
     with _workers(given, address) as (spec, workers):
-        for built in workers.run_jobs(build_stage, jobs(spec)):
-            yield ShelfEntry(*asked.popleft(), built)
+        for built in workers.run_jobs(jobs(spec)):
+            yield BuiltStage(*asked.popleft(), built)
     yield from skipped
 
 

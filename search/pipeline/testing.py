@@ -1,12 +1,12 @@
 """Has the workers predict the sealed rows: with the shipped model, its baselines and the pins."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from taskpick.search.analysis.sealed import BySet, Rival, reported_members
 from taskpick.search.ensembling.pool import Design, Pool
-from taskpick.search.execution.workers import Folder, Job, Workers
+from taskpick.search.execution.jobs import Folder, Job
+from taskpick.search.execution.workers import Workers
 from taskpick.search.store.findings import (
     FINALIST,
     NO_SOURCES,
@@ -22,7 +22,6 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.learners import baselines
-from taskpick.trainers.learners.engine import Engine
 from taskpick.trainers.learners.outcome import TrialRequest
 
 
@@ -42,8 +41,12 @@ def predict_sealed_rows(
     chosen: ScoredEnsemble,
     folder: RunFolder,
     workers: Workers,
+    deadline: float | None = None,
 ) -> SealedPredictions:
-    """The recommended recipe and no sources are trained here if no trial kept their weights."""
+    """The recommended recipe and no sources are trained here if no trial kept their weights.
+
+    A baseline that is not scored by the monotonic time `deadline` is left untested.
+    """
     data, sets = prepared.search, {**prepared.held_out, "test": prepared.test}
     unlabelled = {name: replace(each, labels=None) for name, each in sets.items()}
     test = {"test": unlabelled["test"]}
@@ -54,8 +57,8 @@ def predict_sealed_rows(
         # A shipped member has its trial's weights, unless its folds were merged.
         key = (trial, shipped and chosen.merged)
         path = folder.model / "members" / str(trial) if shipped else folder.weights(trial)
-        arguments = (baselines.stored, Folder(path), unlabelled)
-        jobs.setdefault(key, Job(_resources(spec, records[trial].recipe), arguments))
+        job = Job(baselines.stored, (Folder(path), unlabelled), records[trial].recipe)
+        jobs.setdefault(key, job)
         return key
 
     members = [member(trial, shipped=True) for trial in chosen.trials]
@@ -73,18 +76,20 @@ def predict_sealed_rows(
             trial = None
         elif name == UNTRAINED:
             trial, key = None, name
-            jobs[key] = Job(recipe, (baselines.untrained, recipe, needed, test))
+            jobs[key] = Job(baselines.untrained, (recipe, needed, test), recipe)
         elif trial is not None:
             key = member(trial)
         elif name in (RECOMMENDED, NO_SOURCES):
             key = recipe.model_dump_json()
-            jobs[key] = Job(recipe, (baselines.trained, TrialRequest(recipe, seed), needed, test))
+            jobs[key] = Job(baselines.trained, (TrialRequest(recipe, seed), needed, test), recipe)
         wanted.append((Rival(name, recipe.label, validation, trial), key))
 
-    # Training takes longest, so it starts first.
-    order = sorted(jobs, key=lambda key: isinstance(key, tuple))
+    for key in jobs.keys() - {*members, *by_trial.values()}:
+        jobs[key].deadline = deadline
+    # Training takes longest, so it starts first, unless what has to be scored would wait for it.
+    order = [*jobs] if deadline else sorted(jobs, key=lambda key: isinstance(key, tuple))
     done: dict[Hashable, baselines.Tested] = dict(
-        zip(order, workers.run_jobs(_call, [jobs[key] for key in order]), strict=True)
+        zip(order, workers.run_jobs(jobs[key] for key in order), strict=True)
     )
     stored = {trial: folder.load_predictions(trial) for trial in chosen.trials}
     pool = Pool(spec.ensemble, data, stored, spec.search.seed)
@@ -97,16 +102,6 @@ def predict_sealed_rows(
         [_filled(rival, done.get(key)) for rival, key in wanted],
         {trial: done[key].predictions for trial, key in by_trial.items()},
     )
-
-
-def _call(engine: Engine, function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(engine, *arguments)
-
-
-def _resources(spec: Spec, recipe: Recipe) -> Recipe | None:
-    """Name the recipe for a job, unless it is that of a pin that has left the spec."""
-    encoders = (*spec.encoders, *(pin.encoder for pin in spec.pins if pin.encoder))
-    return recipe if recipe.encoder_label in {each.label for each in encoders} else None
 
 
 def _rivals(findings: Findings) -> list[tuple[str, Recipe, float | None]]:

@@ -1,59 +1,114 @@
-"""Keeps a run's own time, and splits its budget between search and confirmation."""
+"""Keeps a run's own time, and splits its budget between search, confirmation and the ending."""
 
 import itertools
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.spec.model import Spec
 
-_MEMBERS_TESTED = 3
-"""About six members and baselines are scored, two at a time."""
-_ENDING_SECONDS = 12
-"""For the ensemble search, the export and the report."""
-_RECENT_TRIALS = 50
+_SHIPPING_SECONDS, _REPORT_SECONDS = 6.0, 6.0
+"""For the work of the ending before and after the sealed rows are scored."""
+_LOADING_SECONDS = 0.3
+"""For each model that a member has."""
+_LIKELY_MEMBERS = 3
+"""Besides each encoder's best trial, this many of the best may well be shipped."""
+_SHARE_FOR_MEMBERS, _SHARE_WITH_BASELINES = 0.4, 0.2
+"""Beyond these shares of the budget, no time is kept for scoring one more."""
+_GRACE = 0.03
+"""The share of the budget by which a trial may run late, since stopping it loses all its work."""
 _MOST_CONFIRMATIONS = 35
 """Five seeds for each of four finalists and three baselines. More is better spent searching."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunClock:
     """Measures a run's own time, which stands still between one start and the next."""
 
-    origin: float
-    """The monotonic time at which the run would have begun, had it never been stopped."""
+    started: float
+    """The monotonic time at which this start of the run began."""
     minutes: float | None
-    records: Sequence[TrialRecord] = ()
-    """The study's own list, which grows."""
+    spent_before: float = 0.0
     test_load: float = 0.0
-    """The work of a member on the sealed rows, over that of its trial on the scored rows."""
+    """The length of the sealed texts, over that of the scored ones."""
+    members: Callable[[], Sequence[TrialRecord]] = tuple
+    """Gives the trials that could be shipped by now."""
+    slots: int = 1
 
-    @classmethod
-    def resumed(
-        cls, started: float, records: Sequence[TrialRecord], minutes: float | None, test_load: float
-    ) -> "RunClock":
-        spent = max((record.run_seconds for record in records), default=0)
-        return cls(started - spent, minutes, records, test_load)
+    def __post_init__(self) -> None:
+        self._origin = self.started - self.spent_before
+        self._budget = 60 * (self.minutes or math.inf)
 
     @property
     def spent(self) -> float:
-        return time.monotonic() - self.origin
+        return time.monotonic() - self._origin
 
     @property
     def left_for_trials(self) -> float | None:
         """Give the seconds that remain once time is set aside for the end of the run."""
         if self.minutes is None:
             return None
-        budget = self.minutes * 60
-        recent = [each for each in self.records[-_RECENT_TRIALS:] if each.score is not None]
-        timed = [each.scoring_seconds for each in recent]
-        testing = _MEMBERS_TESTED * self.test_load * sum(timed) / max(len(timed), 1)
-        plain = [r.seconds for r in recent if not r.recipe.sources] or [r.seconds for r in recent]
-        baseline = statistics.median(plain) if plain else 0.0
-        return budget - min(0.4 * budget, _ENDING_SECONDS + testing + baseline) - self.spent
+        ending = _SHIPPING_SECONDS + self._scoring_seconds() + _REPORT_SECONDS
+        return self._budget - ending - self.spent
+
+    @property
+    def is_overdue(self) -> bool:
+        """Tell whether the trials that are still running have to be stopped."""
+        return (self.left_for_trials or 0) < -_GRACE * self._budget
+
+    @property
+    def scoring_deadline(self) -> float | None:
+        """Give the monotonic time at which baselines that are not yet scored are given up."""
+        return self.minutes and self._origin + self._budget - _REPORT_SECONDS
+
+    def too_slow_to_ship(self) -> set[int]:
+        """Name the trials with weights that the time left could not score, after better ones."""
+        members, loads = self._most_wanted(), [0.0] * self.slots
+        left = (1 + _GRACE) * self._budget - _SHIPPING_SECONDS - _REPORT_SECONDS - self.spent
+        left = max(left, _GRACE * self._budget)
+        slow = [each for each in members if not _add(loads, self._test_seconds(each), left)]
+        # Something has to be shipped, however late.
+        return {each.number for each in slow[len(slow) == len(members) :]}
+
+    def _scoring_seconds(self) -> float:
+        """Estimate how long the workers will take over the sealed rows."""
+        members, loads = self._most_wanted(), [0.0] * self.slots
+        likely = len({each.recipe.encoder_label for each in members}) + _LIKELY_MEMBERS - 1
+        for rank, member in enumerate(members[:likely]):
+            limit = _SHARE_FOR_MEMBERS * self._budget if rank else math.inf
+            _add(loads, self._test_seconds(member), limit)
+        if best := next((each for each in members if each.recipe.learner != "linear"), None):
+            plain = best.recipe.model_copy(update={"sources": (), "weights": {}})
+            scoring, limit = self._test_seconds(best), _SHARE_WITH_BASELINES * self._budget
+            if all(each.recipe != plain for each in members[:likely]):
+                is_trained = any(each.recipe == plain for each in members)
+                _add(loads, scoring + (0 if is_trained else best.seconds), limit)
+            _add(loads, scoring + best.scoring_seconds, limit)  # The untrained encoder.
+        return max(loads)
+
+    def _most_wanted(self) -> list[TrialRecord]:
+        """List the trials that could be shipped: each encoder's best, and then the rest."""
+        ranked = sorted(self.members(), key=lambda each: -(each.score or 0))
+        bests = {each.recipe.encoder_label: each.number for each in reversed(ranked)}
+        return sorted(ranked, key=lambda each: each.number not in bests.values())
+
+    def _test_seconds(self, record: TrialRecord) -> float:
+        if record.recipe.learner == "linear":
+            # It reads each text once, however many folds there are, and that is most of its time.
+            return record.seconds * self.test_load
+        models = 1 if record.recipe.refit else len(record.fold_scores)
+        return models * (_LOADING_SECONDS + record.scoring_seconds * self.test_load)
+
+
+def _add(loads: list[float], seconds: float, limit: float) -> bool:
+    """Give work to the worker that has least, unless it would then end after `limit`."""
+    least = loads.index(min(loads))
+    if fits := loads[least] + seconds <= max(limit, *loads):
+        loads[least] += seconds
+    return fits
 
 
 class Budget:
@@ -65,7 +120,7 @@ class Budget:
         self._search, self._slots = spec.search, slots
         self._seconds_left = seconds_left
         self._records = records
-        counted = [record for record in records if record.stage != "pin"]
+        counted = [record for record in records if record.stage in ("search", "confirm")]
         self._confirmations = [record for record in counted if record.stage == "confirm"]
         latest = itertools.takewhile(lambda record: record.stage == "confirm", reversed(counted))
         self.confirming = [*latest][::-1]
@@ -74,8 +129,9 @@ class Budget:
         self._has_untried_encoder = any(each.label not in tried for each in spec.encoders)
         trials = spec.search.trials
         self._trials_left = math.inf if trials is None else max(trials - len(counted), 0)
-        timed = [record.seconds for record in records if record.status == "complete"]
-        timed = timed or [record.seconds for record in records if record.status != "running"]
+        tuned = [record for record in records if record.recipe.learner != "linear"]
+        timed = [record.seconds for record in tuned if record.status == "complete"]
+        timed = timed or [record.seconds for record in tuned if record.status != "running"]
         self._typical_seconds = statistics.fmean(timed[-50:]) if timed else 0.0
 
     def fits(self, seconds: float) -> bool:

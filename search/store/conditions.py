@@ -254,6 +254,7 @@ def register(
     looks = study.notes.get("looks", [])
     if not study.has_results and (is_new or study.notes.get("gave_up")):
         study.reset()
+        folder.tidy(complete=())
         study.note("key", uuid.uuid4().hex)
         conditions = conditions.model_copy(update={"moves": ()})
     # The splits come before the spec, so that a run which has begun always has them.

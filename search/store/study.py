@@ -19,7 +19,7 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.model import Setting
 
-Stage = Literal["pin", "search", "confirm"]
+Stage = Literal["linear", "pin", "search", "confirm"]
 Status = Literal["running", "complete", "pruned", "failed"]
 _STATES: dict[Status, TrialState] = {
     "running": TrialState.RUNNING,
@@ -55,6 +55,8 @@ class Plan(BaseModel):
     name: str | None = None
     """A pin's name, or a confirmation trial's role."""
     prune_below: tuple[float, ...] = ()
+    time_allowed: float | None = None
+    """The seconds in which the trial has to end."""
     provenance: Provenance | None = None
     """The planner adds it to the plan that it settles on."""
 
@@ -127,7 +129,9 @@ class Study:
 
     @property
     def has_results(self) -> bool:
-        return any(record.status in ("complete", "pruned") for record in self.records)
+        """Tell whether the run has anything to keep. One that gave up begins afresh."""
+        has_any = any(record.status in ("complete", "pruned") for record in self.records)
+        return has_any and not self.notes.get("gave_up")
 
     def note(self, name: str, value: Any) -> None:
         self._storage.set_study_user_attr(self._id, name, value)

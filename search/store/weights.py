@@ -19,15 +19,14 @@ class WeightShelf:
     def score_to_beat(self, plan: Plan, records: Sequence[TrialRecord]) -> float:
         """Give the score below which weights would be deleted on arrival, and need not travel."""
         leaders = [each for each in self._leaders(records) if self._is_current(each)]
-        if self._is_pinned(plan) or len(leaders) < self._settings.keep:
+        if self._is_always_kept(plan) or len(leaders) < self._settings.keep:
             return float("-inf")
         alike = [each for each in leaders if each.recipe.encoder_label == plan.recipe.encoder_label]
         return min(_score(leaders[-1]), max(map(_score, alike), default=float("-inf")))
 
-    def has_a_member(self, records: Sequence[TrialRecord]) -> bool:
-        """Say whether any trial that could be shipped has weights."""
-        kept = (records[n] for n in self._folder.trials_with_weights() if n < len(records))
-        return any(map(self._is_current, kept))
+    def members(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
+        """List the trials that have weights and could be shipped."""
+        return [*filter(self._is_current, self._kept(records))]
 
     def store(self, trial: int, files: Mapping[str, bytes | memoryview]) -> None:
         with replacing(self._folder.weights(trial)) as aside:
@@ -48,8 +47,7 @@ class WeightShelf:
         Up to half the places go to each encoder's best trial, because members of different encoders
         add most to an ensemble. Trials with a retired source come last.
         """
-        kept = (records[n] for n in self._folder.trials_with_weights() if n < len(records))
-        usable = (each for each in kept if each.status == "complete" and not self._is_pinned(each))
+        usable = (each for each in self._kept(records) if not self._is_always_kept(each))
         ranked = sorted(usable, key=_score, reverse=True)
         bests: dict[str, TrialRecord] = {}
         for record in filter(self._is_current, ranked):
@@ -57,11 +55,16 @@ class WeightShelf:
         reserved = {record.number for record in [*bests.values()][: self._settings.keep // 2]}
         return sorted(ranked, key=lambda r: (not self._is_current(r), r.number not in reserved))
 
+    def _kept(self, records: Sequence[TrialRecord]) -> list[TrialRecord]:
+        kept = (records[n] for n in self._folder.trials_with_weights() if n < len(records))
+        return [each for each in kept if each.status == "complete"]
+
     def _is_current(self, plan: Plan) -> bool:
         return self._retired.isdisjoint(plan.recipe.sources)
 
-    def _is_pinned(self, plan: Plan) -> bool:
-        return plan.stage == "pin" and plan.name in self._settings.pinned_members
+    def _is_always_kept(self, plan: Plan) -> bool:
+        is_pinned = plan.stage == "pin" and plan.name in self._settings.pinned_members
+        return is_pinned or plan.stage == "linear"
 
 
 def _score(record: TrialRecord) -> float:

@@ -82,6 +82,9 @@ def trial_entry(
     recipe, used = record.recipe, record.provenance
     pin_name = record.name if record.stage == "pin" else None
     finished = record.status != "running"
+    settings = _used(used.settings, used.revisions) if used else {}
+    if not finished:
+        settings.pop("epochs", None)  # The trial may yet cut them, to fit its time.
     entry = MlflowRun(
         key=f"trial/{record.number}",
         name=pin_name or recipe.label,
@@ -90,11 +93,12 @@ def trial_entry(
         ended_at=record.started_at + record.seconds if finished else None,
         params={
             "encoder": recipe.encoder,
+            "learner": recipe.learner,
             "mode": recipe.mode,
             "seed": record.seed,
             "lora": recipe.lora,
             **{source_param(name): name in recipe.sources for name in (*sources, *recipe.sources)},
-            **(_used(used.settings, used.revisions) if used else recipe.training.model_dump()),
+            **settings,
         },
         tags={
             "stage": record.stage,

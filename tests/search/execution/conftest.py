@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from taskpick.search.execution.coordinator import Coordinator
+from taskpick.search.execution.trials import Trials
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.planning.planner import Planner
 from taskpick.search.store.conditions import Conditions, register
@@ -44,7 +44,7 @@ def prepared(spec_path):
 
 @pytest.fixture
 def start_run(spec_path, prepared, tmp_path):
-    """Opens the same run folder as a new start would; returns its spec, study and coordinator."""
+    """Opens the same run folder as a new start would; returns its spec, study and trials."""
     folder = RunFolder(tmp_path / "run")
     with ExitStack() as held:
 
@@ -54,7 +54,7 @@ def start_run(spec_path, prepared, tmp_path):
             study = held.enter_context(claim(folder))
             register(Conditions.of(spec, prepared), spec, prepared, study, folder)
             clock, shelf = RunClock(time.monotonic(), None), WeightShelf(folder, spec.ensemble)
-            return spec, study, Coordinator(Planner(spec), study, folder, clock, shelf)
+            return spec, study, Trials(Planner(spec), study, folder, clock, shelf, prepared.search)
 
         yield start
 

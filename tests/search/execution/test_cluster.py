@@ -61,7 +61,8 @@ from contextlib import closing
 from pathlib import Path
 
 from taskpick.search.execution import cluster
-from taskpick.search.execution.workers import Folder, Job, Workers
+from taskpick.search.execution.jobs import Folder, Job
+from taskpick.search.execution.workers import Workers
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.spec.load import load_spec
 
@@ -80,12 +81,13 @@ def look(locations, member, examples):
 data, cluster.try_cards = Path(sys.argv[1]), stand_in_for_torch
 spec = load_spec(data / "search.yaml")
 folders = {spec.encoders[0].checkpoint: data / "encoder"}
-job = Job(spec.encoders[0], (Folder(data / "member"), Examples("text_class", [("a row",)], None)))
+arguments = (Folder(data / "member"), Examples("text_class", [("a row",)], None))
+jobs = [Job(look, arguments, spec.recipe(spec.encoders[0], ())) for _ in range(2)]
 with (
     closing(cluster.Cluster(sys.argv[2])) as joined,
     Workers(spec, joined, folders, make_engine=lambda demand, card, where: where) as workers,
 ):
-    (data / "seen.json").write_text(json.dumps([*workers.run_jobs(look, [job] * 2)]))
+    (data / "seen.json").write_text(json.dumps([*workers.run_jobs(jobs)]))
 """
 
 

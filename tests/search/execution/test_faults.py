@@ -16,7 +16,10 @@ from ray.util import placement_group_table
 
 from taskpick.search.execution import tuning
 from taskpick.search.execution.cluster import Cluster
-from taskpick.search.execution.workers import Job, Workers
+from taskpick.search.execution.jobs import Job
+from taskpick.search.execution.workers import Workers
+from taskpick.search.planning.budget import RunClock
+from taskpick.search.store.study import Plan
 from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.spec.running import Resources
 from taskpick.trainers.learners.outcome import TrialOutcome
@@ -55,10 +58,10 @@ def scripted(start_run, cluster, prepared, tmp_path):
 
         pins = ", ".join(f"{{seed: {seed}}}" for seed in range(len(behaviours)))
         settings = [f"pins=[{pins}]", "search.trials=0", "resources.parallel=1"]
-        spec, start.study, coordinator = start_run(*settings, "resources.gpus=0", *overrides)
+        spec, start.study, start.trials = start_run(*settings, "resources.gpus=0", *overrides)
         folders, start.said = dict.fromkeys(spec.encoder_names, tmp_path), []
         with Workers(spec, cluster, folders, say=start.said.append, make_engine=Engine) as workers:
-            start.run_trials = lambda: workers.run_trials(coordinator, prepared.search)
+            start.run_trials = lambda: start.trials.run(workers)
             yield workers
         # Whatever happened, nothing stays reserved on a cluster that others go on using.
         assert {each["state"] for each in placement_group_table().values()} == {"REMOVED"}
@@ -90,11 +93,11 @@ def test_jobs_and_trials_share_a_worker_until_its_card_fails(scripted, prepared,
     text = data.train.texts[0][0]
     behaviours = [list, lambda: int(text), once(tmp_path / "broke", break_card)]
     with scripted(behaviours) as workers:
-        before = [*workers.run_jobs(whereabouts, [Job(None, (data,))] * 2)]
+        before = [*workers.run_jobs(Job(whereabouts, (data,)) for _ in range(2))]
         scripted.run_trials()
         with pytest.raises(InputError, match=r"^cannot read '\[text\]'\. Remove it\.$"):
-            next(workers.run_jobs(refuse, [Job(None, (data.train,))]))
-        [(after, _)] = workers.run_jobs(whereabouts, [Job(None, (data,))])
+            next(workers.run_jobs([Job(refuse, (data.train,))]))
+        [(after, _)] = workers.run_jobs([Job(whereabouts, (data,))])
 
     first, raised, resent = scripted.study.records
     assert before[0] == before[1]  # The rows were unpickled once.
@@ -147,7 +150,7 @@ def test_idle_workers_stay_warm_and_one_that_dies_idle_costs_no_job(scripted, tm
         return position, os.getpid()
 
     def pair(name):
-        return dict(workers.run_jobs(meet, (Job(None, (tmp_path / name, n)) for n in range(2))))
+        return dict(workers.run_jobs(Job(meet, (tmp_path / name, n)) for n in range(2)))
 
     with scripted([list], "resources.parallel=2") as workers:
         first = pair("first")
@@ -157,11 +160,28 @@ def test_idle_workers_stay_warm_and_one_that_dies_idle_costs_no_job(scripted, tm
         os.kill(first[0], signal.SIGKILL)
         assert {*pair("third").values()} & {*first.values()} == {first[1]}
         with pytest.raises(RunError, match=r"a job on a worker failed\. worker died"):
-            next(workers.run_jobs(lambda engine: os._exit(1), [Job(None)]))
-        [last] = workers.run_jobs(lambda engine: os.getpid(), [Job(None)])
+            next(workers.run_jobs([Job(lambda engine: os._exit(1))]))
+        [last] = workers.run_jobs([Job(lambda engine: os.getpid())])
         survivor = psutil.Process(last)
     assert [line.split(" (")[0] for line in scripted.said[1:]] == ["Warning  a job is tried again"]
     survivor.wait(60)
+
+
+def test_late_work_is_stopped_once_the_run_has_a_model(scripted):
+    with scripted([list]) as workers:
+        scripted.run_trials()
+        soon = time.monotonic() + 1
+        jobs = [Job(lambda engine: time.sleep(3600), deadline=soon) for _ in range(3)]
+        assert [*workers.run_jobs(jobs)] == [None] * 3
+
+        trials, first = scripted.trials, scripted.study.records[0]
+        trials.shelf.store(0, {"weights": b""})
+        trials.study.start(Plan(stage="search", recipe=first.recipe, seed=0), {}, now=0.0)
+        trials.clock = RunClock(time.monotonic(), 1, spent_before=60)
+        scripted.run_trials()
+    assert [(each.status, each.cause) for each in scripted.study.records[1:]] == [
+        ("pruned", "too slow")
+    ]
 
 
 def test_tune_rests_while_every_worker_is_parked(scripted):

@@ -4,6 +4,7 @@ import pytest
 
 from taskpick.search.execution.placement import CARD_BYTES, Demand, may_use_gpus, place
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.recipe import NGRAMS, Recipe
 from taskpick.spaces.spec.load import load_spec
 
 CPU_NODE, GPU_NODE = {"CPU": 4}, {"CPU": 8, "GPU": 2}
@@ -73,9 +74,16 @@ def test_trials_share_a_card_as_far_as_memory_cores_and_parallel_allow(on_cards)
 
 def test_a_share_grows_once_for_all_the_trials_that_it_failed(on_cards):
     placement = on_cards(80, 6, SMALL)
-    grown = placement.with_more_than(0.1666, "0-cross").with_more_than(0.1666, "0-cross")
-    assert grown.demand("0-cross").gpus == 0.3333
-    assert grown.with_more_than(0.3333, "0-cross").demand("0-cross").gpus == 1
+    recipe = Recipe(encoder="a/0", mode="cross")
+    grown = placement.with_more_than(0.1666, recipe).with_more_than(0.1666, recipe)
+    assert grown.demand(recipe).gpus == 0.3333
+    assert grown.with_more_than(0.3333, recipe).demand(recipe).gpus == 1
+
+
+def test_a_linear_learner_gets_what_its_encoder_gets_or_else_a_core():
+    placement = placed([GPU_NODE], ["a/small", {"name": "a/large", "gpus": 1}], gpus=0.25)
+    recipes = (Recipe(encoder=name, mode="bi", learner="linear") for name in ("a/large", NGRAMS))
+    assert [*map(placement.demand, recipes)] == [Demand(1, 1), Demand(1, 0)]
 
 
 def test_gpus_that_torch_cannot_use_do_not_count():

@@ -5,7 +5,6 @@ import optuna
 import pytest
 from optuna.distributions import CategoricalDistribution
 
-from taskpick.search.planning.budget import RunClock
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import claim
 from taskpick.search.store.storage import sqlite_address
@@ -97,14 +96,6 @@ def test_a_trailing_encoders_best_trial_keeps_its_weights(folder):
         shelf.evict(records)
     assert folder.trials_with_weights() == [0, 2, 3, 4]
     assert [shelf.score_to_beat(plan, records) for plan in (PLAN, other)] == [0.7, 0.2]
-
-
-def test_a_large_test_set_takes_time_from_the_trials():
-    done = TrialRecord(**dict(PLAN), number=0, status="complete", score=1, scoring_seconds=1)
-    small, large, vast = (RunClock.resumed(0, [done], 10, load) for load in (1, 50, 5000))
-    set_aside = [600 - clock.spent - clock.left_for_trials for clock in (small, large, vast)]
-    # 12 s and three members' scoring, up to 40% of the budget.
-    assert set_aside == pytest.approx([15, 162, 240], abs=1)
 
 
 def test_text_in_csv_cannot_become_a_formula():

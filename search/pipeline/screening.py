@@ -9,12 +9,15 @@ Of the target, only the training rows are read.
 """
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from taskpick.search.execution.jobs import Job
 from taskpick.search.store.screening import Ranked, Screening, Step
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
@@ -25,10 +28,8 @@ from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.screening.jobs import probe_stage
 from taskpick.trainers.stages.samples import probe_rows, stage_rows
 
-RunJobs = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], Iterable[Any]]
-"""Gives `function(engine, *arguments)` for each tuple of arguments, in their order. The first
-argument is always the recipe, which decides the job's resources. The tuples must be read only as
-workers fall free, because the screen looks at the clock between them."""
+if TYPE_CHECKING:
+    from taskpick.search.execution.workers import Workers
 
 FIRST_MERGED = 4
 
@@ -38,7 +39,11 @@ _TRIALS_PER_PROBED = 2
 _SHARE_OF_TIME = 1 / 3
 _SHARE_FOR_A_WIDER_SCREEN = 1 / 10
 """Sources past the first dozen seldom matter, so only a long run spends time on them."""
-_PROBED_HOWEVER_LATE = 2
+_LARGEST_SHARE = 0.4
+"""Stages and probes that are still running then are stopped."""
+_OUT_OF_TIME = "the screen's share of the time ran out"
+_PROBED_WORDS = 128
+"""The probe reads the target once for every stage, so of a long text it reads only the start."""
 
 
 def is_screened(spec: Spec) -> bool:
@@ -51,7 +56,7 @@ def is_screened(spec: Spec) -> bool:
 def screen(
     spec: Spec,
     prepared: Prepared,
-    run_jobs: RunJobs,
+    workers: "Workers",
     say: Callable[[str], None] | None = None,
     *,
     also_stored: bool = False,
@@ -61,7 +66,7 @@ def screen(
     `also_stored` ranks, beyond the budget, any source of a fitting kind whose stages are in the
     cache. A run does without it, so that its result does not depend on what the cache holds.
     """
-    funnel = _Funnel(spec, prepared, run_jobs, say or (lambda line: None))
+    funnel = _Funnel(spec, prepared, workers, say or (lambda line: None))
     count = _probed_count(spec)
     fitting = funnel.by_kind(count)
     waiting = iter(funnel.by_promise(fitting))
@@ -109,11 +114,13 @@ class _Funnel:
     """Carries the steps' results from one to the next."""
 
     def __init__(
-        self, spec: Spec, prepared: Prepared, run_jobs: RunJobs, say: Callable[[str], None]
+        self, spec: Spec, prepared: Prepared, workers: "Workers", say: Callable[[str], None]
     ) -> None:
-        self.spec, self.prepared, self.run_jobs, self.say = spec, prepared, run_jobs, say
+        self.spec, self.prepared, self.workers, self.say = spec, prepared, workers, say
         self.started = time.monotonic()
-        self.target = probe_rows(prepared.search.train)
+        self.seconds = 60 * (spec.search.minutes or math.inf)
+        self.deadline = self.started + _LARGEST_SHARE * self.seconds
+        self.target = _starts(probe_rows(prepared.search.train))
         self.cut: dict[str, str] = {}
         self.sampled: set[str] = set()
         self.scores: dict[str | None, dict[str, float]] = {}
@@ -151,7 +158,6 @@ class _Funnel:
 
     def _within_budget(self, waiting: Iterator[str], count: int) -> Iterator[tuple[str, Examples]]:
         search = self.spec.search
-        seconds = 60 * (search.minutes or math.inf)
         enough = search.probed or max(FEWEST_PROBED, search.shortlist)
         # A source that its leaks leave empty makes room for the next.
         sources, slowest = islice(self._read(waiting), count), 0.0
@@ -162,15 +168,15 @@ class _Funnel:
             # A cached stage takes a fraction of a new one's time, so the mean would mislead.
             slowest = max(slowest, time.monotonic() - began)
             share = _SHARE_OF_TIME if tried < enough else _SHARE_FOR_A_WIDER_SCREEN
-            is_late = time.monotonic() + slowest > self.started + share * seconds
-            if is_late and tried >= _PROBED_HOWEVER_LATE:
+            is_late = time.monotonic() + slowest > self.started + share * self.seconds
+            if is_late:
                 for name in islice(waiting, count - tried):
-                    self.cut[name] = "the screen's share of the time ran out"
+                    self.cut[name] = _OUT_OF_TIME
                 return
 
     def ranking(self) -> tuple[Ranked, ...]:
         ranked = []
-        for name in (name for name in self.spec.sources if name in self.scores):
+        for name in (name for name in self.spec.sources if {name, None} <= self.scores.keys()):
             gains = {key: own - self.scores[None][key] for key, own in self.scores[name].items()}
             ranked.append(Ranked(source=name, score=fmean(gains.values()), by_encoder=gains))
         return tuple(sorted(ranked, key=lambda each: -each.score))
@@ -203,15 +209,16 @@ class _Funnel:
         labels = [encoder.label for encoder in self.spec.encoders]
         asked: list[str | None] = []
 
-        def jobs() -> Iterator[tuple[Any, ...]]:
+        def jobs() -> Iterator[Job]:
             for name, rows in chain(pretrained, sources):
                 asked.append(name)
                 for encoder in self.spec.encoders:
                     recipe = self.spec.recipe(encoder, () if name is None else (name,))
                     cut = None if rows is None else stage_rows(rows, recipe.training)
-                    yield recipe, self.target, cut, train
+                    arguments = (recipe, self.target, cut, train)
+                    yield Job(probe_stage, arguments, recipe, deadline=self.deadline)
 
-        answers = [*self.run_jobs(probe_stage, jobs())]
+        answers = [*self.workers.run_jobs(jobs())]
         for position, name in enumerate(asked):
             own = answers[position * len(labels) :][: len(labels)]
             if all(isinstance(answer, float) for answer in own):
@@ -219,6 +226,16 @@ class _Funnel:
                 self.cut.pop(name or "", None)
             elif failures := [answer for answer in own if isinstance(answer, str)]:
                 self.cut[name or ""] = f"its stage {failures[0]}"
+            elif train:
+                self.cut[name or ""] = _OUT_OF_TIME
+
+
+def _starts(examples: Examples) -> Examples:
+    if examples.form.shape == "words":
+        return examples
+    start = re.compile(rf"(?:\s*\S{{1,20}}){{,{_PROBED_WORDS}}}")  # Some scripts have no spaces.
+    texts = [tuple(start.findall(text)[0] for text in row) for row in examples.texts]
+    return replace(examples, texts=texts)
 
 
 def _probed_count(spec: Spec) -> int:

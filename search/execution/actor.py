@@ -1,4 +1,4 @@
-"""Defines the Ray actor that runs trials and jobs, one after another, on one engine.
+"""Defines the Ray actor that runs jobs, one after another, on one engine.
 
 It touches no database and no run folder.
 """
@@ -17,9 +17,11 @@ import ray
 from ray import tune
 
 from taskpick.search.console import quiet_libraries
+from taskpick.search.execution.jobs import Job
 from taskpick.search.execution.nodes import installation
-from taskpick.search.execution.orders import Call, Order
+from taskpick.search.execution.placement import Demand
 from taskpick.search.execution.reasons import Failure, describe
+from taskpick.search.execution.shipping import Order
 from taskpick.trainers.learners.outcome import TrialOutcome
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -45,7 +47,7 @@ class Parcel:
         return answer
 
 
-class Worker(tune.Trainable):
+class Actor(tune.Trainable):
     """Carries out an order in two steps. The first gets ready, and the second is timed."""
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -61,22 +63,22 @@ class Worker(tune.Trainable):
     def assign(self, order: Order) -> None:
         """Take the next order. It bypasses Tune's config, which Tune writes to disk."""
         self._order = order
-        self._call: Call | None = None
+        self._job: Job | None = None
 
     def step(self) -> dict[str, Any]:
-        if self.iteration > 1 or (self.iteration and self._call is None):
+        if self.iteration > 1 or (self.iteration and self._job is None):
             # The driver asks for a step after the answer only to be rid of this process.
             os._exit(1)
         report: dict[str, Any] = {} if self.iteration else {"installation": installation()}
         try:
-            if self._call is None:
+            if self._job is None:
                 self._get_ready()
                 return report
-            answer = self._call.function(self._engine, *self._call.arguments)
+            answer = self._job.function(self._engine, *self._job.arguments)
         except Exception as error:
             # Raising would cost this actor, with its imports and loaded encoders.
-            answer = describe(error, self._call.arguments if self._call else ())
-        self._call = None
+            answer = describe(error, self._job.arguments if self._job else ())
+        self._job = None
         self._copies.close()
         return report | {"parcel": Parcel(answer)}
 
@@ -87,14 +89,30 @@ class Worker(tune.Trainable):
             if self._engine is None:
                 # A worker that was given no GPU can still see them all.
                 has_card = bool(ray.get_gpu_ids())
-                self._engine = order.make_engine(order.demand, has_card, self._locations)
+                make_engine = order.make_engine or _make_engine
+                self._engine = make_engine(order.demand, has_card, self._locations)
                 gc.freeze()  # Later collections need not walk through the libraries.
             for checkpoint, shipment in order.encoders.items():
                 if checkpoint not in self._locations:
                     self._locations[checkpoint] = str(shipment.cached_copy())
-            self._call = call = order.call.unpack(self._copies)
-            if call.prepare:
-                call.prepare(self._engine, *call.arguments)
+            self._job = job = order.unpack(self._copies)
+            if job.prepare:
+                job.prepare(self._engine, *job.arguments)
+
+
+def _make_engine(demand: Demand, has_card: bool, locations: Mapping[str, str]) -> Any:
+    """Make a worker's engine. A worker keeps its cores and its share of a card for life."""
+    import torch  # The driver imports this module too.
+
+    from taskpick.trainers.hardware.choice import choose_device
+    from taskpick.trainers.learners.engine import Engine
+
+    torch.set_num_threads(max(1, int(demand.cpus)))
+    if not has_card or choose_device() == "cpu":
+        return Engine("cpu", locations)
+    engine = Engine("cuda", locations)
+    engine.hold_to(demand.gpus)
+    return engine
 
 
 @contextmanager

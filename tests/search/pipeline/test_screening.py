@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from taskpick.search.planning import screening
-from taskpick.search.planning.screening import is_screened, screen
+from taskpick.search.pipeline import screening
+from taskpick.search.pipeline.screening import is_screened, screen
 from taskpick.search.store.screening import Screening
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import prepare
@@ -63,13 +63,15 @@ def screened(sections, monkeypatch):
         spec = load_spec(sections | merged | changes)
         run.prepared, engine = prepare(spec, sources=()), Engine()
 
-        def run_jobs(function, jobs):
-            for arguments in jobs:
-                run.jobs.append(arguments)
-                clock.now += next(times, 0)
-                yield function(engine, *arguments)
+        def run_jobs(jobs):
+            for job in jobs:
+                run.jobs.append(job.arguments)
+                clock.now = min(clock.now + next(times, 0), job.deadline)
+                yield job.function(engine, *job.arguments) if clock.now < job.deadline else None
 
-        return screen(spec, run.prepared, run_jobs, also_stored=also_stored)
+        return screen(
+            spec, run.prepared, SimpleNamespace(run_jobs=run_jobs), also_stored=also_stored
+        )
 
     run.jobs = []
     return run
@@ -116,10 +118,22 @@ def test_each_encoder_has_its_own_scores(screened, tiny_encoder):
 
 
 def test_a_short_time_budget_stops_after_the_most_promising(screened):
-    found = screened({"minutes": 1, "probed": 5}, seconds=[60] * 6)
+    found = screened({"minutes": 1, "probed": 5}, seconds=[6] * 6)
     assert [step.sources for step in found.funnel] == [8, 7, 5, 2, 2]
     assert found.ranking[0].source == "useful"
     assert sum("time ran out" in why for why in found.cut.values()) == 3
+
+
+def test_a_stage_that_outlasts_the_screen_is_given_up(screened):
+    found = screened({"minutes": 1}, seconds=[1, 1, 600])
+    assert (found.shortlist, found.seconds) == (("useful",), 24)
+
+
+def test_the_probe_reads_only_the_start_of_a_long_text(screened, tmp_path):
+    rows = (f"{verb} {n} {'and so on ' * 200},{verb}" for n in range(30) for verb in ("go", "no"))
+    (tmp_path / "long.csv").write_text("\n".join(["text,label", *rows]))
+    screened({"probed": 1}, target=str(tmp_path / "long.csv"))
+    assert {len(text.split()) for (text,) in screened.jobs[0][1].texts} == {128}
 
 
 def test_quick_cached_stages_do_not_let_slow_new_ones_overrun_the_time(screened):

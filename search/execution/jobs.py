@@ -1,0 +1,48 @@
+"""Defines a job, which is all that the driver ever asks of a worker."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from taskpick.spaces.recipe import Recipe
+
+
+@dataclass(eq=False)
+class Job:
+    """A worker calls `function(engine, *arguments)`, and the result becomes `answer`."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    """Each `Examples` in them reaches a node once, and each `Folder` arrives as a path."""
+    recipe: Recipe | None = None
+    """Whose resources and checkpoints the job gets. `None` gives the first encoder's resources."""
+    name: str = "a job"
+    prepare: Callable[..., Any] | None = None
+    """Is called in the same way first, before the job's time starts."""
+    deadline: float | None = None
+    """The monotonic time at which the job is given up, which leaves `None` as its answer."""
+
+    began: float | None = field(default=None, init=False)
+    """The monotonic time at which a worker was last ready for it."""
+    losses: list[str] = field(default_factory=list, init=False)
+    """Why each worker that it has had so far was lost."""
+    answer: Any = field(default=None, init=False)
+    """The result, or a `Failure`."""
+    is_done: bool = field(default=False, init=False)
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.began is None else time.monotonic() - self.began
+
+    @property
+    def is_late(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Marks a job's argument as a folder. The job gets the path of its files on the node."""
+
+    path: Path
