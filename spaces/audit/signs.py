@@ -39,8 +39,8 @@ class _Signs(NamedTuple):
     letters: bytes
     at: dict[int, str]
     """The signs, by how many of the letters come before them."""
-    loose_dash: bool
-    """Whether a dash stands between spaces, where it may be a minus or not."""
+    loose: set[str]
+    """Marks that stand between spaces, as tokenizers leave them. They may be signs or not."""
 
 
 def letters(text: str) -> bytes:
@@ -85,7 +85,7 @@ def _agree(ours: _Signs, theirs: _Signs, our_start: int, their_start: int, size:
             if own not in other and other not in own:
                 return False
         elif own != other:
-            unsure = (own == "-" and theirs.loose_dash) or (other == "-" and ours.loose_dash)
+            unsure = own in theirs.loose or other in ours.loose
             if (own and other) or not unsure:
                 return False
     return True
@@ -98,7 +98,7 @@ def _signs(text: str) -> _Signs:
         found += run
         if sign:
             at[len(found)] = at.get(len(found), "") + sign
-    return _Signs(bytes(found), at, " - " in text)
+    return _Signs(bytes(found), at, {mark for mark in "-." if f" {mark} " in f" {text}"})
 
 
 def _parts(text: str) -> list[str]:
