@@ -104,7 +104,7 @@ class RunRows:
         """The target's columns of ids, if they were stored or can be read."""
         if self._record and self._record.id_columns:
             return self._record.id_columns
-        return self.target and IdColumns.of(self.target.examples, self.spec.target.group)
+        return IdColumns.of(self.target.examples, self.spec.target.group) if self.target else None
 
     @cached_property
     def target(self) -> Reading | None:

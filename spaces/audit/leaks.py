@@ -168,7 +168,8 @@ class TargetIndex:
         """Find the rows that would give the target's away, each with the first of its causes."""
         found = self.copies(rows, near)
         owners, long_texts = self._long_texts
-        passages, patients = defaultdict(set), defaultdict(set)
+        passages: dict[int, set[str]] = defaultdict(set)
+        patients: dict[int, set[str]] = defaultdict(set)
         for ours, theirs in long_texts.overlaps(rows.long_texts()):
             names = {owners[row] for row in ours}
             for position in theirs:

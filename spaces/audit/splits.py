@@ -88,9 +88,9 @@ class Groups:
         """Count the rows of the free groups whose lots lie in the lowest `share` of all values."""
         return int(self.sizes[free & (lots(self.numbers, seed) / 2.0**64 < share)].sum())
 
-    def deviation(self, share: float) -> float:
-        """Return the standard deviation, in rows, of `rows_below` for all the groups."""
-        return float(np.sqrt(share * (1 - share) * (self.sizes**2).sum()))
+    def deviation(self, among: NDArray[np.bool_], share: float) -> float:
+        """Return the standard deviation, in rows, of `rows_below` for the given groups."""
+        return float(np.sqrt(share * (1 - share) * (self.sizes[among] ** 2).sum()))
 
     def draw(
         self, free: NDArray[np.bool_], size: int, seed: int, slack: float

@@ -29,6 +29,7 @@ from taskpick.spaces.spec.data import HeldOut, Target
 
 _FEWEST_ROWS = 2
 """A correlation needs two."""
+_SMALL_GROUP = 10
 _TEST_SLACK = 2.0
 """How many standard deviations the test set's size, and each label's count in it, may be from
 their shares. Holding them closer would move old test rows when new rows are added."""
@@ -246,15 +247,19 @@ class Splitter:
             groups = Groups.of(examples, (2 * groups.of_row + torn).tolist(), links.numbers)
         tested, learnt = (np.bincount(groups.of_row, sides == s) > 0 for s in (_TESTED, _LEARNT))
         if test:
-            learnt |= self._too_large_to_test(groups, sizes["test"]) & ~tested
-        if test and test.share:
-            sizes |= self._steady_sizes(groups, tested, learnt, sizes, test.share, folds)
+            large = self._too_large_to_test(groups, sizes["test"]) & ~tested & ~learnt
+            learnt |= large
+            if test.share:
+                # The other groups make up for those that cannot be drawn.
+                share = test.share / (1 - groups.sizes[large].sum() / len(linked))
+                leeway = _TEST_SLACK * groups.deviation(~large, share)
+                sizes |= self._steady_sizes(groups, tested, learnt, sizes, share, leeway, folds)
         return self._draw(groups, tested, learnt, sizes, folds)
 
     def _too_large_to_test(self, groups: Groups, size: int) -> _Marks:
-        """Mark the groups that would fill most of the test set, if there are enough others."""
-        large = groups.sizes > max(size / 2, _FEWEST_ROWS)
-        return large & (groups.sizes[~large].sum() >= 2 * size)
+        """Mark the groups that would fill much of the test set, if there are enough others."""
+        large: _Marks = groups.sizes > max(size / 4, _SMALL_GROUP)
+        return large if groups.sizes[~large].sum() >= 2 * size else np.zeros_like(large)
 
     def _fold_size(self, sizes: NDArray[np.intp], folds: int) -> int:
         """Share the rows out evenly, apart from groups that fill a fold by themselves."""
@@ -271,17 +276,18 @@ class Splitter:
         learnt: _Marks,
         sizes: Mapping[str, int],
         share: float,
+        leeway: float,
         folds: int,
     ) -> dict[str, int]:
         """Let the lots set the test's size, so that a row's side does not depend on other rows.
 
-        Unlucky lots are overruled: the size stays within `_TEST_SLACK` and half of the share's.
+        Unlucky lots are overruled: the size stays within `leeway` rows and half of the share's.
         """
         seed, asked = derive_seed(self.seed, "split", "test"), sizes["test"]
         drawn = int(groups.sizes[tested].sum()) + groups.rows_below(~tested & ~learnt, share, seed)
-        leeway = int(min(_TEST_SLACK * groups.deviation(share), asked / 2))
+        slack = int(min(leeway, asked / 2))
         spare = (sizes["train"] - _FEWEST_ROWS * folds) // 2
-        size = min(max(drawn, asked - leeway, _FEWEST_ROWS), asked + min(leeway, spare))
+        size = min(max(drawn, asked - slack, _FEWEST_ROWS), asked + min(slack, spare))
         return {**sizes, "train": sizes["train"] + asked - size, "test": size}
 
     def _draw(
