@@ -37,13 +37,15 @@ LabelFileOption = Annotated[
     Path | None, typer.Option("--label-file", help="A second file with one label a line.")
 ]
 SplitOption = Annotated[
-    str | None, typer.Option("--split", help="A workbook's sheet, or a saved data set's split.")
+    str | None, typer.Option("--split", help="A workbook's sheet, or a data set's split.")
 ]
 
 
 @commands.command()
 def peek(
-    file: DataFile,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A data file or folder, or a catalog name.")
+    ],
     kind: KindOption = None,
     text: TextOption = None,
     label: LabelOption = None,
@@ -54,9 +56,15 @@ def peek(
 ) -> None:
     """Show how a file is read."""
     from taskpick.search.cli.data_views import reading_facts, reading_lines
+    from taskpick.spaces.spec.data import file_or_catalog
 
     reading = _read(
-        path=file, kind=kind, text=text, label=label, label_file=label_file, split=split
+        **file_or_catalog(file),
+        kind=kind,
+        text=text,
+        label=label,
+        label_file=label_file,
+        split=split,
     )
     facts = reading_facts(reading, None if every_row else _SHOWN_ROWS)
     if as_json:

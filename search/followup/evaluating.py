@@ -12,12 +12,11 @@ from taskpick.search.followup.run_rows import RunRows
 from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.audit.id_columns import IdColumns
 from taskpick.spaces.audit.units import with_units
-from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.reading.columns import Layout
 from taskpick.spaces.reading.read import Reading, read_examples
-from taskpick.spaces.spec.data import Column, DataReference, group_columns
+from taskpick.spaces.spec.data import Column, DataReference, file_or_catalog, group_columns
 from taskpick.spaces.spec.in_memory import is_table
 from taskpick.trainers import load_model
 from taskpick.trainers.export.manifest import Manifest
@@ -103,11 +102,7 @@ def _read(
     file: Any, how: dict[str, Any], manifest: Manifest, run: RunRows | None, by: Sequence[Column]
 ) -> Reading:
     """Read the rows as a held-out set is read: with the target's kind, classes and columns."""
-    if is_table(file):
-        place = {"data": file}
-    else:
-        is_name = not Path(file).exists() and str(file) in catalog()
-        place = {"use": str(file)} if is_name else {"path": Path(file)}
+    place = {"data": file} if is_table(file) else file_or_catalog(file)
     reference = DataReference(**place, **how, tags=run.spec.target.tags if run else None)
     layout = Layout(manifest.text_columns or (0,), run.summary.audit.target.label if run else ())
     form = ""

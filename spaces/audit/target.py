@@ -257,9 +257,11 @@ class Splitter:
         return self._draw(groups, tested, learnt, sizes, folds)
 
     def _too_large_to_test(self, groups: Groups, size: int) -> _Marks:
-        """Mark the groups that would fill much of the test set, if there are enough others."""
-        large: _Marks = groups.sizes > max(size / 4, _SMALL_GROUP)
-        return large if groups.sizes[~large].sum() >= 2 * size else np.zeros_like(large)
+        """Mark the groups that would fill much of the test set, if enough others are left."""
+        most, needed = max(size / 4, _SMALL_GROUP), min(2 * size, groups.sizes.sum())
+        while groups.sizes[groups.sizes <= most].sum() < needed:
+            most *= 1.25
+        return groups.sizes > most
 
     def _fold_size(self, sizes: NDArray[np.intp], folds: int) -> int:
         """Share the rows out evenly, apart from groups that fill a fold by themselves."""

@@ -205,6 +205,12 @@ class Target(DataReference):
         return self
 
 
+def file_or_catalog(given: str | Path) -> dict[str, Any]:
+    """Give the key of a reference to a path, or to a catalog set if no such file exists."""
+    is_name = not Path(given).exists() and str(given) in catalog()
+    return {"use": str(given)} if is_name else {"path": Path(given)}
+
+
 def group_columns(group: Column | None) -> tuple[Column, ...]:
     """Give the column that a `group` key names, if it names one."""
     return () if group is None or group == NO_GROUP else (group,)

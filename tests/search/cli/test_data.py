@@ -26,6 +26,10 @@ def test_peek(taskpick):
     assert "right 4  |  [b]left 4\\x1b[0m" in taskpick(*options)
 
 
+def test_peek_takes_a_catalog_name(taskpick, data_dir):
+    assert json.loads(taskpick("peek", "ehr_rel", "--split", "a", "--json"))["rows"] == 111
+
+
 def test_init_writes_a_spec_that_check_accepts(taskpick, tmp_path):
     init = ("init", "my: pairs.csv", "--label", "label", "--out", "specs/a.yaml")
     taskpick(*init)

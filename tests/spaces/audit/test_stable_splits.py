@@ -51,6 +51,17 @@ def test_rules_1_give_the_rows_that_stored_runs_began_with(save):
     assert found == ([6, 10, 19, 26], (3, 6, 7, 8, 10, 11), [0, 1, 8, 25])
 
 
+def test_rules_2_see_no_patient_and_no_sign(save):
+    def rows(sign):
+        return [(f"left {n} HER2{sign}", f"right {n / 2}", n % 5, f"p{n // 3}") for n in range(30)]
+
+    target = save("t.csv", rows("+")[:20], GROUPED)
+    source = {"path": save("s.csv", rows("-"), GROUPED), "max_rows": 4}
+    result = prepare(load_spec({"target": target, "sources": {"s": source}}), rules=2)
+    found = result.test.rows, result.search.folds[0].scored_rows, result.search.sources["s"].rows
+    assert found == ([6, 7, 19], (5, 6, 7, 9, 11, 15), [20, 21, 22, 25])
+
+
 @pytest.mark.parametrize("keys", [{}, {"max_rows": 70}, {"group": "patient"}])
 def test_the_order_of_rows_does_not_matter(save, keys):
     rows = [(*row, f"p{n % 31}") for n, row in enumerate(pairs(range(100)))]

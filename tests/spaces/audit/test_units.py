@@ -161,6 +161,12 @@ def test_a_patient_with_most_of_the_rows_gets_a_fold_and_not_the_test_set(split)
     assert sorted(len(fold.scored_rows) for fold in result.search.folds) == [14, 14, 90]
 
 
+def test_large_groups_leave_the_test_set_to_the_small_ones(split):
+    rows = notes(range(4), each=30) + notes(range(4, 64), each=2)
+    test = split(rows).test
+    assert min(test.rows) >= 120 and len(test) >= 30
+
+
 def test_a_phrase_of_every_patient_drops_no_row_and_a_note_of_two_joins_them(split):
     rows = notes(range(30), each=3)
     rows += [(patient, "No acute findings.", label) for patient, _, label in rows[::3]]
