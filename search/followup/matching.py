@@ -187,7 +187,7 @@ class Matcher:
     def _class_of_copies(self, pairs: Sequence[tuple[str, str]]) -> str:
         """Take the class that the model gives a text beside itself to mean that two are alike."""
         chances = self._model.predict_raw([(text, text) for text, _ in pairs[:50]])
-        self._class = self._model.classes[chances.mean(axis=0).argmax()]
+        self._class = self._model.classes[int(chances.mean(axis=0).argmax())]
         self.remarks.append(f"The score is the probability of {self._class}. --class chooses.")
         return self._class
 

@@ -9,6 +9,7 @@ from taskpick.spaces.kinds import KINDS, Kind, Shape
 from taskpick.spaces.reading.cells import clean
 from taskpick.spaces.reading.names import is_id, is_label, name_key
 from taskpick.spaces.reading.pair_order import is_reversed
+from taskpick.spaces.reading.texts import join_texts
 
 Row = Texts | str
 """A row's texts or words, or a raw note for a tagger."""
@@ -46,7 +47,7 @@ def as_rows(rows: Any, kind: Kind, columns: Sequence[str]) -> list[Row]:
         elif len(cells) == form.text_columns:
             found.append(tuple(map(clean, cells)))
         elif form.shape == "text" and len(cells) == len(columns):
-            found.append((" ".join(map(clean, cells)),))
+            found.append((join_texts(cells),))
         else:
             raise InputError(f"row {number} has {len(cells)} value(s). {advice}")
     return found

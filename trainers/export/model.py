@@ -160,7 +160,8 @@ class Model:
         has_row_of_classes = self.classes and KINDS[self.manifest.kind].shape != "words"
         beside = reading.outputs.ravel().tolist() if has_row_of_classes else []
         if isinstance(label, float) and bound is not None and self.manifest.blend.label_range:
-            beside = np.clip([label - bound, label + bound], *self.manifest.blend.label_range)
+            low, high = self.manifest.blend.label_range
+            beside = [max(label - bound, low), min(label + bound, high)]
         return [*map(_rounded, (label, *beside))]
 
     def _evidence(self, readings: Sequence[Reading]) -> list[str | None]:

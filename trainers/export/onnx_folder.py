@@ -40,8 +40,9 @@ from predict import Model
 Model().predict(row)
 ```
 
-A row is a text, a pair of texts, or for a tagger a raw note or a list of words. Long texts are read
-as taskpick reads them. `python predict.py` answers JSON rows, one a line, on standard input."""
+A row is a text, a pair of texts, or for a tagger a raw note or a list of words. Join several columns
+of one text with an empty line. Long texts are read as taskpick reads them. `python predict.py`
+answers JSON rows, one a line, on standard input."""
 _SENTENCES = (
     "Dr. Lee gave aspirin (81 mg) for the cough.",
     "No fever\u00a0today; HER2+ and <30 \u00b5g.",
@@ -86,13 +87,13 @@ def write_onnx(model: Model, folder: Path, after_member: Callable[[], None]) -> 
         "range": manifest.blend.label_range,
         "error_bound": manifest.error_bound,
         "thresholds": manifest.decoding.thresholds,
-        "sentence_end": _for_oniguruma(words._SENTENCE_END.pattern),
+        "sentence_end": _for_oniguruma(words.SENTENCE_END.pattern),
         "members": members,
     }
     if form.shape == "words":
         settings |= {
-            "word": _for_oniguruma(words._WORD.pattern),
-            "note_ends": None if manifest.whole_notes else _for_oniguruma(words._EAGER_END.pattern),
+            "word": _for_oniguruma(words.WORD.pattern),
+            "note_ends": None if manifest.whole_notes else _for_oniguruma(words.EAGER_END.pattern),
             "may_follow": (
                 _may_follow(manifest.classes) | (not manifest.decoding.best_sequence)
             ).tolist(),

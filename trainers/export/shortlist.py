@@ -1,6 +1,7 @@
 """Finds the few texts that are worth scoring against each, by vectors and without every pair."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ def text_vectors(model: Model, texts: Sequence[str]) -> Vectors:
         bodies = [*first.bodies] if isinstance(first, Linear) else bodies
         if bodies and (settings := first.settings).mode == "bi":
             found = vectors_of(bodies[0], rows, "apart", settings.max_length, whole=settings.whole)
-            return np.float16(normalize([each.mean(0).numpy() for each in found]))
+            return np.asarray(normalize([each.mean(0).numpy() for each in found]), np.float16)
     return np.asarray(_LETTERS.transform(text for (text,) in rows).toarray(), np.float16)
 
 
@@ -46,5 +47,5 @@ class Neighbours:
         if self._graph is None:
             likeness = queries.astype(np.float32) @ self._vectors.astype(np.float32).T
             return [*np.argsort(-likeness, axis=1, kind="stable")[:, :count].tolist()]
-        found = self._graph.search(queries, count)
+        found: Any = self._graph.search(queries, count)
         return [each.keys.tolist() for each in ([found] if len(queries) == 1 else found)]

@@ -46,6 +46,15 @@ def scored_lines(generator):
         yield f"{row} {' '.join(words)}\t{1.5 * count}"
 
 
+def set_lines(generator):
+    yield "title\tnote\tlabel"
+    for row in range(60):
+        found = {"drug": DRUGS[row % 3], "sign": generator.choice(SIGNS)}
+        names = [["drug"], ["sign"], ["drug", "sign"], []][row % 4]
+        words = " ".join(found[name] for name in names) or "nothing"
+        yield f"day {row}\t{words} began\t{';'.join(names) or '(none)'}"
+
+
 def tagged_lines(generator):
     for row in range(60):
         yield f"{row} O\n{generator.choice(SIGNS)} O\n{generator.choice(DRUGS)} B-drug\n"
@@ -56,6 +65,7 @@ TARGETS = {
     "pair_class": ("rows.tsv", lambda g: pair_lines(g, lambda n: "same" if n > 2 else "apart")),
     "text_class": ("rows.tsv", text_lines),
     "text_score": ("rows.tsv", scored_lines),
+    "multi_label": ("rows.tsv", set_lines),
     "tagging": ("rows.conll", tagged_lines),
 }
 
@@ -105,9 +115,10 @@ def trained(tmp_path_factory, tiny_encoder):
         for stem, seed in (("", 0), ("extra_", 1)):
             rows = lines(np.random.default_rng(seed))
             (folder.root / f"{stem}{name}").write_text("\n".join(rows) + "\n")
+        text = "text: [title, note], " * (kind == "multi_label")
         (folder.root / "given.yaml").write_text(f"""
-            target: {{path: {name}, kind: {kind}, folds: 2, preprocess: yang}}
-            sources: {{extra: {{path: extra_{name}, kind: {kind}, keep_leaks: true}}}}
+            target: {{path: {name}, {text}kind: {kind}, folds: 2, preprocess: yang}}
+            sources: {{extra: {{path: extra_{name}, {text}kind: {kind}, keep_leaks: true}}}}
             encoders: [{{name: {tiny_encoder}, mode: bi}}]
             training: {{epochs: 3, batch_size: 8, source_steps: 2, learning_rate: 1e-3}}
             pins: [{{name: plain}}, {{name: helped, sources: [extra]}}]

@@ -118,6 +118,28 @@ def test_predict_prints_a_rows_tags_on_one_line(trained, tmp_path):
     assert taskpick("predict", run.folder.root, tmp_path / "new.conll") == "O O B-drug\n" * 2
 
 
+def test_sets_of_classes_are_predicted_from_several_columns_and_distilled(trained, tmp_path):
+    run = trained("multi_label").with_ensemble(trials=0)
+    run.ship()
+    notes = ["insulin rash began", "nothing began", "cough began"]
+    rows = pd.DataFrame({"note": notes, "title": "day 3"})
+    rows.to_csv(tmp_path / "a.csv", index=False)
+    printed = taskpick("predict", run.folder.root, tmp_path / "a.csv")
+    assert printed == "drug;sign\n(none)\nsign\n"
+    found = predicting.predict(run.folder.root, tmp_path / "a.csv", explain=True)["rows"]
+    answers = load_model(run.folder.root).answer(rows)
+    assert [row["p_sign"] for row in found] == pytest.approx([each["p_sign"] for each in answers])
+    assert [row["evidence"] for row in found] == [notes[0], None, notes[2]]
+    assert "| Labels | drug, sign |" in (run.folder.model / "README.md").read_text()
+    taskpick("distill", run.folder.root, "--out", tmp_path / "student")
+    student = load_model(tmp_path / "student")
+    assert student.predict(rows) == [("drug", "sign"), (), ("sign",)]
+    test = run.prepared.test
+    assert student.manifest.standing.test.score == score(
+        "macro_f1", test, student.predict_raw(test.texts)
+    )
+
+
 NOTE = "Gave\xa0cafe\u0301 \uf0b7 insulin\r\n\r\n8 rash\u200b aspirin"
 
 

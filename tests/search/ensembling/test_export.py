@@ -29,12 +29,9 @@ NOTE = "Gave\xa0cafe\u0301 \uf0b7 insulin.\r\n\r\n8 rash\u200b aspirin \u5934\u7
 ROWS = {"text": ["on day 3 rash began", ""], "pair": [["rash pain", "pain"]], "words": [NOTE]}
 
 
-def model_of(run, kind, recipe, folder):
+def model_of(run, recipe, folder):
     """Write a model of one predictor, with no run around it."""
     data = run.prepared.search
-    if kind == "multi_label":
-        labels = [(label,) for label in data.train.gold]
-        data = replace(data, train=replace(data.train, kind=kind, labels=labels))
     data = replace(data, validation=data.train.take(data.folds[0].scored_rows))
     scored = tuple(range(len(data.validation)))
     data = replace(data, folds=(replace(data.folds[0], scored_rows=scored),))
@@ -43,7 +40,7 @@ def model_of(run, kind, recipe, folder):
     run.with_ensemble(trials=0).ship()
     pool = Pool(run.spec.ensemble, data, {0: outcome.predictions}, 0)
     member = MemberEntry(name="one", folder="members/0", recipe=recipe.model_dump(mode="json"))
-    own = fitted(pool, Design((0,)), None) | {"kind": kind, "members": [member]}
+    own = fitted(pool, Design((0,)), None) | {"members": [member]}
     manifest = Manifest.read(run.folder.model).model_copy(update=own)
     write_model(folder / "model", manifest, [folder / "member"], {})
     return folder / "model"
@@ -56,7 +53,7 @@ def model_of(run, kind, recipe, folder):
         ("tagging", ONLY_NGRAMS),
         ("multi_label", ONLY_NGRAMS),
         ("text_class", LINEAR),
-        ("pair_class", {"mode": "cross"}),
+        pytest.param("pair_class", {"mode": "cross"}, marks=slow),
         pytest.param("pair_class", LINEAR, marks=slow),
         pytest.param("tagging", LINEAR, marks=slow),
         pytest.param("tagging", {}, marks=slow),
@@ -65,9 +62,9 @@ def model_of(run, kind, recipe, folder):
     ],
 )
 def test_the_script_answers_as_the_model_does(trained, tmp_path, kind, changes):
-    run = trained("text_class" if kind == "multi_label" else kind)
+    run = trained(kind)
     recipe = Recipe(**run.records[0].recipe.model_dump() | changes)
-    folder = model_of(run, kind, recipe, tmp_path)
+    folder = model_of(run, recipe, tmp_path)
     assert export(folder, tmp_path / "onnx")["whole"]
     script = runpy.run_path(tmp_path / "onnx" / "predict.py")["Model"]()
     rows = ROWS[run.prepared.test.form.shape]
@@ -82,9 +79,7 @@ def test_the_script_answers_as_the_model_does(trained, tmp_path, kind, changes):
 
 
 def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
-    folder = model_of(
-        trained("text_class"), "text_class", Recipe(mode="bi", **ONLY_NGRAMS), tmp_path
-    )
+    folder = model_of(trained("text_class"), Recipe(mode="bi", **ONLY_NGRAMS), tmp_path)
     with pytest.raises(InputError, match="already exists"):
         export(folder, folder)
     monkeypatch.setattr(onnx_folder, "TOLERANCE", -1)
