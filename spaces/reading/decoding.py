@@ -94,10 +94,13 @@ class File:
         except UnicodeDecodeError as error:
             raise self._undecodable(1, error) from error
 
-    def lines(self) -> Iterator[str]:
-        """Yield each line, ending in a plain newline whatever the file uses."""
-        number = 1
-        with self._open() as content, io.TextIOWrapper(content, self.encoding) as file:
+    def lines(self, verbatim: bool = False) -> Iterator[str]:
+        """Yield each line, ending in a plain newline whatever the file uses, unless `verbatim`."""
+        number, ends = 1, "" if verbatim else None
+        with (
+            self._open() as content,
+            io.TextIOWrapper(content, self.encoding, newline=ends) as file,
+        ):
             try:
                 while line := file.readline(limits.LINE_CHARACTERS):
                     if len(line) == limits.LINE_CHARACTERS:

@@ -27,7 +27,8 @@ def read_delimited(file: File, wanted: Wanted) -> Table | None:
         return None
     quotes = _Quotes(file, delimiter)
     literal = quotes.are_literal()
-    rows = _literal_rows(file, delimiter) if literal else _standard_rows(file, delimiter)
+    lines = file.lines(wanted.verbatim)
+    rows = _literal_rows(file, delimiter) if literal else _standard_rows(lines, delimiter)
     form = f"{DELIMITERS[delimiter]}-separated text, {file.encoding}" + ", literal quotes" * literal
     return Table(str(file.path), form, rows, delimiter=delimiter, notes=quotes.notes)
 
@@ -109,8 +110,8 @@ def _is_punctuation(lines: Sequence[str], delimiter: str) -> bool:
     return sum(tight.search(line) is not None for line in holding) < len(holding) / 2
 
 
-def _standard_rows(file: File, delimiter: str) -> Iterator[Row]:
-    reader = _csv_reader(file.lines(), delimiter)
+def _standard_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    reader = _csv_reader(lines, delimiter)
     line = 1
     for cells in reader:
         yield line, cells

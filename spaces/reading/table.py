@@ -30,6 +30,8 @@ class Wanted:
     """Whether labels are expected, so that a line's first word may be one."""
     tags: Mapping[str, str] | None = None
     """The span types to keep. Others take no part where spans overlap."""
+    verbatim: bool = False
+    """Whether line ends inside a quoted cell stay as written, so that offsets fit the file."""
 
     @property
     def form(self) -> Form | None:

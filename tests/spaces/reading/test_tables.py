@@ -9,6 +9,8 @@ import pytest
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading import limits
+from taskpick.spaces.reading.folders import open_path
+from taskpick.spaces.reading.table import Wanted
 
 A, B = ("no fever today", "fever is absent", 4.5), ("knee pain at rest", "wound is dry", 0.0)
 HEAD = "sentence1,sentence2,score\n"
@@ -54,6 +56,12 @@ def test_rows_with_no_label_are_counted_and_never_shifted(read):
 def test_a_quoted_note_over_two_lines_with_commas_is_one_row(rows):
     content = HEAD + BODY + 'a b,"calm, alert\nfed, dry",3\n'
     assert rows(content) == [A, B, ("a b", "calm, alert\nfed, dry", 3)]
+
+
+@pytest.mark.parametrize(("verbatim", "note"), [(False, "a\nb"), (True, "a\r\nb")])
+def test_line_ends_in_a_cell_can_be_kept(saved, verbatim, note):
+    [table] = open_path(saved('id,text\r\n1,"a\r\nb"\r\n'), Wanted(verbatim=verbatim))
+    assert list(table.rows) == [(1, ["id", "text"]), (2, ["1", note])]
 
 
 def test_literal_quotes_that_happen_to_pair_up_swallow_no_rows(rows):
