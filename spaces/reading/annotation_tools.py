@@ -21,6 +21,7 @@ Work = list[dict[str, Any]]
 _TEXT_KEYS = ("text", "context", "sentence", "data", "content")
 _SPAN_KEYS = ("spans", "entities", "ents", "annotations", "label", "labels")
 _TYPE_KEYS = ("label", "labels", "type", "tag", "entity_type", "entity_group", "entity", "category")
+_RESPONSE = {"user_id", "value", "status"}
 _OFFSET_KEYS = (
     ("start", "end"),
     ("start_offset", "end_offset"),
@@ -151,18 +152,19 @@ def _questions(record: Record) -> list[str]:
     """Name the columns of people's responses in Argilla's export, flat or nested."""
     if isinstance(record.get("fields"), dict) and isinstance(record.get("responses"), dict):
         return [f"{name}.responses" for name in record["responses"]]
-    return [key.removesuffix(".users") for key in record if key.endswith(".responses.users")]
+    listed = [k for k, x in record.items() if any(r.keys() >= _RESPONSE for r in _dicts(x))]
+    return listed or [k.removesuffix(".users") for k in record if k.endswith(".responses.users")]
 
 
 def _argilla_record(record: Record) -> tuple[Record, Work]:
     """Take the submitted responses. Drafts, discarded work and a model's suggestions are none."""
     work: dict[Any, dict[str, Any]] = {}
     for key in _questions(record):
-        if key in record:
+        if f"{key}.users" in record:
             columns = (record.get(key + part) or () for part in ("", ".users", ".status"))
             given = list(zip_longest(*columns))
         else:
-            nested = _dicts(record["responses"][key.removesuffix(".responses")])
+            nested = _dicts(record.get(key) or record["responses"][key.removesuffix(".responses")])
             given = [(r.get("value"), r.get("user_id"), r.get("status")) for r in nested]
         for position, (value, user, status) in enumerate(given):
             if value is not None and status in (None, "", "submitted"):

@@ -17,6 +17,7 @@ from taskpick.spaces.reading.refusals import refuse_triplets
 from taskpick.spaces.reading.table import SAMPLE_ROWS, Table
 from taskpick.spaces.spec.data import Column
 
+_OFFSET = re.compile(r"(start|begin|offset)\W+:\W+\d{1,6}\b(?![-:/])")
 _ANNOTATIONS = re.compile("annotation|entit|span|mention|response|label")
 
 
@@ -220,7 +221,10 @@ class Columns:
             if names.is_class_code(column.name or "") or names.says_diagnosis_code(column.key)
         ]
         varied = [c for c in found if c.distinct != 1 or c.switches or c.check_box]
-        unread = [c for c in self.all if c.nested and _ANNOTATIONS.search(c.key)]
+        nested = (column for column in self.all if column.nested)
+        unread = [
+            c for c in nested if _ANNOTATIONS.search(c.key) or _OFFSET.search(str(c.cells[:20]))
+        ]
         if (guessed := [c for c in guessed if c.cells]) and not varied:
             raise InputError(
                 f"{self.where}: the only columns that could be the label look like a model's "

@@ -7,7 +7,7 @@ from taskpick.spaces.reading import names
 from taskpick.spaces.reading.decoding import File
 from taskpick.spaces.reading.reshape import sentences_of
 from taskpick.spaces.reading.table import Row, Table, Wanted, shown
-from taskpick.spaces.reading.tags import PREFIXED, are_bare_types, is_tag, tag_share
+from taskpick.spaces.reading.tags import PREFIXED, are_bare_types, has_spans, is_tag, tag_share
 
 _NEW_DOCUMENT = re.compile(
     r"-DOCSTART-|#\s*(?:newdoc|begin document|doc(?:ument)?(?:[ _.]?id)?(?=\s*[=:]))"
@@ -23,7 +23,10 @@ def read_conll(file: File, wanted: Wanted) -> Table | None:
         return None
     tabs = all("\t" in line.strip() for line in lines[:20])
     width = _usual_width([line.strip().split("\t") if tabs else _fields(line) for line in lines])
-    header = _is_header(lines[0]) and lines[0] == file.head[0]
+    first, *tags = (_fields(line)[-1] for line in lines)
+    # Names in any language stand out above a column of nothing but tags such as B-drug.
+    unlike = len(first) > 1 and not is_tag(first) and all(map(is_tag, tags)) and has_spans(tags)
+    header = (_is_header(lines[0]) or unlike) and lines[0] == file.head[0]
     columns = ["tokens", *(f"column {i}" for i in range(1, width - 1)), "tags"][:width]
     table = Table(str(file.path), f"CoNLL, {file.encoding}", iter(()), tuple(columns))
 
@@ -75,8 +78,8 @@ def _is_conll(file: File, lines: Sequence[str], tagging: bool) -> bool:
         tags = [fields[-2] for fields in split if len(fields) > 2]
     if tag_share(tags) > (0.3 if in_sentences else 0.9):
         return True
-    gaps = sum(not line.strip() for line in file.head)
-    return are_bare_types(tags) and (tagging or gaps > len(tags) / 100 + 1)
+    gaps = len(re.findall(r"\n[ \t]*\n(?=\S)", "".join(file.head).strip()))
+    return are_bare_types(tags) and (tagging or gaps > len(tags) / 100)
 
 
 def _fields(line: str) -> list[str]:

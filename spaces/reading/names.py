@@ -38,6 +38,7 @@ _CLASS_CODE = re.compile(r"(class|category|label|target)(id|idx|index)")
 _SCORE = re.compile(r"score|similar|relatedness|rating|^sim$|^gs$|mean|average")
 _BOOKKEEPING = re.compile(
     r"meta(data)?\..*|_.+|annotator|user(name)?|(created|updated)_at|lead_time|agreement"
+    r"|multi_label|annotation_agent"
     r"|Complete\?(\.\d+)?|\w+_(complete|timestamp)|redcap_\w+|Event Name|Repeat Inst\w+"
     r"|Data Access Group|Survey (Identifier|Timestamp)"
 )
@@ -63,7 +64,8 @@ def name_key(name: str) -> str:
 
 def is_label(name: str) -> bool:
     key = name_key(name.rpartition(".")[2].partition("(")[0])
-    return key in _LABELS or _LABEL_ENDINGS.search(key) is not None
+    # Argilla's `multi_label` is a setting.
+    return key in _LABELS or (key != "multilabel" and _LABEL_ENDINGS.search(key) is not None)
 
 
 def is_rater(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Names the formats and layouts that are not read, so that no general reader takes one."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from xml.etree.ElementTree import Element
@@ -36,6 +37,7 @@ _BY_TEXT = {
         f"CoNLL-U, which has no spans. {_AS_SPANS}"
     ),
     r'([^"\n]*\n){0,8}TY {1,2}- .*\s*\n[A-Z]\w {1,2}-': f"a RIS file of references. {_REFERENCES}",
+    r"# \S+\.\S+ \| \w.*\s+#id=": f"WebAnno TSV 2. {_AS_SPANS}",
     r"PMID- \d": f"PubMed's MEDLINE format of references. {_REFERENCES}",
     r"%0 .+\n%\S ": f"EndNote's tagged format of references. {_REFERENCES}",
     r"FN .+\nVR \d": f"a Web of Science file of references. {_REFERENCES}",
@@ -77,8 +79,10 @@ def refuse_xml_tools(file: File) -> None:
 
 def refuse_xml_spans(file: File, root: Element, records: list[Element]) -> None:
     """Refuse XML that marks spans, which would otherwise pass for rows with classes."""
-    if (spans := next(filter(_is_separate_span, root.iter()), None)) is not None:
-        how = f"gives spans by their offsets, apart from their text (<{spans.tag}>)"
+    every = Counter(element.tag for element in root.iter())
+    separate = Counter(element.tag for element in root.iter() if _is_separate_span(element))
+    if spans := [tag for tag in separate if separate[tag] > every[tag] / 2]:
+        how = f"gives spans by their offsets, apart from their text (<{spans[0]}>)"
     elif inline := [each for each in records if (each.tail or "").strip()]:
         how = f"marks spans inside its text (<{inline[0].tag}>)"
     else:
@@ -96,10 +100,10 @@ def _is_separate_span(element: Element) -> bool:
     if start is None or end is None:
         return False
     # A turn of a transcript has a start and an end too, and a text of another length.
-    lengths = {len(text.strip()) for text in (element.text or "", *fields.values())}
-    mentions = {end - start, end - start + 1, end} & lengths - {0}
-    return bool(mentions) or not any(
-        " " in x.strip() for x in (element.text or "", *fields.values())
+    texts = [text.strip() for text in (element.text or "", *fields.values())]
+    sizes = {end - start, end - start + 1, *(numbers[key] for key in numbers if "len" in key)}
+    return all(len(text) in sizes for text in texts if " " in text) or any(
+        len(text) in sizes for text in texts if len(text) > 3
     )
 
 

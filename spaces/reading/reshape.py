@@ -166,7 +166,7 @@ def _marks(column: Profile) -> bool:
     if _counts_words(column):
         return True
     values, name = column.values, column.name
-    if name is None:
+    if name is None or not name.isascii():
         coded = all(any(map(str.isdigit, value)) for value in values)
         return column.distinct > 1 and coded and (column.repeats or column.sparse)
     return bool(values) and (names.is_id(name) or column.key.startswith(("sent", "doc", "seq")))

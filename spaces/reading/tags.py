@@ -30,7 +30,7 @@ def are_bare_types(values: Sequence[str]) -> bool:
     """Whether values could be tags with no prefix: a few names, with many words outside them."""
     named = any(value[:1].isalpha() for value in set(values) - OUTSIDE)
     outside = max(map(values.count, OUTSIDE))
-    return named and outside > 0.2 * len(values) and len(set(values)) < len(values) / 3
+    return named and outside > 0.2 * len(values) and len(set(values)) < max(4, len(values) / 3)
 
 
 def has_spans(tags: Iterable[str]) -> bool:

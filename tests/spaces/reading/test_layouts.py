@@ -62,6 +62,7 @@ def test_a_cell_of_lines_that_are_all_like_rows_is_named(read):
 
 WORD_ROWS = {
     "ids": [("doc_id", "sentence_id", "word", "tag"), *(("d1", s, w, t) for s, _, w, t in WORDS)],
+    "another script": [("वाक्य", "शब्द", "टैग"), *((s, w, t) for s, _, w, t in WORDS)],
     "ids, no header": [(f"s{s}", w, t) for s, _, w, t in WORDS],
     "ids last": [("token", "label", "sent"), *((w, t, s) for s, _, w, t in WORDS)],
     "pandas index": [
