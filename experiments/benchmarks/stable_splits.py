@@ -21,7 +21,7 @@ CASES = [
     ("scores", Target(use="stsb"), 150, 200),
     ("scores", Target(use="stsb"), 150, 600),
     ("scores", Target(use="stsb"), 60, 80),
-    ("classes", Target(use="trec"), 150, 200),
+    ("classes", Target(use="sst2"), 150, 200),
     ("tags", Target(use="ncbi_disease"), 150, 200),
     ("group", Target(use="stsb", group="patient"), 150, 200),
     ("group_by_sentence", Target(use="mqp", group_by_sentence=True), 150, 200),
@@ -41,7 +41,8 @@ def measure(target: Target, before: int, after: int, draws: int) -> str:
     kept, sizes = [], []
     for seed in range(draws):
         chance = random.Random(seed)
-        rows = replace(whole.take(chance.sample(range(len(whole)), after)), columns=patients)
+        rows = whole.take(chance.sample(range(len(whole)), after))
+        rows = replace(rows, columns=patients if target.group else {})
         old = sealed_rows(target, rows.take(range(before)), seed)
         new = sealed_rows(target, rows.take(chance.sample(range(after), after)), seed)
         kept.append(len(old & new) / len(old))
