@@ -27,6 +27,8 @@ class Evaluation(Scorecard):
     leaked: int | None
     """The rows left out because the model learned from them, or from their patient or document.
     `None` if that cannot be known."""
+    cut: int
+    """The scored rows whose end the model did not read, because of its `max_length`."""
     notes: list[str]
 
 
@@ -42,7 +44,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score the model in `folder` on `file`: a path, a catalog name, a DataFrame or a Dataset.
 
-    Returns `score`, `low`, `high`, `n` and `leaked`, with the rest of what `taskpick score` gives.
+    Returns `score`, `low`, `high`, `n`, `leaked` and `cut`, and all that `taskpick score` gives.
     `text` and `label` name columns, where they are not the target's, and `by` slices the score.
     """
     quiet_libraries()
@@ -51,9 +53,8 @@ def evaluate(
     how = {"text": tuple(text) or None, "label": tuple(label) or None, "split": split}
     reading = _read(file, how, manifest, run, by)
     gold = replace(reading.examples, decoding=manifest.decoding)
-    columns = IdColumns.of(
-        gold, *((run.spec.target.group, run.id_columns) if run else (None, None))
-    )
+    group, like = (run.spec.target.group, run.id_columns) if run else (None, None)
+    columns = IdColumns.of(gold, group, like)
     ids = columns.ids(gold)
     leaked = set(run.learned_among(gold, ids) if run else ())
     if len(leaked) == len(gold):
@@ -67,11 +68,15 @@ def evaluate(
     predicted = Answers.of(gold, model.predict_raw(gold.texts))
 
     notes = [*reading.notes, *(run.notes if run else ())]
-    unit = run and run.id_columns and run.id_columns.unit
-    if unit and not ids:
+    if like and like.unit and not ids:
         notes.append(
-            f"The score may be flattered: the run kept the rows of one {unit!r} together, and with "
-            "no such column here, rows whose id was trained on cannot be left out."
+            f"The score may be flattered: the run kept the rows of one {like.unit!r} together, and "
+            "with no such column here, rows whose id was trained on cannot be left out."
+        )
+    if cut := model.cut_rows(gold.texts):
+        notes.append(
+            f"Rows that were cut at the model's `max_length`, so that their end was not read: "
+            f"{cut:,}. A model trained without `max_length` reads all of a text."
         )
     notes += (f"Rows left out ({why}): {count:,}." for why, count in reading.dropped.items())
     known = run is not None and run.splits is not None
@@ -84,7 +89,7 @@ def evaluate(
         )
         notes.append(f"The score may include rows that the model learned from: {cause}.")
     card = scorecard(manifest.metric, gold, predicted)
-    result = Evaluation(**dict(card), leaked=len(leaked) if known else None, notes=notes)
+    result = Evaluation(**dict(card), leaked=len(leaked) if known else None, cut=cut, notes=notes)
     return result.model_dump(mode="json")
 
 

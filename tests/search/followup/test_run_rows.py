@@ -45,5 +45,7 @@ def test_evaluate_leaves_out_the_patients_that_were_trained_on(stored, tmp_path)
     new["sentence1"] += " until the next visit to the clinic"
     found = evaluate(stored.root, new.assign(MRN=27 + new.index // 4))
     assert (found["leaked"], found["n"]) == (12, 28)
+    new.loc[:2, "sentence2"] += " and again" * 300
     found = evaluate(stored.root, new)
+    assert found["cut"] == 3
     assert found["leaked"] == 0 and "'patient_id'" in " ".join(found["notes"])
