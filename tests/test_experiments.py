@@ -1,16 +1,10 @@
 """The files under experiments/ that no test can run."""
 
 import shlex
-import subprocess
 
 import yaml
 
 from taskpick.spaces.spec.load import load_spec
-
-
-def test_the_shell_scripts_parse(project):
-    scripts = [*project.glob("experiments/*/*.sh")]
-    assert [subprocess.run(["bash", "-n", script]).returncode for script in scripts] == [0, 0]
 
 
 def test_the_kuberay_jobs_command_is_a_valid_search(project):

@@ -1,12 +1,19 @@
+import io
 import json
+import os
 import subprocess
 import sys
+import warnings
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
+from filelock import FileLock
 
+from taskpick.search.cli.app import main
 from taskpick.spaces.demo.sample import write_sample
 
 
@@ -17,20 +24,37 @@ def taskpick_command():
 
 @pytest.fixture(scope="session")
 def cli(taskpick_command):
-    """Runs the installed command in a new process, and checks its exit code."""
+    """Runs a command, and checks its exit code.
 
-    def cli(*arguments, code=0, **options):
-        done = subprocess.run(
-            [*taskpick_command, *map(str, arguments)],
-            capture_output=True,
-            text=True,
-            timeout=900,
-            **options,
-        )
+    A new process takes seconds for its imports, so only a command that is given `env` gets one.
+    """
+
+    def cli(*arguments, code=0, cwd=".", env=None):
+        command = [*taskpick_command, *map(str, arguments)]
+        if env is None:
+            with chdir(cwd):
+                done = run_here(command)
+        else:
+            options = {"capture_output": True, "text": True, "timeout": 900}
+            done = subprocess.run(command, cwd=cwd, env=env, **options)
         assert done.returncode == code, done.stderr
         return done
 
     return cli
+
+
+def run_here(command):
+    with (
+        mock.patch.object(sys, "argv", command),
+        mock.patch.object(warnings, "formatwarning", warnings.formatwarning),
+        redirect_stdout(io.StringIO()) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(
+        command, ended.value.code, stdout.getvalue(), stderr.getvalue()
+    )
 
 
 @pytest.fixture(scope="session")
@@ -73,7 +97,12 @@ class FinishedRun:
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory, write_small_spec, cli):
     """One real search, shared by many tests. Copy it before changing anything."""
-    folder = tmp_path_factory.mktemp("finished")
-    spec, out = write_small_spec(folder / "data"), folder / "run"
-    done = cli("run", spec, "--out", out)
-    return FinishedRun(spec, out, done.stdout, done.stderr)
+    base = tmp_path_factory.getbasetemp()
+    # The processes of one test session share it too.
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "finished"
+    spec, out, printed = folder / "data" / "small.yaml", folder / "run", folder / "printed.json"
+    with FileLock(folder.with_suffix(".lock")):
+        if not printed.exists():
+            done = cli("run", write_small_spec(spec.parent), "--out", out, env=os.environ)
+            printed.write_text(json.dumps([done.stdout, done.stderr]))
+    return FinishedRun(spec, out, *json.loads(printed.read_text()))

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import optuna
@@ -16,6 +17,12 @@ from mlflow import MlflowClient
 pytestmark = pytest.mark.slow
 
 PASSWORD = "not-for-files"
+
+
+@pytest.fixture
+def cli(cli):
+    """Each command gets a process of its own, which remembers no password or connection."""
+    return partial(cli, env=os.environ)
 
 
 @pytest.fixture

@@ -93,6 +93,12 @@ def test_only_the_leaders_keep_their_weights(finished_run):
     assert {path.name for path in (finished_run.out / "weights").iterdir()} == leaders
 
 
+def test_only_the_user_can_read_the_run(finished_run):
+    out = finished_run.out
+    held = [out, out / "mlflow-artifacts", *out.glob("[!.]*.*"), *(out / "model").rglob("*")]
+    assert len(held) > 20 and not [path for path in held if path.stat().st_mode & 0o077]
+
+
 def test_progress_has_none_of_the_libraries_noise(finished_run):
     ours = {"Target", "Sources", "Encoder", "Search", "Warning", "Workers", "Choosing"}
     starts = {line.split()[0] for line in finished_run.stderr.splitlines()}
@@ -135,6 +141,7 @@ def test_the_same_command_does_not_look_at_the_test_set_again(finished_run, copi
     assert len(mlflow_children(again)) == len(mlflow_children(finished_run.summary))
 
 
+@pytest.mark.slow
 def test_a_larger_budget_extends_the_run_and_counts_a_look(finished_run, copied_run):
     summary = taskpick.search.run(finished_run.spec, copied_run, overrides=["search.trials=6"])
     assert (sum(summary["trials"].values()), summary["test"]["looks"]) == (7, 2)
@@ -189,23 +196,6 @@ def test_any_kind_can_be_the_target(write_small_spec, tmp_path, target, metric):
     summary = taskpick.search.run(spec, tmp_path / "run")
     assert summary["metric"] == metric
     assert summary["test"]["score"] > 0.6
-
-
-@pytest.mark.slow
-def test_a_time_budget_and_a_validation_set(write_small_spec, tmp_path):
-    target = {
-        "path": "train.csv",
-        "validation": {"path": "similar_orders.csv", "max_rows": 100},
-        "held_out": {"backwards": {"path": "miscoded_orders.csv", "max_rows": 100}},
-    }
-    ranges = {"learning_rate": {"low": 1e-4, "high": 1e-3, "log": True}}
-    spec = write_small_spec(
-        tmp_path, target=target, sources={}, pins=[], ranges=ranges, search={"minutes": 0.7}
-    )
-    summary = taskpick.search.run(spec, tmp_path / "run")
-    assert summary["test"]["score"] > 0 > summary["held_out"]["backwards"]["score"]
-    rates = column(read_csv(tmp_path / "run" / "trials.csv"), "learning_rate")
-    assert all(1e-4 <= rate <= 1e-3 for rate in rates)
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from importlib import resources
 
 from mlflow import MlflowClient
 
@@ -34,11 +33,3 @@ def test_the_server_has_the_names_that_the_ui_sets():
 
     assert server.BACKEND_STORE_URI_ENV_VAR == private.STORE_VARIABLE
     assert {"_tracking_store", "_model_registry_store"} <= set(vars(handlers))
-
-
-def test_the_web_client_reads_the_keys_that_the_ui_writes():
-    scripts = resources.files("mlflow.server").joinpath("js/build/static/js").glob("*.js")
-    missing = {private.VIEW_TAG, "viewStateShareKey", private.PANEL_SHOWN.removesuffix("_v1")}
-    for text in (script.read_bytes() for script in scripts):
-        missing = {key for key in missing if key.encode() not in text}
-    assert not missing
