@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from taskpick.search.cli.options import Device
 from taskpick.search.cli.papers import DataFolder
 from taskpick.search.console import printable, progress, results
 
@@ -33,7 +34,7 @@ def adapt(
     max_length: Annotated[int, typer.Option(min=8, help="Tokens in a block.")] = 128,
     learning_rate: Annotated[float, typer.Option(min=0, help="The peak rate.")] = 5e-5,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the order and the masks.")] = 0,
-    device: Annotated[str | None, typer.Option(help="By default a GPU that works, or cpu.")] = None,
+    device: Device = None,
 ) -> None:
     """Go on with an encoder's language-model pretraining, on your unlabelled notes."""
     from taskpick.search.store.overwriting import refuse_overwrite

@@ -11,7 +11,7 @@ from taskpick.search.execution.workers import Workers
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.planning.planner import Planner
 from taskpick.search.store.folder import RunFolder
-from taskpick.search.store.study import Study, TrialRecord
+from taskpick.search.store.study import Stage, Study, TrialRecord
 from taskpick.search.store.weights import WeightShelf
 from taskpick.spaces.errors import RunError
 from taskpick.spaces.search_data import SearchData
@@ -45,8 +45,16 @@ class Trials:
     def expected(self, slots: int) -> int:
         return self.planner.expected_trials(self.study.records, self.clock.left_for_trials, slots)
 
-    def run(self, workers: Workers, on_training: Callable[[], None] = lambda: None) -> None:
-        """Run trials until there are no more. `on_training` is called while any is training."""
+    def run(
+        self,
+        workers: Workers,
+        on_training: Callable[[], None] | None = None,
+        only: Stage | None = None,
+    ) -> None:
+        """Run trials until there are no more, or the next is of another stage than `only`.
+
+        `on_training` is called while any is training.
+        """
         records, has_changed = self.study.records, True
         interrupted = [record for record in records if record.status == "running"]
         while True:
@@ -55,16 +63,16 @@ class Trials:
                     self._start(interrupted.pop(0), workers)
                     continue
                 plan = self.planner.next(records, self.clock.left_for_trials, workers.slots)
-                if plan == "done":
-                    return
-                if plan == "wait":
+                if isinstance(plan, str) or only not in (None, plan.stage):
+                    if not self._jobs:
+                        return
                     break
                 distributions = self.planner.space.distributions
                 self._start(self.study.start(plan, distributions, time.time()), workers)
             has_changed = workers.wait()
             is_late = self.clock.is_overdue
             for number, job in list(self._jobs.items()):
-                if job.began:
+                if job.began and on_training:
                     on_training()
                 if overdue := self._overdue(records[number], job, is_late):
                     workers.stop(job, overdue)

@@ -19,7 +19,14 @@ from taskpick.search.planning.planner import Planner
 from taskpick.search.report.leaderboard import leaderboard_csv
 from taskpick.search.report.progress import trial_progress
 from taskpick.search.sampling.evidence import retired_sources
-from taskpick.search.store.conditions import data_sets, given_settings, inherit_looks, register
+from taskpick.search.store.conditions import (
+    Conditions,
+    HeadStart,
+    data_sets,
+    given_settings,
+    inherit_looks,
+    register,
+)
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import claim, give_up_if_all_failed
 from taskpick.search.store.study import Provenance, Study, TrialRecord
@@ -74,36 +81,36 @@ class Driver:
     shelf: WeightShelf = field(init=False)
     clock: RunClock = field(init=False)
     tracker: Tracker = field(init=False)
+    _spent_before: float | None = None
     _patience: float | None = None
     """How many seconds `publish` waits for MLflow; `None` is for as long as it takes."""
 
     def screen(self) -> None:
         """Cut a large shelf to the sources that the search will try."""
-        if self.scope.needs_screen:
-            whole = self.scope.whole
-            screening = screen(whole, self.start.prepared, self.workers, say)
-            self.scope = Scope.of(self.start, whole.encoders, self.study, self.folder, screening)
+        if not self.scope.needs_screen:
+            return
+        conditions, records = self.scope.conditions, self.study.records
+        if conditions.screening is None and all(each.stage == "linear" for each in records):
+            # Linear learners use no source, so a first score need not wait for the screen. An
+            # earlier run's head start does, because it depends on the shortlist.
+            self._register(conditions.model_copy(update={"head_start": HeadStart()}))
+            with self._shown(trials := self._trials()):
+                trials.run(self.workers, only="linear")
+        whole = self.scope.whole
+        screening = screen(whole, self.start.prepared, self.workers, say)
+        self.scope = Scope.of(self.start, whole.encoders, self.study, self.folder, screening)
 
     def begin(self) -> None:
-        """Store what the run rests on, show the plan, and set up the clock and MLflow."""
-        scope, study, folder = self.scope, self.study, self.folder
-        spec, prepared = scope.spec, scope.prepared
-        if self.start.origin is not None:
-            inherit_looks(study, self.start.origin.summary.test.looks)
-        if self.start.earlier is not None:
-            write_atomically(folder.earlier_splits, self.start.earlier.model_dump_json() + "\n")
-        register(scope.conditions, scope.whole, prepared, study, folder)
+        """Store what the run rests on, show the plan, and set up MLflow."""
+        spec, prepared, study, folder = (
+            self.scope.spec,
+            self.scope.prepared,
+            self.study,
+            self.folder,
+        )
+        self._register(self.scope.conditions)
         for line in preflight.describe_plan(spec, prepared, self.encoders, study.records):
             say(line)
-        self.shelf = WeightShelf(folder, spec.ensemble, retired_sources(spec, study.records))
-        sealed = _characters(prepared.test, *prepared.held_out.values())
-        self.clock = RunClock(
-            self.started,
-            spec.search.minutes,
-            spent_before=max((record.run_seconds for record in study.records), default=0),
-            test_load=sealed / _characters(prepared.search.scored),
-            members=lambda: self.shelf.members(study.records),
-        )
         self.tracker = Tracker(spec, prepared, study, folder)
         self._stack.enter_context(self._tracking())
         self.tracker.catch_up()
@@ -125,34 +132,20 @@ class Driver:
         return summary
 
     def run_trials(self) -> None:
-        spec, records, mirror = self.scope.spec, self.study.records, self.tracker.mirror
-        retired = retired_sources(spec, records)
-        member_from = len(records) if retired and not self.shelf.members(records) else None
-        planner = Planner(
-            spec, self.scope.conditions.head_start, self._provenance, retired, member_from
-        )
-        data = self.scope.prepared.search
-        trials = Trials(planner, self.study, self.folder, self.clock, self.shelf, data)
+        trials, mirror = self._trials(), self.tracker.mirror
         if not trials.has_work():
             mirror.start()
             return
 
-        self.clock.slots = self.workers.slots
-
-        def expected() -> int:
-            return trials.expected(self.workers.slots)
-
         def use_idle_core(record: TrialRecord) -> None:
-            if record.status != "running" and expected() <= len(records):
+            is_last = trials.expected(self.workers.slots) <= len(self.study.records)
+            if record.status != "running" and is_last:
                 self._import_ending()
 
-        with trial_progress(records, expected, self.workers.slots, self.clock) as show:
-            trials.listeners += [show, self.tracker.trial, use_idle_core]
-            try:
-                # MLflow starts with the first trial, so that its imports do not delay that.
-                trials.run(self.workers, mirror.start)
-            finally:
-                self._write_trials_table()
+        with self._shown(trials):
+            trials.listeners += [self.tracker.trial, use_idle_core]
+            # MLflow starts with the first trial, so that its imports do not delay that.
+            trials.run(self.workers, mirror.start)
 
     def ending(self) -> "Ending":
         say("Choosing the ensemble, exporting it and scoring the test set")
@@ -190,6 +183,47 @@ class Driver:
             summary = summary.model_copy(update={"mlflow": mirror.link})
             summary.save(self.folder)
         return summary
+
+    def _register(self, conditions: Conditions) -> None:
+        """Store what the trials rest on, and set up the clock that they run by."""
+        scope, study, folder = self.scope, self.study, self.folder
+        spec, prepared = scope.spec, scope.prepared
+        if self.start.origin is not None:
+            inherit_looks(study, self.start.origin.summary.test.looks)
+        if self.start.earlier is not None:
+            write_atomically(folder.earlier_splits, self.start.earlier.model_dump_json() + "\n")
+        register(conditions, scope.whole, prepared, study, folder)
+        self.shelf = WeightShelf(folder, spec.ensemble, retired_sources(spec, study.records))
+        if self._spent_before is None:
+            self._spent_before = max((each.run_seconds for each in study.records), default=0)
+        sealed = _characters(prepared.test, *prepared.held_out.values())
+        self.clock = RunClock(
+            self.started,
+            spec.search.minutes,
+            self._spent_before,
+            test_load=sealed / _characters(prepared.search.scored),
+            members=lambda: self.shelf.members(study.records),
+        )
+
+    def _trials(self) -> Trials:
+        scope, records = self.scope, self.study.records
+        retired = retired_sources(scope.spec, records)
+        member_from = len(records) if retired and not self.shelf.members(records) else None
+        head_start, data = scope.conditions.head_start, scope.prepared.search
+        planner = Planner(scope.spec, head_start, self._provenance, retired, member_from)
+        return Trials(planner, self.study, self.folder, self.clock, self.shelf, data)
+
+    @contextmanager
+    def _shown(self, trials: Trials) -> Iterator[None]:
+        """Show the trials' progress, and write their table however they end."""
+        self.clock.slots = slots = self.workers.slots
+        records, expected = self.study.records, lambda: trials.expected(self.workers.slots)
+        with trial_progress(records, expected, slots, self.clock) as show:
+            trials.listeners.append(show)
+            try:
+                yield
+            finally:
+                self._write_trials_table()
 
     @contextmanager
     def _tracking(self) -> Iterator[None]:

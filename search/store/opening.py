@@ -81,8 +81,7 @@ def _explaining_a_full_disk(folder: RunFolder) -> Iterator[None]:
 
 def give_up_if_all_failed(study: Study) -> None:
     """Let the next start begin afresh. After a mere kill, failed trials stand like any others."""
-    tuned = {record.status for record in study.records if record.stage != "linear"}
-    if not tuned & {"complete", "pruned"} and "finished" not in study.notes:
+    if not study.has_results:
         study.note("gave_up", True)
 
 

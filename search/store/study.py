@@ -129,9 +129,9 @@ class Study:
 
     @property
     def has_results(self) -> bool:
-        """Tell whether the run has anything to keep. One that gave up begins afresh."""
-        has_any = any(record.status in ("complete", "pruned") for record in self.records)
-        return has_any and not self.notes.get("gave_up")
+        """Tell whether the run has anything to lose. Linear trials are soon run again."""
+        statuses = {record.status for record in self.records if record.stage != "linear"}
+        return bool(statuses & {"complete", "pruned"}) or "finished" in self.notes
 
     def note(self, name: str, value: Any) -> None:
         self._storage.set_study_user_attr(self._id, name, value)
