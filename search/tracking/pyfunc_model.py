@@ -62,13 +62,23 @@ class _Served:
 
 def _records(request: Any) -> Any:
     """Undo MLflow's reading of a request, which may give a table, or an array for each field."""
+    request = _plain(request)
     if isinstance(request, Mapping):
-        request = pandas.DataFrame(
-            {name: np.atleast_1d(each).tolist() for name, each in request.items()}
-        )
+        fields = {name: each if type(each) is list else [each] for name, each in request.items()}
+        if len({*map(len, fields.values())}) != 1:
+            raise InputError(f"the fields {[*fields]} must each hold one value for every row.")
+        request = pandas.DataFrame(fields)
     if isinstance(request, pandas.DataFrame):
         return request.astype(object).where(request.notna(), "").to_dict("records")
-    return request.tolist() if isinstance(request, np.ndarray) else request
+    return request
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_plain, value)]
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _load_pyfunc(folder: str) -> _Served:

@@ -40,9 +40,9 @@ from predict import Model
 Model().predict(row)
 ```
 
-A row is a text, a pair of texts, or for a tagger a raw note or a list of words. Join several columns
-of one text with an empty line. Long texts are read as taskpick reads them. `python predict.py`
-answers JSON rows, one a line, on standard input."""
+A row is a text, a pair of texts, or for a tagger a raw note or a list of words. Join several
+columns of one text with an empty line. Long texts are read as taskpick reads them.
+`python predict.py` answers JSON rows, one a line, on standard input."""
 _SENTENCES = (
     "Dr. Lee gave aspirin (81 mg) for the cough.",
     "No fever\u00a0today; HER2+ and <30 \u00b5g.",
