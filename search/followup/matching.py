@@ -83,11 +83,11 @@ def match(
         refuse_overwrite(out, folder, notes, *filter(None, [against]))
     with progress_bar() as bar:
         matcher = Matcher(load_model(folder, device), top, max(top, shortlist), class_name, bar)
-        inputs = [_open(Path(notes), text, whole_files=against is None)]
+        inputs = [_open(Path(notes), text, as_notes=against is None)]
         if against is None:
             header, rows = _within_patients(matcher, inputs[0], group)
         else:
-            inputs.append(_open(Path(against), against_text, whole_files=False))
+            inputs.append(_open(Path(against), against_text, as_notes=False))
             header, rows = _against_list(matcher, *inputs)
         kept = (row for row in rows if min_score is None or row[-1] >= min_score)
         if out is None:
@@ -192,8 +192,8 @@ class Matcher:
         return self._class
 
 
-def _open(path: Path, text: Column | None, *, whole_files: bool) -> Inputs:
-    return Inputs(path, "text_class", None if text is None else [text], whole_files=whole_files)
+def _open(path: Path, text: Column | None, *, as_notes: bool) -> Inputs:
+    return Inputs(path, "text_class", None if text is None else [text], as_notes=as_notes)
 
 
 def _within_patients(

@@ -41,7 +41,8 @@ class Inputs:
     """The data rows of a file to predict. Iterate once to get each `InputRow` in order.
 
     The text columns are `text`; or `preferred`, the model's own, if the file has them all;
-    or else inferred. With `whole_files`, a `.txt` file that is no table is one note.
+    or else inferred. With `as_notes`, line ends stay as they are, and a `.txt` file that is no
+    table is one note.
     """
 
     def __init__(
@@ -51,12 +52,12 @@ class Inputs:
         text: Sequence[Column] | None = None,
         preferred: Sequence[str] = (),
         *,
-        whole_files: bool = False,
+        as_notes: bool = False,
     ) -> None:
         self._kind, self._text, self._preferred = kind, text or (), preferred
         self._tables: list[Table] = []
-        wanted = Wanted(kind, labelled=False)
-        notes = note_files(path, wanted, preferred) if whole_files and not text else None
+        wanted = Wanted(kind, labelled=False, verbatim=as_notes)
+        notes = note_files(path, wanted, preferred) if as_notes and not text else None
         self._shards = map(self._open, [notes] if notes else open_path(path, wanted))
         self._first = columns, chosen, _ = next(self._shards)
         self.header: tuple[str, ...] = columns.header

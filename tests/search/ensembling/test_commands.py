@@ -155,12 +155,12 @@ def test_entities_point_into_the_users_own_text(trained, tmp_path):
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "a.txt").write_bytes(NOTE.encode())
     table = pd.DataFrame({"mrn": ["p1", "p1"], "ward": "east", "note": [NOTE, ""]})
-    table.to_parquet(tmp_path / "notes.parquet")
+    table.to_csv(tmp_path / "notes.csv", index=False)
     table.to_json(tmp_path / "notes.jsonl", orient="records", lines=True)
     for given, ids in [
         ("notes", {"file": "a.txt"}),
         ("notes/a.txt", {"file": "a.txt"}),
-        ("notes.parquet", {"mrn": "p1", "row": 0}),
+        ("notes.csv", {"mrn": "p1", "row": 0}),
         ("notes.jsonl", {"mrn": "p1", "row": 0}),
     ]:
         taskpick("predict", run.folder.root, tmp_path / given, "--out", out)

@@ -140,5 +140,5 @@ def test_a_text_file_is_one_note_unless_it_is_a_table_or_words(tmp_path):
     note = "NOTE\r\nFever, cough\r\nRash, pain\r\n"
     for content, raw in [(note, note), ("id\ttext\n1\ta b\n", "a b"), ("a O\nb B-x\n", None)]:
         (tmp_path / "a.txt").write_bytes(content.encode())
-        inputs = Inputs(tmp_path / "a.txt", "tagging", whole_files=True)
+        inputs = Inputs(tmp_path / "a.txt", "tagging", as_notes=True)
         assert [inputs.raw_text(row) if inputs.is_raw else None for row in inputs] == [raw]
