@@ -14,9 +14,9 @@ commands.add_typer(_encoders, name="encoders")
 def list_encoders(as_json: JsonFlag = False) -> None:
     """List the known encoders. A spec can name any other too."""
     from taskpick.spaces.encoders.listing import known_encoders
-    from taskpick.spaces.spec.defaults import default_encoders
+    from taskpick.spaces.spec.defaults import possible_encoders
 
-    defaults = {"cpu": default_encoders(gpu=False), "gpu": default_encoders(gpu=True)}
+    defaults = {"cpu": possible_encoders(None, gpu=False), "gpu": possible_encoders(None, gpu=True)}
     entries = [
         {
             "name": name,

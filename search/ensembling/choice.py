@@ -29,6 +29,8 @@ _ERRORS_TO_TRAIL = 2.0
 """A trial this many standard errors behind the best is no leader."""
 _ERRORS_TO_LEAD = 1.0
 """A smaller lead over the plain mean is a tie."""
+_ERRORS_TO_DRAG = 0.5
+"""The best trial's score is the luckiest of many, so a mean may trail it by this much."""
 _ERRORS_TO_WIN = 3.0
 """Stricter, because the winner is the luckiest of some sixty challengers."""
 _RESAMPLES = 400
@@ -112,7 +114,8 @@ class Judge:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         seed = derive_seed(pool.seed, "ensemble resamples")
-        self._weights = Units.of(pool.data.scored).resample(_RESAMPLES, seed)
+        units = Units.of(pool.data.scored)
+        self._weights, self._stretch = units.resample(_RESAMPLES, seed), units.stretch
         self._resampled: dict[Design, Floats] = {}
 
     def leaders(self, recipes: Mapping[int, Recipe]) -> Design:
@@ -138,7 +141,12 @@ class Judge:
         places = _MOST_LEADERS // len(bests)
         further = (t for best in bests for t in by_encoder[encoders[best]][1:places] if is_close(t))
         limit = self._pool.settings.max_transformers
-        return Design((*bests, *sorted(further, key=[*encoders].index))[:_MOST_LEADERS][:limit])
+        trials = (*bests, *sorted(further, key=[*encoders].index))[:_MOST_LEADERS][:limit]
+        # Weaker members may pull a mean below its best one, which could have shipped alone.
+        while self._lead(first, Design(trials), _ERRORS_TO_DRAG) > 0:
+            weakest = max(trials, key=[*encoders].index)
+            trials = tuple(trial for trial in trials if trial != weakest)
+        return Design(trials)
 
     def favourite(self, leaders: Design) -> Design:
         """Put `leaders` under the anchored ridge with all features, unless it ties with their mean.
@@ -162,7 +170,7 @@ class Judge:
 
     def _lead(self, design: Design, other: Design, errors: float) -> float:
         """Give the difference in score, less that many of its standard errors."""
-        noise = float(np.std(self._scores(design) - self._scores(other)))
+        noise = self._stretch * float(np.std(self._scores(design) - self._scores(other)))
         return self._pool.score(design) - self._pool.score(other) - errors * noise
 
     def _scores(self, design: Design) -> Floats:

@@ -14,9 +14,10 @@ from taskpick.search.console import progress, quiet_libraries, say
 from taskpick.spaces.catalog.entries import PinnedFile, catalog
 from taskpick.spaces.catalog.fetch import Progress, fetch_entry, fetch_hub_set
 from taskpick.spaces.errors import InputError, RunError
+from taskpick.spaces.kinds import Kind
 from taskpick.spaces.papers.paper import PAPERS, Paper, load_paper, select_rows
 from taskpick.spaces.spec.data import DataReference, as_tuple
-from taskpick.spaces.spec.defaults import default_encoders
+from taskpick.spaces.spec.defaults import possible_encoders
 from taskpick.spaces.spec.load import SpecLike, load_spec
 from taskpick.spaces.spec.model import Spec
 
@@ -78,11 +79,11 @@ class _Needs:
             else:
                 self.own.append(name)
 
-    def add_default_encoders(self, hardware: Hardware | None) -> None:
+    def add_default_encoders(self, kind: Kind | None, hardware: Hardware | None) -> None:
         """Add those for `hardware`; for both kinds if it is unknown, the GPU's as optional."""
-        for encoder in default_encoders(gpu=hardware == "gpu"):
+        for encoder in possible_encoders(kind, gpu=hardware == "gpu"):
             self.add_encoder(encoder.checkpoint)
-        for encoder in default_encoders(gpu=True) if hardware is None else ():
+        for encoder in possible_encoders(kind, gpu=True) if hardware is None else ():
             self.add_encoder(encoder.checkpoint, optional=True)
 
     def add_encoder(self, checkpoint: str, optional: bool = False) -> None:
@@ -153,7 +154,7 @@ def fetch(
         checked = _load_spec(spec, overrides)
         needs.add_spec(checked, checked.sources)
         if not checked.encoders:
-            needs.add_default_encoders(hardware)
+            needs.add_default_encoders(checked.target.kind, hardware)
     return _gather(needs, Path(to))
 
 

@@ -17,11 +17,11 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
-from taskpick.spaces.spec.defaults import default_encoders
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.coverage import count_truncated
-from taskpick.trainers.encoders.files import fetchable, locate, revision_of
+from taskpick.trainers.encoders.defaults import suitable_encoders
+from taskpick.trainers.encoders.files import locate, revision_of
 from taskpick.trainers.features.groups import GROUPS
 from taskpick.trainers.stages.defaults import reading_settings, resolve_training
 
@@ -58,7 +58,7 @@ def choose_encoders(
         return stored_spec(folder).encoders
     if start.origin is not None:
         return start.origin.spec.encoders
-    encoders, warnings = fetchable(default_encoders(gpu=has_gpu()))
+    encoders, warnings = suitable_encoders(start.prepared.search.train, gpu=has_gpu())
     for warning in warnings:
         say(f"Warning  {warning}")
     return encoders

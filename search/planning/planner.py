@@ -1,4 +1,4 @@
-"""Decides each next trial from the records alone: pins, then search, then confirmation."""
+"""Decides each next trial from the records: linear learners, pins, search, confirmation."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 
 from taskpick.search.planning.budget import Budget
 from taskpick.search.planning.confirmation import confirmation_plans
+from taskpick.search.planning.stopping import has_choices, is_settled, nothing_fits, was_too_slow
 from taskpick.search.sampling.evidence import Evidence, RecipeSpace, running_means
 from taskpick.search.sampling.history import CostModel, History
 from taskpick.search.sampling.score_model import ScoreModel
@@ -24,6 +25,7 @@ _MOST_FAILURES = 20
 _MOST_RECENT = 400
 """A proposal reads only this many trials, so that its cost stops growing. Findings read all."""
 _PRIOR_WEIGHT = 0.5
+_MORE_TIME = 1.5
 _TRIES_FOR_A_MEMBER = 3
 _MOSTLY_IN = 0.75
 """Finalists are not chosen until this share of the trials before them has ended."""
@@ -37,7 +39,8 @@ class Planner:
 
     `provenance` gives what is recorded of a recipe's trial besides the plan. Trials with a
     `retired` source cannot be shipped, so `member_from` asks for a complete trial with at least
-    that number, whatever the budget.
+    that number, whatever the budget. The `linear` recipes come first and on top of the budget. They
+    say nothing about sources, so the sampler never sees them.
     """
 
     def __init__(
@@ -47,36 +50,55 @@ class Planner:
         provenance: Callable[[Recipe], Provenance] | None = None,
         retired: Sequence[str] = (),
         member_from: int | None = None,
+        linear: Sequence[Recipe] = (),
     ) -> None:
         self.space = RecipeSpace(spec, retired)
         self._spec = spec
         self._head_start = head_start or HeadStart()
         self._provenance = provenance
-        self._member_from = member_from
+        self._member_from, self._linear = member_from, linear
         self._strategy = STRATEGIES[spec.search.strategy](self.space)
 
     def next(
         self, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
     ) -> Plan | Literal["wait", "done"]:
         """Plan one trial. `records` is every trial in order, and `slots` run at once."""
-        # The other strategies must see every trial, or they would try points again.
-        is_model = self._spec.search.strategy == "model"
-        recent = Evidence(self.space, records[-_MOST_RECENT:] if is_model else records)
-        budget = Budget(self._spec, records, seconds_left, slots)
-        costs = CostModel(self.space.domain, recent.history)
+        has_a_model = any(record.status in ("complete", "running") for record in records)
         owed = self._lacks_a_member(records)
-        for plan in self._wishes(records, recent, budget, seconds_left):
-            if owed or budget.fits(costs.seconds(recent.point(plan.recipe)[None])[0]):
-                provenance = self._provenance and self._provenance(plan.recipe)
-                return plan.model_copy(update={"provenance": provenance})
+        for plan in self._affordable(records, seconds_left, slots):
+            # A pin runs as it is written, and a run must end with a model however late.
+            is_sized = has_a_model and not owed and plan.stage != "pin"
+            provenance = self._provenance and self._provenance(plan.recipe)
+            allowed = seconds_left if is_sized else None
+            return plan.model_copy(update={"provenance": provenance, "time_allowed": allowed})
         return "wait" if any(record.status == "running" for record in records) else "done"
 
     def expected_trials(
         self, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
     ) -> int:
         """Estimate how many trials the run will have had at its end, pins included."""
-        left = Budget(self._spec, records, seconds_left, slots).trials_left()
-        return len(records) + len(self._pins_to_run(records)) + left
+        left = Budget(
+            self._spec, _fine_tuned(records, seconds_left), seconds_left, slots
+        ).trials_left()
+        fixed = [*self._linear_to_run(records, seconds_left), *self._pins_to_run(records)]
+        return len(records) + len(fixed) + left
+
+    def _affordable(
+        self, records: Sequence[TrialRecord], seconds_left: float | None, slots: int
+    ) -> Iterator[Plan]:
+        """Yield the trials that the budget allows, in the order in which they are wanted."""
+        if seconds_left is None or seconds_left > 0 or not records:
+            yield from self._linear_to_run(records, seconds_left)
+        tuned = _fine_tuned(records, seconds_left)
+        # The other strategies must see every trial, or they would try points again.
+        is_model = self._spec.search.strategy == "model"
+        recent = Evidence(self.space, tuned[-_MOST_RECENT:] if is_model else tuned)
+        budget = Budget(self._spec, tuned, seconds_left, slots)
+        costs = CostModel(self.space.domain, recent.history)
+        owed = self._lacks_a_member(records)
+        for plan in self._wishes(records, recent, budget, seconds_left):
+            if owed or budget.fits(costs.seconds(recent.point(plan.recipe)[None])[0]):
+                yield plan
 
     def _wishes(
         self,
@@ -85,21 +107,27 @@ class Planner:
         budget: Budget,
         seconds_left: float | None,
     ) -> Iterator[Plan]:
-        """Yield trials in the order in which they are wanted. The first that fits is run."""
 
         def search() -> Plan | None:
             return self._search_plan(records, recent, seconds_left)
 
         def confirmations(left: int) -> Iterator[Plan]:
-            whole = recent if len(recent.records) == len(records) else Evidence(self.space, records)
+            tuned = _fine_tuned(records, seconds_left)
+            whole = recent if len(recent.records) == len(tuned) else Evidence(self.space, tuned)
             return confirmation_plans(whole, budget.confirming, left)
 
         history = recent.history
         yield from self._pins_to_run(records)
         in_vain = history.failed.sum() >= _MOST_FAILURES and not recent.complete.any()
-        if in_vain and self._spec.search.trials is None:
+        if (in_vain and self._spec.search.trials is None) or nothing_fits(
+            self._spec, recent.records
+        ):
             return
-        if budget.allows_search():
+        linear = (r.score for r in records if r.recipe.learner == "linear" and r.score is not None)
+        settled = self._spec.search.stop_early and (is_settled(recent, max(linear, default=-1.0)))
+        if settled and not has_choices(self._spec) and not self._lacks_a_member(records):
+            return  # Confirmation compares sources, and there are none to choose among.
+        if not settled and budget.allows_search():
             if plan := search():
                 yield plan
             elif history.running.any() and not budget.confirming:
@@ -116,9 +144,9 @@ class Planner:
         if self._lacks_a_member(records):
             plain = self.space.recipe(self.space.domain.decode(self.space.domain.smallest(0)))
             yield (
-                self._best_less_retired(recent, len(records))
+                self._best_less_retired(recent, _next_number(records))
                 or search()
-                or self._plan(plain, len(records))
+                or self._plan(plain, _next_number(records))
             )
 
     def _best_less_retired(self, evidence: Evidence, number: int) -> Plan | None:
@@ -139,6 +167,13 @@ class Planner:
         since = [record.status for record in records[self._member_from :]]
         return len(since) < _TRIES_FOR_A_MEMBER and not {"complete", "running"} & set(since)
 
+    def _linear_to_run(
+        self, records: Sequence[TrialRecord], seconds_left: float | None
+    ) -> list[Plan]:
+        done = [each.recipe for each in records if not _may_fit_now(each, seconds_left)]
+        wanted = (recipe for recipe in self._linear if recipe not in done)
+        return [Plan(stage="linear", recipe=each, seed=self._spec.search.seed) for each in wanted]
+
     def _pins_to_run(self, records: Sequence[TrialRecord]) -> list[Plan]:
         done = [(record.recipe, record.seed) for record in records if record.stage == "pin"]
         plans = []
@@ -157,7 +192,7 @@ class Planner:
     def _search_plan(
         self, records: Sequence[TrialRecord], recent: Evidence, seconds_left: float | None
     ) -> Plan | None:
-        search, number, domain = self._spec.search, len(records), self.space.domain
+        search, number, domain = self._spec.search, _next_number(records), self.space.domain
         for recipe, seed in self._head_start.first:
             is_allowed = domain.allows(recent.point(recipe))
             if is_allowed and all(record.recipe != recipe for record in records):
@@ -203,6 +238,24 @@ class Planner:
         by_encoder = {each: np.median(gaps[encoders == each]) for each in set(encoders)}
         shifts = [by_encoder.get(each, np.median(gaps)) for each in domain.encoders(points)]
         return replace(prior, scores=scores + shifts)
+
+
+def _fine_tuned(records: Sequence[TrialRecord], seconds_left: float | None) -> list[TrialRecord]:
+    """Keep the trials that the sampler and the budget count."""
+    tuned = (record for record in records if record.recipe.learner == "fine_tuning")
+    return [record for record in tuned if not _may_fit_now(record, seconds_left)]
+
+
+def _may_fit_now(record: TrialRecord, seconds_left: float | None) -> bool:
+    """Say whether a trial gave up under a budget that has since been raised."""
+    return was_too_slow(record) and (
+        seconds_left is None or seconds_left > _MORE_TIME * max(record.time_allowed or 0, 1)
+    )
+
+
+def _next_number(records: Sequence[TrialRecord]) -> int:
+    """Give the number that seeds the next trial, which linear learners have no say in."""
+    return sum(record.stage != "linear" for record in records)
 
 
 def too_few_trials_warning(spec: Spec) -> str | None:

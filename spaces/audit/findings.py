@@ -15,7 +15,7 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.reading.read import Reading
 from taskpick.spaces.spec.data import DataReference
-from taskpick.spaces.spec.defaults import default_encoders
+from taskpick.spaces.spec.defaults import possible_encoders
 from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.source_lists import own_sets
 
@@ -141,7 +141,14 @@ def small_test_warning(
 def seen_warnings(spec: Spec) -> Iterator[str]:
     """Warn of each encoder that is known to have been trained on the target's data set."""
     own = own_sets(spec.target)
-    defaults = () if spec.encoders else (*default_encoders(gpu=False), *default_encoders(gpu=True))
+    defaults = (
+        ()
+        if spec.encoders
+        else (
+            *possible_encoders(spec.target.kind, gpu=False),
+            *possible_encoders(spec.target.kind, gpu=True),
+        )
+    )
     for name in dict.fromkeys([*spec.encoder_names, *(each.checkpoint for each in defaults)]):
         if seen := own & seen_sets(name):
             which = "encoder" if name in spec.encoder_names else "default encoder"

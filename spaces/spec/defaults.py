@@ -1,31 +1,47 @@
-"""The defaults that depend on the hardware or on one another."""
+"""The defaults that depend on the hardware, on the target or on one another."""
 
+from taskpick.spaces.kinds import KINDS, Kind
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
 
 DEFAULT_TRIALS = 24
 
-_MINILM = Encoder(name="sentence-transformers/all-MiniLM-L6-v2", mode="bi")
-# Three small encoders that were pretrained differently, which is what an ensemble gains from.
-_CPU_ENCODERS = (
-    _MINILM,
-    Encoder(name="intfloat/e5-small-v2", mode="bi"),
-    Encoder(name="cross-encoder/ms-marco-MiniLM-L6-v2", mode="cross"),
+MINILM = Encoder(name="sentence-transformers/all-MiniLM-L6-v2", mode="bi")
+MULTILINGUAL = Encoder(
+    name="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", mode="bi"
 )
-_GPU_ENCODERS = (
-    _MINILM,
-    Encoder(name="sentence-transformers/all-mpnet-base-v2", mode="bi"),
-    Encoder(name="intfloat/e5-small-v2", mode="bi"),
-    Encoder(name="cross-encoder/stsb-roberta-base", mode="cross"),
-)
+_E5 = Encoder(name="intfloat/e5-small-v2", mode="bi")
+_MPNET = Encoder(name="sentence-transformers/all-mpnet-base-v2", mode="bi")
+_ENTAILMENT = Encoder(name="cross-encoder/nli-MiniLM2-L6-H768", mode="cross")
+_RERANKER = Encoder(name="cross-encoder/ms-marco-MiniLM-L6-v2", mode="cross")
+_SCORER = Encoder(name="cross-encoder/stsb-roberta-base", mode="cross")
 
 
 def with_default_budget(spec: Spec) -> Spec:
-    if spec.search.trials is not None or spec.search.minutes is not None:
+    search = spec.search
+    if search.trials is not None or search.minutes is not None:
         return spec
-    search = spec.search.model_copy(update={"trials": DEFAULT_TRIALS})
-    return spec.model_copy(update={"search": search})
+    changes = {"trials": DEFAULT_TRIALS, "stop_early": search.stop_early is not False}
+    return spec.model_copy(update={"search": search.model_copy(update=changes)})
 
 
-def default_encoders(*, gpu: bool) -> tuple[Encoder, ...]:
-    return _GPU_ENCODERS if gpu else _CPU_ENCODERS
+def default_encoders(kind: Kind, *, gpu: bool) -> tuple[Encoder, ...]:
+    """Give the encoders for an English target.
+
+    They were pretrained differently, which is what an ensemble gains from. One that was trained to
+    compare two texts is poor at reading one.
+    """
+    larger, form = (_MPNET,) if gpu else (), KINDS[kind]
+    if form.shape != "pair":
+        return (MINILM, *larger, _E5)
+    if form.is_score:
+        return (MINILM, *larger, _E5, _SCORER if gpu else _RERANKER)
+    return (_ENTAILMENT, MINILM, *larger)
+
+
+def possible_encoders(kind: Kind | None, *, gpu: bool) -> tuple[Encoder, ...]:
+    """Give every default that a target of this kind, or of any, could get in any language."""
+    english = (
+        each for one in ([kind] if kind else KINDS) for each in default_encoders(one, gpu=gpu)
+    )
+    return (*{each.name: each for each in english}.values(), MULTILINGUAL)

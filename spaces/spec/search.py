@@ -14,6 +14,12 @@ class Search(Section):
     """Search and confirmation trials, pruned ones too; pins come on top. 24 if no budget is set."""
     minutes: PositiveFloat | None = None
     """A time budget for the whole run."""
+    stop_early: bool | None = None
+    """End the search once more trials are unlikely to change what ships. By default only if no
+    budget is set."""
+    linear: bool | None = None
+    """Start with linear learners over n-grams and frozen vectors, on top of `trials`.
+    By default yes, unless `trials` is 0."""
     seed: NonNegativeInt = 0
     """Seeds the target's splits and row samples, the proposals and the trials."""
     strategy: Literal["model", "tpe", "gp", "random", "exhaustive", "iterative"] = "model"

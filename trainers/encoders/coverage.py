@@ -1,11 +1,14 @@
 """Measures what an encoder's tokenizer makes of a data set, as a rule without loading torch."""
 
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 from tokenizers import Tokenizer
 from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.reading.words import split_words
 from taskpick.spaces.recipe import Mode
 from taskpick.trainers.encoders.settings import (
     longest_input,
@@ -14,6 +17,9 @@ from taskpick.trainers.encoders.settings import (
     sentence_settings,
 )
 from taskpick.trainers.encoders.tokens import bare_copy, reading_of, too_long
+
+_SAMPLED_ROWS, _SAMPLED_CHARACTERS = 200, 1000
+_UNKNOWN = frozenset(("[UNK]", "<unk>"))
 
 
 def count_truncated(
@@ -28,6 +34,35 @@ def count_truncated(
     tokenizer = bare_copy(_light_tokenizer(folder), lower_case=settings.lower_case)
     prompt = settings.prompt if prompt is None else prompt
     return sum(too_long(tokenizer, examples.texts, reading, max_length, prompt))
+
+
+class Fit(NamedTuple):
+    """Says how well a tokenizer knows the words of a data set."""
+
+    unknown: float
+    """The share of words that it cannot spell."""
+    pieces: float
+    """The mean tokens in a short word. Long ones are split in any language, as drug names are."""
+
+    @property
+    def is_poor(self) -> bool:
+        return self.unknown > 0.05 or self.pieces > 2.2
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Tell another language in the same script, or English that is mostly abbreviations."""
+        return self.is_poor or self.pieces > 1.3
+
+
+def tokenizer_fit(folder: Path, examples: Examples) -> Fit:
+    step = 1 + len(examples) // _SAMPLED_ROWS
+    texts = (" ".join(row)[:_SAMPLED_CHARACTERS] for row in examples.texts[::step])
+    words = [each.text for text in texts for each in split_words(text) if each.text[0].isalpha()]
+    tokenizer = bare_copy(_light_tokenizer(folder))
+    encodings = tokenizer.encode_batch([f" {word}" for word in words], add_special_tokens=False)
+    unknown = [not _UNKNOWN.isdisjoint(each.tokens) for each in encodings]
+    short = [len(each) for word, each in zip(words, encodings, strict=True) if len(word) <= 6]
+    return Fit(fmean(unknown or [0]), fmean(short or [1]))
 
 
 def _light_tokenizer(folder: Path) -> Tokenizer:

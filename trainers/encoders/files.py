@@ -11,7 +11,6 @@ from taskpick.spaces.catalog.fetch import data_folders, is_offline
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import replacing
 from taskpick.spaces.recipe import split_revision
-from taskpick.spaces.spec.encoders import Encoder
 from taskpick.trainers.encoders.settings import (
     CONFIGS,
     INPUT_FILES,
@@ -76,20 +75,6 @@ def locate(checkpoint: str) -> Path:
             f"Encoder {checkpoint} has a decoder too. Choose an encoder, such as a BERT."
         )
     return folder
-
-
-def fetchable(defaults: Iterable[Encoder]) -> tuple[tuple[Encoder, ...], list[str]]:
-    """Return the default encoders that can be fetched, and a warning for each of the others."""
-    found, problems = [], []
-    for encoder in defaults:
-        try:
-            locate(encoder.checkpoint)
-            found.append(encoder)
-        except InputError as error:
-            problems.append(str(error))
-    if not found:
-        raise InputError("\n".join(["None of the default encoders can be fetched.", *problems]))
-    return tuple(found), [f"A default encoder is skipped. {problem}" for problem in problems]
 
 
 def needed_files(folder: Path) -> list[Path]:

@@ -28,7 +28,7 @@ class FineTuning:
         started, setup = time.perf_counter(), set_up(request.recipe)
         self.refits = request.recipe.refit
         if request.seconds is not None:
-            setup = _within(setup, started + request.seconds)
+            setup = _within(setup, started + request.seconds, request.test_load)
         self._setup, self.training, self._seed, self._log = setup, setup.training, request.seed, log
         self._stage: Stage | None = None
         self._untuned: Transformer | None = None
@@ -64,7 +64,7 @@ class FineTuning:
         return Transformer(settings, resident.body_with(resident.snapshot()), task.head, resident)
 
 
-def _within(setup: Setup, deadline: float) -> Setup:
+def _within(setup: Setup, deadline: float, test_load: float) -> Setup:
     """Take fewer epochs if the trial would not end by the deadline with all of them."""
     data, wanted = setup.data, setup.training.epochs or 0
     rows = setup.rows(data.train)
@@ -72,7 +72,8 @@ def _within(setup: Setup, deadline: float) -> Setup:
     fits = [fold.train_rows for fold in data.folds]
     fits += [tuple(range(len(rows)))] * (setup.recipe.refit and data.validation is None)
     epoch = _PASSES_IN_A_STEP * speed * sum(rows[i].tokens for fit in fits for i in fit)
-    rest = _PASSES_IN_A_STEP * stage_tokens(setup) + sum(r.tokens for r in setup.rows(data.scored))
+    scored = sum(row.tokens for row in setup.rows(data.scored))
+    rest = _PASSES_IN_A_STEP * stage_tokens(setup) + (1 + test_load) * scored
     left = deadline - time.perf_counter()
     epochs = min(wanted, int((left - speed * rest) // epoch))
     if epochs < _LEAST_SHARE_OF_EPOCHS * wanted:

@@ -27,7 +27,14 @@ def frozen_blocks(
     """`head` is the (labels, width) output layer that the checkpoint was trained with, if any."""
     reading, inputs = reading_of(settings.kind, settings.mode), inputs_of(settings, texts)
     found = vectors_of(body, inputs, reading, settings.max_length, whole=settings.whole)
-    blocks: dict[str, Tensor]
+    return {name: block.numpy() for name, block in describe(found, settings, head).items()}
+
+
+def describe(
+    found: Sequence[Tensor], settings: MemberSettings, head: Block | None
+) -> dict[str, Tensor]:
+    """Turn each input's (passages, width) or (words, width) vectors into blocks of features."""
+    reading = reading_of(settings.kind, settings.mode)
     if reading == "words":
         blocks = {"words": normalize(torch.cat(found))}
     elif reading == "apart" and KINDS[settings.kind].shape == "pair":
@@ -50,4 +57,4 @@ def frozen_blocks(
         outputs = [each @ torch.tensor(head).T for each in found]
         rows = outputs if reading == "words" else [each.amax(0, keepdim=True) for each in outputs]
         blocks["head"] = torch.cat(rows)
-    return {name: block.numpy() for name, block in blocks.items()}
+    return blocks

@@ -97,6 +97,8 @@ class LinearLearner:
         self._bodies = [each.pretrained for each in setups]
         if request.seconds is not None:
             needed = self._seconds_to_encode([*data.train.texts, *data.scored.texts])
+            # One model predicts the test rows, where `test_load` counts one for each fold.
+            needed *= 1 + request.test_load / len(data.folds)
             if needed > (left := started + request.seconds - time.perf_counter()):
                 raise TooSlowError(needed, left)
         shape = data.train.form.shape

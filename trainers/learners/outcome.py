@@ -22,6 +22,8 @@ class TrialRequest:
     """Return the weights only if the score is above this."""
     seconds: float | None = None
     """The trial shrinks to end within this time, or gives up at once."""
+    test_load: float = 0.0
+    """`seconds` must also cover this many times the work of predicting the scored rows."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.reading.read import read_examples
 from taskpick.spaces.spec.data import DataReference
-from taskpick.spaces.spec.defaults import default_encoders
+from taskpick.spaces.spec.defaults import possible_encoders
 from taskpick.trainers.encoders.files import locate
 
 PAIRS = {
@@ -160,7 +160,7 @@ def test_a_needed_set_fails_the_fetch_but_one_of_auto_is_skipped(
 @pytest.mark.parametrize(("hardware", "gpus"), [("cpu", [0]), ("gpu", [1]), (None, [0, 1])])
 def test_default_encoders_follow_the_hardware(taskpick, no_encoders, hardware, gpus):
     fetched = fetching.fetch({"target": "a.csv", "sources": []}, "carry", hardware=hardware)
-    expected = {each.checkpoint for gpu in gpus for each in default_encoders(gpu=bool(gpu))}
+    expected = {each.checkpoint for gpu in gpus for each in possible_encoders(None, gpu=bool(gpu))}
     assert sorted(names(fetched["encoders"])) == sorted(expected)
 
 

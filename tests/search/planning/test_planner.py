@@ -4,15 +4,18 @@ import numpy as np
 import pytest
 from optuna.trial import create_trial
 
+from taskpick.search.planning.linear import linear_recipes
 from taskpick.search.planning.planner import Planner, too_few_trials_warning
 from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.sampling.strategies import STRATEGIES
 from taskpick.search.store.conditions import HeadStart
 from taskpick.search.store.study import Plan, TrialRecord
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.search_data import Defaults, SearchData
 from taskpick.spaces.spec.model import Spec
 
 GAINS = {"stsb": 0.05, "sick": 0.03, "rqe": -0.04, "mqp": -0.03}
-LEVELS = {"good": 0.6, "twin": 0.6, "poor": 0.3, "guest": 0.8}
+LEVELS = {"good": 0.6, "twin": 0.6, "poor": 0.3, "guest": 0.8, "ngrams": 0.5, "slow": 0.7}
 
 
 def spec_with(*, sources=tuple(GAINS), encoders=("good",), pins=(), ranges=None, **search):
@@ -27,6 +30,8 @@ def spec_with(*, sources=tuple(GAINS), encoders=("good",), pins=(), ranges=None,
 
 
 def outcome(plan):
+    if plan.recipe.encoder == "slow" and (plan.time_allowed or 1e9) < 500:
+        return {"status": "pruned", "reason": "too slow: it needs about 500 s"}
     if plan.recipe.encoder not in LEVELS:
         return {"status": "failed"}
     truth = LEVELS[plan.recipe.encoder] + sum(map(GAINS.get, plan.recipe.sources))
@@ -234,3 +239,51 @@ def test_a_timed_run_goes_on_until_no_trial_fits():
         spec_with(minutes=5), slots=2, cost=lambda plan: 7.0 + 9 * len(plan.recipe.sources)
     )
     assert 300 - 20 < max(record.run_seconds for record in records) <= 310
+
+
+def linear_for(spec, **defaults):
+    rows = Examples("text_class", [], [])
+    return linear_recipes(spec, SearchData(rows, None, (), {}, "macro_f1", Defaults(**defaults)))
+
+
+def test_linear_learners_come_first_and_change_no_other_trial():
+    spec = spec_with(trials=12, encoders=("good", "poor"), pins=[{}])
+    records = run(spec, linear=linear_for(spec))
+    labels = ["ngrams-linear", "good+ngrams-linear", "poor+ngrams-linear"]
+    assert [record.recipe.encoder_label for record in records[:3]] == labels
+    searched = [(each.recipe, each.seed) for each in run(spec) if each.stage != "confirm"]
+    assert [(each.recipe, each.seed) for each in records[3:13]] == searched
+    assert len(records) == 3 + 1 + 12
+    assert run(spec, records, linear=linear_for(spec)) == records
+
+
+def test_linear_learners_stay_out_of_pinned_runs_and_stored_ones_unless_asked_for():
+    assert not linear_for(spec_with(trials=0))
+    assert not linear_for(spec_with(trials=4), linear=False)
+    assert not linear_for(spec_with(trials=4, linear=False))
+    assert linear_for(spec_with(trials=4, linear=True), linear=False)
+
+
+def test_an_encoder_too_slow_for_the_time_is_left_and_tried_again_with_more():
+    spec = spec_with(minutes=5, encoders=("slow",))
+    linear = linear_for(spec)[:1]
+    records = run(spec, linear=linear)
+    assert [record.status for record in records] == ["complete", "pruned"]
+    longer = run(spec_with(minutes=10, encoders=("slow",)), records, linear=linear)
+    assert longer[2].status == "complete"
+
+
+def test_a_slow_encoder_does_not_end_the_search_of_a_quick_one():
+    records = run(spec_with(minutes=5, encoders=("good", "slow")))
+    assert sum(record.status == "complete" for record in records) >= 20
+
+
+def test_a_search_with_nothing_to_choose_stops_after_one_trial_of_each_encoder():
+    spec = spec_with(trials=24, stop_early=True, sources=(), encoders=("good", "poor"))
+    assert sorted(record.recipe.encoder for record in run(spec)) == ["good", "poor"]
+
+
+def test_a_search_stops_early_once_its_choice_is_clear_and_still_confirms_it():
+    records = run(spec_with(trials=48, stop_early=True))
+    assert len(records) < 30
+    assert next(r for r in records if r.name == "finalist 1").recipe.sources == ("stsb", "sick")

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from taskpick.search.cli.encoders import commands
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.encoders.listing import known_encoders, reference, seen_sets
-from taskpick.spaces.spec.defaults import default_encoders
+from taskpick.spaces.spec.defaults import possible_encoders
 
 
 def test_the_list_names_real_sets_and_references():
@@ -17,7 +17,7 @@ def test_the_list_names_real_sets_and_references():
 
 @pytest.mark.parametrize("gpu", [False, True])
 def test_every_default_is_listed_tested_and_in_its_own_mode(gpu):
-    for encoder in default_encoders(gpu=gpu):
+    for encoder in possible_encoders(None, gpu=gpu):
         entry = known_encoders()[encoder.name]
         assert (entry.tested, entry.mode) == (True, encoder.mode)
 
@@ -42,4 +42,4 @@ def test_the_command_shows_every_encoder():
     assert all(name in table for name in known_encoders()) and "untested" in table
     entries = json.loads(CliRunner().invoke(commands, ["encoders", "list", "--json"]).stdout)
     on_cpu = {entry["name"] for entry in entries if "cpu" in entry["default_on"]}
-    assert on_cpu == {encoder.name for encoder in default_encoders(gpu=False)}
+    assert on_cpu == {encoder.name for encoder in possible_encoders(None, gpu=False)}

@@ -7,7 +7,8 @@ import pytest
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.spec.encoders import Encoder
-from taskpick.trainers.encoders.files import copy_to_mirror, fetchable, locate, revision_of
+from taskpick.trainers.encoders.defaults import fetchable
+from taskpick.trainers.encoders.files import copy_to_mirror, locate, revision_of
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 

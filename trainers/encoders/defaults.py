@@ -1,0 +1,36 @@
+"""Chooses the default encoders that suit a target and can be had. It needs no torch."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.spec.defaults import MINILM, MULTILINGUAL, default_encoders
+from taskpick.spaces.spec.encoders import Encoder
+from taskpick.trainers.encoders.coverage import tokenizer_fit
+from taskpick.trainers.encoders.files import locate
+
+
+def suitable_encoders(train: Examples, *, gpu: bool) -> tuple[tuple[Encoder, ...], list[str]]:
+    """Return the encoders, and a warning for each that cannot be fetched.
+
+    Where the English tokenizer half suits the text, both sorts are offered and the search decides.
+    """
+    wanted = default_encoders(train.kind, gpu=gpu)
+    with suppress(InputError):  # An encoder that is missing is named below.
+        fit = tokenizer_fit(locate(MINILM.checkpoint), train)
+        wanted = (*[MULTILINGUAL] * fit.is_doubtful, *(() if fit.is_poor else wanted))
+    return fetchable(wanted)
+
+
+def fetchable(wanted: Iterable[Encoder]) -> tuple[tuple[Encoder, ...], list[str]]:
+    found, problems = [], []
+    for encoder in wanted:
+        try:
+            locate(encoder.checkpoint)
+            found.append(encoder)
+        except InputError as error:
+            problems.append(str(error))
+    if not found:
+        raise InputError("\n".join(["None of the default encoders can be fetched.", *problems]))
+    return tuple(found), [f"A default encoder is skipped. {problem}" for problem in problems]
