@@ -58,7 +58,9 @@ def choose_encoders(
         return stored_spec(folder).encoders
     if start.origin is not None:
         return start.origin.spec.encoders
-    encoders, warnings = suitable_encoders(start.prepared.search.train, gpu=has_gpu())
+    encoders, warnings = suitable_encoders(
+        start.prepared.spec.target, start.prepared.search.train, gpu=has_gpu()
+    )
     for warning in warnings:
         say(f"Warning  {warning}")
     return encoders

@@ -25,7 +25,8 @@ spec:
       kind: pair_class
       text: [sentence1, sentence2]
       label: gold_label
-    topic: {path: topic.tsv, kind: text_class}
+    # The paper made this set from the target's training sentences.
+    topic: {path: topic.tsv, kind: text_class, keep_leaks: true}
     medner: {path: medner.conll, kind: tagging}
     qqp: {use: qqp, split: [train, dev]}
   training:

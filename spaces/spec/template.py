@@ -14,7 +14,7 @@ target:
 {target}
   # test: {{path: test.csv}}      # without it, a fifth of the rows is sealed off
   # validation: {{share: 0.15}}   # without it, trials are scored on out-of-fold predictions
-  # group: patient_id           # rows with the same value stay on one side of every split
+  # group: patient_id           # by default found from the columns; none turns that off
 
 # Candidate data sets. `auto` is the catalog's sets that suit the target; `taskpick data list` shows
 # their licences. A list may add files, folders and globs, or name catalog sets alone:

@@ -3,15 +3,20 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from taskpick.spaces.encoders.listing import seen_sets
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.spec.data import Target
 from taskpick.spaces.spec.defaults import MINILM, MULTILINGUAL, default_encoders
 from taskpick.spaces.spec.encoders import Encoder
+from taskpick.spaces.spec.source_lists import own_sets
 from taskpick.trainers.encoders.coverage import tokenizer_fit
 from taskpick.trainers.encoders.files import locate
 
 
-def suitable_encoders(train: Examples, *, gpu: bool) -> tuple[tuple[Encoder, ...], list[str]]:
+def suitable_encoders(
+    target: Target, train: Examples, *, gpu: bool
+) -> tuple[tuple[Encoder, ...], list[str]]:
     """Return the encoders, and a warning for each that cannot be fetched.
 
     Where the English tokenizer half suits the text, both sorts are offered and the search decides.
@@ -20,7 +25,9 @@ def suitable_encoders(train: Examples, *, gpu: bool) -> tuple[tuple[Encoder, ...
     with suppress(InputError):  # An encoder that is missing is named below.
         fit = tokenizer_fit(locate(MINILM.checkpoint), train)
         wanted = (*[MULTILINGUAL] * fit.is_doubtful, *(() if fit.is_poor else wanted))
-    return fetchable(wanted)
+    # One that was trained on the target's data set would flatter every score.
+    unspoilt = [each for each in wanted if not own_sets(target) & seen_sets(each.checkpoint)]
+    return fetchable(unspoilt or wanted)
 
 
 def fetchable(wanted: Iterable[Encoder]) -> tuple[tuple[Encoder, ...], list[str]]:
