@@ -11,8 +11,9 @@ from taskpick.spaces.spec.training import Training
 
 Mode = Literal["cross", "bi"]
 LearnerName = Literal["fine_tuning", "linear"]
-NGRAMS = "ngrams"
-"""Stands in an encoder's place for a linear learner that has none."""
+NGRAMS, KEY_SENTENCE = "ngrams", "key_sentence"
+WITHOUT_ENCODER = (NGRAMS, KEY_SENTENCE)
+"""These stand in an encoder's place for the linear learners that have none."""
 Fusion = Literal["concat", "mean", "max", "conv"]
 
 
@@ -50,7 +51,7 @@ class Recipe(Section):
     @property
     def encoder_names(self) -> tuple[str, ...]:
         """Every checkpoint that the recipe loads."""
-        return () if self.encoder == NGRAMS else (self.checkpoint, *self.fuse)
+        return () if self.encoder in WITHOUT_ENCODER else (self.checkpoint, *self.fuse)
 
     def each_encoder(self) -> list["Recipe"]:
         """Give a recipe for each of the encoders alone."""
@@ -62,7 +63,7 @@ class Recipe(Section):
     def encoder_label(self) -> str:
         """Name the use of an encoder: `minilm-bi`, `minilm-lora8-bi` or `minilm+ngrams-linear`."""
         names = [*map(_short_name, self.encoder_names), *[NGRAMS] * self.ngrams]
-        parts, prompt = ["+".join(names)], self.prompt
+        parts, prompt = ["+".join(names) if self.encoder_names else self.encoder], self.prompt
         if self.fuse and self.learner == "fine_tuning":
             parts.append(self.fusion)
         if prompt is not None:

@@ -15,6 +15,7 @@ from taskpick.search.pipeline.run_data import Start
 from taskpick.search.pipeline.scope import Scope
 from taskpick.search.pipeline.screening import screen
 from taskpick.search.planning.budget import RunClock
+from taskpick.search.planning.linear import linear_recipes
 from taskpick.search.planning.planner import Planner
 from taskpick.search.report.leaderboard import leaderboard_csv
 from taskpick.search.report.progress import trial_progress
@@ -249,6 +250,7 @@ class Driver:
                 "ensemble": True,
                 "target": {"slices", "threshold"},
             },
+            exclude={"search": {"stop_early"}},
         )
         held_out = {name: each.fingerprint for name, each in self.scope.prepared.held_out.items()}
         if moves := self.scope.conditions.moves:

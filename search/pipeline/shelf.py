@@ -14,14 +14,16 @@ from taskpick.search.execution.workers import Workers
 from taskpick.search.pipeline.preflight import locate_encoders
 from taskpick.search.pipeline.screening import screen
 from taskpick.search.store.screening import Screening
+from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.catalog.fetch import NotAvailable
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.sources import SourceHandle
-from taskpick.spaces.spec.defaults import default_encoders, with_default_budget
+from taskpick.spaces.spec.defaults import with_default_budget
 from taskpick.spaces.spec.load import load_spec
 from taskpick.spaces.spec.model import Spec
+from taskpick.trainers.encoders.defaults import suitable_encoders
 from taskpick.trainers.screening.jobs import Built, build_stage
 from taskpick.trainers.stages.samples import stage_rows
 
@@ -40,7 +42,7 @@ def screen_spec(
     prepared = prepare(with_default_budget(load_spec(path, overrides)), sources=())
     if not prepared.spec.sources:
         raise InputError(f"{path} has no sources to screen. Add some, or write `sources: auto`.")
-    with _workers(prepared.spec, address) as (spec, workers):
+    with _workers(prepared.spec, prepared.search.train, address) as (spec, workers):
         return screen(spec, prepared, workers, say, also_stored=True)
 
 
@@ -54,14 +56,14 @@ def build_for_spec(
         with_it = prepared.with_sources([name])
         return with_it.audit.skipped.get(name) or with_it.search.sources[name]
 
-    return _build(prepared.spec, read, address)
+    return _build(prepared.spec, prepared.search.train, read, address)
 
 
 def build_for_catalog(
     names: Sequence[str], overrides: Sequence[str], address: str | None
 ) -> Iterator[BuiltStage]:
     """Train a stage of each named catalog set. `overrides` give the encoders and settings."""
-    # A spec needs a target, but this one is never read.
+    # A spec needs a target, but only its kind is used, for the default encoders.
     spec = load_spec({"target": {"use": names[0]}, "sources": [*names]}, overrides)
 
     def read(name: str) -> Examples | str:
@@ -70,11 +72,11 @@ def build_for_catalog(
         except NotAvailable as error:
             return str(error)
 
-    return _build(spec, read, address)
+    return _build(spec, Examples(catalog()[names[0]].kind, (), None), read, address)
 
 
 def _build(
-    given: Spec, read: Callable[[str], Examples | str], address: str | None
+    given: Spec, train: Examples, read: Callable[[str], Examples | str], address: str | None
 ) -> Iterator[BuiltStage]:
     """`read` gives a source's rows, or why it is skipped. Each is read when its turn comes."""
     asked: deque[tuple[str, str]] = deque()
@@ -91,18 +93,18 @@ def _build(
                 asked.append((name, encoder.label))
                 yield Job(build_stage, (recipe, stage_rows(rows, recipe.training)), recipe)
 
-    with _workers(given, address) as (spec, workers):
+    with _workers(given, train, address) as (spec, workers):
         for built in workers.run_jobs(jobs(spec)):
             yield BuiltStage(*asked.popleft(), built)
     yield from skipped
 
 
 @contextmanager
-def _workers(spec: Spec, address: str | None) -> Iterator[tuple[Spec, Workers]]:
+def _workers(spec: Spec, train: Examples, address: str | None) -> Iterator[tuple[Spec, Workers]]:
     """Fill in the spec's encoders as a run would, and start workers for them."""
     with sigterm_interrupts(), closing(Cluster(address)) as cluster:
         if not spec.encoders:
-            encoders = default_encoders(gpu=cluster.has_gpu(spec.resources))
+            encoders, _ = suitable_encoders(spec.target, train, gpu=cluster.has_gpu(spec.resources))
             spec = spec.model_copy(update={"encoders": encoders})
         with Workers(spec, cluster, locate_encoders(spec), say=say) as workers:
             yield spec, workers

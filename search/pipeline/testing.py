@@ -18,7 +18,7 @@ from taskpick.search.store.findings import (
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.prepare import Prepared
-from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.recipe import NGRAMS, Recipe
 from taskpick.spaces.seeds import derive_seed
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.learners import baselines
@@ -67,14 +67,14 @@ def predict_sealed_rows(
     best = findings.recommended
     seed = records[best.trials[-1]].seed if best.trials else derive_seed(spec.search.seed, "test")
     wanted: list[tuple[Rival, Hashable]] = []
-    for name, recipe, validation in _rivals(findings):
+    for name, recipe, validation in _rivals(findings, kept, data.train.form.is_score):
         own = [each.number for each in kept if (each.recipe, each.status) == (recipe, "complete")]
         trial = max(own, key=lambda number: (number in chosen.trials, number), default=None)
         needed = replace(data, sources={source: data.sources[source] for source in recipe.sources})
         key: Hashable = None
         if prepared.test.labels is None:
             trial = None
-        elif name == UNTRAINED:
+        elif name == UNTRAINED and recipe.learner == "fine_tuning":
             trial, key = None, name
             jobs[key] = Job(baselines.untrained, (recipe, needed, test), recipe)
         elif trial is not None:
@@ -104,7 +104,9 @@ def predict_sealed_rows(
     )
 
 
-def _rivals(findings: Findings) -> list[tuple[str, Recipe, float | None]]:
+def _rivals(
+    findings: Findings, kept: Sequence[TrialRecord], is_score: bool
+) -> list[tuple[str, Recipe, float | None]]:
     """List what the shipped model is compared with, each with any validation score."""
     best = findings.recommended
     plain = best.recipe.model_copy(update={"sources": (), "weights": {}})
@@ -119,6 +121,14 @@ def _rivals(findings: Findings) -> list[tuple[str, Recipe, float | None]]:
         NO_SOURCES: (plain, best.score if plain == best.recipe else None),
     }
     rivals = {**always, **rerun, UNTRAINED: (plain, None)}
+    for each in (record for record in kept if record.stage == "linear"):
+        if each.recipe.encoder == NGRAMS:
+            rivals["n-grams"] = (each.recipe, each.score)
+        # Classes need a fitted head, and reading the training rows again would take as long.
+        elif each.recipe.encoder_names == plain.encoder_names and not is_score:
+            rivals[UNTRAINED] = (each.recipe, each.score)
+    if not plain.encoder_names:
+        del rivals[UNTRAINED]
     return [(name, recipe, score) for name, (recipe, score) in rivals.items()]
 
 
@@ -126,7 +136,7 @@ def _filled(rival: Rival, tested: baselines.Tested | None) -> Rival:
     if tested is None:
         return rival
     label = rival.recipe
-    if rival.name == UNTRAINED:
+    if rival.name == UNTRAINED and rival.trial is None:
         how = "frozen, under a linear head" if tested.has_fitted_head else "as it is"
         label = f"{label.partition(': ')[0]}: {how}"
     return rival._replace(

@@ -30,7 +30,7 @@ from taskpick.spaces.spec.model import Spec
 
 _FREE_SEARCH_KEYS = {
     *("trials", "minutes", "together", "max_sources", "linear"),
-    *("screen", "probed", "shortlist"),
+    *("screen", "probed", "shortlist", "stop_early"),
 }
 """These say which trials are run, and change none."""
 

@@ -4,7 +4,14 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from taskpick.spaces.recipe import NGRAMS, Fusion, LearnerName, Mode, Recipe, checkpoint_name
+from taskpick.spaces.recipe import (
+    WITHOUT_ENCODER,
+    Fusion,
+    LearnerName,
+    Mode,
+    Recipe,
+    checkpoint_name,
+)
 from taskpick.spaces.spec.section import Section
 from taskpick.spaces.spec.training import Training
 
@@ -13,8 +20,8 @@ class Encoder(Section):
     """A pretrained transformer and how it is used."""
 
     name: str
-    """A Hugging Face id, or a folder relative to the spec. In a pin, `ngrams` is a linear learner
-    with no encoder."""
+    """A Hugging Face id, or a folder relative to the spec. In a pin, `ngrams` and `key_sentence`
+    are linear learners with no encoder."""
     mode: Mode = "cross"
     """`cross` reads a pair as one input; `bi` encodes each text alone."""
     training: Training = Training()
@@ -43,7 +50,7 @@ class Encoder(Section):
     @model_validator(mode="before")
     @classmethod
     def _ngrams_alone(cls, given: Any) -> Any:
-        is_alone = isinstance(given, dict) and given.get("name") == NGRAMS
+        is_alone = isinstance(given, dict) and given.get("name") in WITHOUT_ENCODER
         return {**given, "mode": "bi", "learner": "linear", "ngrams": True} if is_alone else given
 
     @model_validator(mode="after")
@@ -56,7 +63,7 @@ class Encoder(Section):
             raise ValueError("only a linear learner reads n-grams; add `learner: linear`")
         if self.learner == "linear" and (self.lora or self.fusion != "concat"):
             raise ValueError("a linear learner trains no encoder; remove `lora` and `fusion`")
-        if self.name == NGRAMS and self.fuse:
+        if self.name in WITHOUT_ENCODER and self.fuse:
             raise ValueError("name an encoder first, and add `ngrams: true` to it")
         return self
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from taskpick.spaces.examples import Predictions, Texts
 from taskpick.spaces.kinds import Kind
-from taskpick.spaces.recipe import Fusion, LearnerName, Mode, Recipe
+from taskpick.spaces.recipe import KEY_SENTENCE, Fusion, Mode, Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.learners.outcome import TOO_SLOW, TrialRequest
@@ -19,7 +19,8 @@ from taskpick.trainers.steps.loop import Log
 class MemberSettings:
     """Holds what the predictors of one member have in common, as `member.json` stores it."""
 
-    learner: LearnerName
+    learner: str
+    """A key of `LEARNERS`."""
     kind: Kind
     mode: Mode
     classes: Sequence[str]
@@ -34,9 +35,13 @@ class MemberSettings:
     def of(cls, recipe: Recipe, data: SearchData, training: Training) -> Self:
         target, length = data.train, training.sequence_length
         return cls(
-            *(recipe.learner, target.kind, recipe.mode, target.classes),
+            *(learner_name(recipe), target.kind, recipe.mode, target.classes),
             *(length, training.max_length is None, len(recipe.encoder_names), recipe.fusion),
         )
+
+
+def learner_name(recipe: Recipe) -> str:
+    return KEY_SENTENCE if recipe.encoder == KEY_SENTENCE else recipe.learner
 
 
 class Saved(NamedTuple):

@@ -5,8 +5,9 @@ A member is a folder: `member.json`, and a folder for each predictor.
 
 import shutil
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from taskpick.trainers.encoders.stock import json_file
 from taskpick.trainers.hardware.choice import choose_device
 from taskpick.trainers.learners.damage import check_sums, check_weights
 from taskpick.trainers.learners.interface import MemberSettings, Predictor, Saved
+from taskpick.trainers.learners.key_sentence import KeySentence
 from taskpick.trainers.learners.linear import Linear
 from taskpick.trainers.learners.old_members import upgraded
 from taskpick.trainers.learners.transformer import Transformer
@@ -81,17 +83,18 @@ def load_member(folder: Path, device: str | None = None) -> Member:
             "Upgrade it."
         )
     stored, body_type = upgraded(stored)
-    predictors: list[Predictor] = []
+    loaders: dict[str, Callable[[Path, MemberSettings, str], Predictor]] = {
+        "fine_tuning": partial(Transformer.load, body_type=body_type),
+        "linear": Linear.load,
+        "key_sentence": KeySentence.load,
+    }
+    predictors = []
     try:
         settings = MemberSettings(*(stored[field.name] for field in fields(MemberSettings)))
         for fold in stored["folds"]:
             path = folder.absolute() / fold["folder"]
             check_weights(path, fold.get("sha256"))
-            predictors.append(
-                Linear.load(path, settings, device)
-                if settings.learner == "linear"
-                else Transformer.load(path, settings, device, body_type)
-            )
+            predictors.append(loaders[settings.learner](path, settings, device))
     except (KeyError, OSError, SafetensorError) as error:
         raise InputError(
             f"{folder} is not a whole taskpick member: {_MEMBER_FILE} or a weights file is missing "

@@ -42,6 +42,13 @@ def count_terms(shape: Shape, rows: Sequence[Texts]) -> Counts:
     return {"words": contexts, "letters": _COUNTERS["letters"].transform(texts)}
 
 
+def count_phrases(texts: Sequence[str]) -> Block:
+    """Count runs of one to three words."""
+    return HashingVectorizer(
+        token_pattern=_WORD, ngram_range=(1, 3), norm=None, **_COUNTING
+    ).transform(texts)
+
+
 def rarities(counts: Counts) -> Rarities:
     found = {}
     for sort, matrix in counts.items():

@@ -10,11 +10,12 @@ import numpy as np
 
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.kinds import names_in
-from taskpick.spaces.recipe import LearnerName, Recipe
+from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
 from taskpick.trainers.labels.table import METRICS, decode, label_type
 from taskpick.trainers.learners.fine_tuning import FineTuning
-from taskpick.trainers.learners.interface import Learner, Predictor, TooSlowError
+from taskpick.trainers.learners.interface import Learner, Predictor, TooSlowError, learner_name
+from taskpick.trainers.learners.key_sentence import KeySentenceLearner
 from taskpick.trainers.learners.linear import LinearLearner
 from taskpick.trainers.learners.member import Member, in_chunks
 from taskpick.trainers.learners.outcome import TrialOutcome, TrialRequest
@@ -23,7 +24,11 @@ from taskpick.trainers.statistics.metrics import score
 from taskpick.trainers.steps.loop import FailedTrainingError, Log
 from taskpick.trainers.steps.resident import Residents
 
-LEARNERS: dict[LearnerName, type[Learner]] = {"fine_tuning": FineTuning, "linear": LinearLearner}
+LEARNERS: dict[str, type[Learner]] = {
+    "fine_tuning": FineTuning,
+    "linear": LinearLearner,
+    "key_sentence": KeySentenceLearner,
+}
 
 _FEWEST_TO_COLLAPSE = 5
 """Fewer predictions than this may be alike because their texts are."""
@@ -47,7 +52,7 @@ def run_trial(
         return Setup.of(recipe, data, device, locations, residents)
 
     try:
-        learner = LEARNERS[request.recipe.learner](request, data, set_up, log)
+        learner = LEARNERS[learner_name(request.recipe)](request, data, set_up, log)
         training = learner.training
         outcome = _run_folds(learner, request, data, log, fold_scores)
     except FailedTrainingError as failure:
@@ -92,7 +97,9 @@ def _run_folds(
     places = data.scored.prediction_positions(row for f in data.folds for row in f.scored_rows)
     predictions = np.concatenate(parts)[np.argsort(places)]
     total = score(data.metric, data.scored, predictions)
-    if not math.isfinite(total) or _one_answer(data, predictions):
+    # A linear model that finds nothing has not gone wrong, and its score says so.
+    is_tuned = request.recipe.learner == "fine_tuning"
+    if not math.isfinite(total) or (is_tuned and _one_answer(data, predictions)):
         raise FailedTrainingError("collapsed: every row got the same answer. Try more epochs.")
     files = None
     if total > request.keep_above:

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from taskpick.spaces.search_data import Defaults
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.labels.table import decode
+from taskpick.trainers.learners.interface import learner_name
 from taskpick.trainers.learners.member import Member, load_member, write_files
 from taskpick.trainers.learners.outcome import TrialRequest
 from taskpick.trainers.learners.trial import LEARNERS, run_trial
@@ -22,10 +24,17 @@ from taskpick.trainers.steps.loop import Log
 USES = {
     "fine-tuning": {"training": {"epochs": 12, "learning_rate": 1e-3}},
     "n-grams": {"name": "ngrams"},
+    "key sentence": {"name": "key_sentence"},
     "vectors": {"learner": "linear"},
     "vectors apart, and n-grams": {"learner": "linear", "mode": "bi", "ngrams": True},
 }
 FILLER = "The wound is clean and dry. Vital signs were stable overnight. "
+
+
+def pairings(kinds):
+    for use, kind in product(USES, kinds):
+        if use != "key sentence" or kind in ("text_class", "multi_label"):
+            yield use, kind
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +50,12 @@ def fit(recipe, data, rows):
     def set_up(each):
         return Setup.of(each, data, "cpu", {})
 
-    return LEARNERS[recipe.learner](TrialRequest(recipe, 0), data, set_up, Log()).fit(rows, "fold")
+    return LEARNERS[learner_name(recipe)](TrialRequest(recipe, 0), data, set_up, Log()).fit(
+        rows, "fold"
+    )
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize(("use", "kind"), [*pairings(KINDS)])
 def test_a_predictor_learns_and_predicts_the_same_once_loaded(
     recipe_of, search_data, made_up, tmp_path, use, kind
 ):
@@ -72,9 +82,9 @@ def test_a_fit_repeats_and_sees_no_label_outside_its_rows(recipe_of, search_data
     np.testing.assert_array_equal(first.predict(other.texts), second.predict(other.texts))
 
 
-@pytest.mark.parametrize("use", USES)
-def test_a_word_with_no_tokens_is_outside(recipe_of, search_data, use):
-    data = search_data("tagging")
+@pytest.mark.parametrize(("use", "kind"), [*pairings(["tagging"])])
+def test_a_word_with_no_tokens_is_outside(recipe_of, search_data, use, kind):
+    data = search_data(kind)
     rows = replace(data.train, texts=[("\uf0b7", "take", "\u200b", "aspirin", "\u200b")])
     found = fit(recipe_of(use), data, range(48)).predict(rows.texts)
     [tags] = decode(rows, found)

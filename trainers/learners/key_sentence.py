@@ -1,0 +1,131 @@
+"""Learns classes that one sentence of a long text decides, without being told which sentence.
+
+A linear model scores each sentence's phrases, and a text gets the soft maximum of its sentences'
+scores. A model of the whole text would lose that sentence among all the others.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save
+from scipy import sparse
+from scipy.optimize import minimize
+from sklearn.preprocessing import normalize
+from torch import Tensor
+
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Predictions, Texts
+from taskpick.spaces.reading.words import sentence_spans
+from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import SearchData
+from taskpick.trainers.labels.label_type import Floats
+from taskpick.trainers.labels.table import label_type
+from taskpick.trainers.learners.interface import MemberSettings, Saved
+from taskpick.trainers.learners.ngrams import count_phrases
+from taskpick.trainers.learners.outcome import TrialRequest
+from taskpick.trainers.learners.ridge import Block
+from taskpick.trainers.stages.setup import Setup
+from taskpick.trainers.steps.loop import Log
+
+_FILE = "key_sentence.safetensors"
+_PENALTIES = (0.3, 0.1, 0.03)
+"""The loss has many minima. Each fit starts from that of a stronger penalty, which is smoother."""
+_STEPS = 50
+_MOST_PHRASES = 30_000
+
+
+@dataclass(eq=False)
+class KeySentence:
+    settings: MemberSettings
+    arrays: Mapping[str, NDArray[Any]]
+    """The `hashes` of the phrases that count, their `emphasis` and `weights`, and the `bias`."""
+
+    def predict(self, texts: Sequence[Texts]) -> Predictions:
+        phrases, sizes = _sentences(texts)
+        features = _features(phrases, self.arrays["hashes"], self.arrays["emphasis"])
+        outputs = _soft_maximum(torch.from_numpy(features @ self.arrays["weights"]), sizes)
+        outputs += torch.tensor(self.arrays["bias"])
+        return np.asarray(label_type(self.settings.kind).activate(outputs.float()))
+
+    def cut_rows(self, texts: Sequence[Texts]) -> list[bool]:
+        return [False] * len(texts)
+
+    def save(self) -> Saved:
+        return Saved({_FILE: save(dict(self.arrays))}, {})
+
+    @classmethod
+    def load(cls, folder: Path, settings: MemberSettings, device: str) -> Self:
+        return cls(settings, load_file(folder / _FILE))
+
+
+class KeySentenceLearner:
+    refits = True
+
+    def __init__(
+        self, request: TrialRequest, data: SearchData, set_up: Callable[[Recipe], Setup], log: Log
+    ) -> None:
+        if data.train.form.shape != "text" or data.train.form.is_score:
+            raise InputError(
+                f"key_sentence learns the classes of single texts, and the target is "
+                f"{data.train.kind}. Remove that pin."
+            )
+        self._train, self.training = data.train, request.recipe.training
+        self._settings = MemberSettings.of(request.recipe, data, self.training)
+
+    def fit(self, rows: Sequence[int], name: str) -> KeySentence:
+        train, labels = self._train.take(rows), label_type(self._train.kind)
+        columns, targets = labels.gold_columns(train), np.concatenate(labels.targets(train))
+        phrases, sizes = _sentences(train.texts)
+        hashes, emphasis = _recurring_phrases(phrases)
+        features, level = _features(phrases, hashes, emphasis), labels.level(columns)
+
+        def loss(flat: Floats, penalty: float) -> tuple[float, Floats]:
+            shift, weights = np.split(flat.reshape(-1, len(level)), [1])
+            scores = torch.tensor(features @ weights, requires_grad=True)
+            bias = torch.tensor(level + shift, requires_grad=True)
+            value = labels.loss(_soft_maximum(scores, sizes) + bias, torch.from_numpy(targets))
+            by_bias, by_score = map(np.asarray, torch.autograd.grad(value, [bias, scores]))
+            gradient = np.vstack([by_bias, features.T @ by_score + penalty * weights])
+            return value.item() + penalty * np.square(weights).sum() / 2, gradient.ravel()
+
+        flat = np.zeros((1 + len(hashes)) * len(level))
+        for penalty in _PENALTIES:
+            flat = minimize(loss, flat, penalty, "L-BFGS-B", True, options={"maxiter": _STEPS}).x
+        shift, weights = np.split(flat.reshape(-1, len(level)), [1])
+        arrays = {"hashes": hashes, "emphasis": emphasis, "weights": weights, "bias": level + shift}
+        return KeySentence(self._settings, arrays)
+
+
+def _sentences(texts: Sequence[Texts]) -> tuple[Block, Tensor]:
+    """Give the (sentences, hashes) phrases of all texts, and each text's count of sentences."""
+    found = [[text[start:end] for start, end in sentence_spans(text)] or [""] for (text,) in texts]
+    phrases = count_phrases([sentence for own in found for sentence in own])
+    return phrases, torch.tensor([*map(len, found)])
+
+
+def _recurring_phrases(phrases: Block) -> tuple[NDArray[np.int32], Floats]:
+    """Keep the phrases of several sentences, and stress the rare ones, as a deciding one is."""
+    hashes, sentences = np.unique(phrases.indices, return_counts=True)
+    kept = np.sort(
+        np.argsort(-sentences, kind="stable")[: min((sentences > 1).sum(), _MOST_PHRASES)]
+    )
+    rarity = 1 + np.log(phrases.shape[0] / sentences[kept])
+    return hashes[kept], rarity * len(kept) / max(rarity.sum(), 1)
+
+
+def _features(phrases: Block, hashes: NDArray[np.int32], emphasis: Floats) -> Block:
+    """Give TF-IDF of unit length, in which rare phrases are then stressed once more."""
+    weighed = sparse.csr_array(phrases[:, hashes].multiply(emphasis))
+    return sparse.csr_array(normalize(weighed).multiply(emphasis)) if len(hashes) else weighed
+
+
+def _soft_maximum(scores: Tensor, sizes: Tensor) -> Tensor:
+    """(sentences, classes) -> (texts, classes): the log of the mean of the exponentials."""
+    peaks = torch.segment_reduce(scores.detach(), "max", lengths=sizes)
+    raised = (scores - peaks.repeat_interleave(sizes, 0)).exp()
+    return peaks + torch.segment_reduce(raised, "mean", lengths=sizes).log()
