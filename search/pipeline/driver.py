@@ -211,7 +211,8 @@ class Driver:
         retired = retired_sources(scope.spec, records)
         member_from = len(records) if retired and not self.shelf.members(records) else None
         head_start, data = scope.conditions.head_start, scope.prepared.search
-        planner = Planner(scope.spec, head_start, self._provenance, retired, member_from)
+        linear = linear_recipes(scope.spec, data)
+        planner = Planner(scope.spec, head_start, self._provenance, retired, member_from, linear)
         return Trials(planner, self.study, self.folder, self.clock, self.shelf, data)
 
     @contextmanager
