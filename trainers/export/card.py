@@ -108,6 +108,8 @@ def _member_row(member: MemberEntry) -> tuple[object, ...]:
     revisions = recipe.get("revisions") or dict.fromkeys([recipe["encoder"]])
     encoders = (f"{name} (revision {at})" if at else name for name, at in revisions.items())
     settings = recipe["training"] | {key: recipe.get(key) for key in ("prompt", "lora", "seed")}
+    if recipe.get("learner") == "linear":
+        settings = {key: settings.get(key) for key in ("max_length", "passage_length", "prompt")}
     return (
         *(member.name, member.folder, " + ".join(encoders), recipe["mode"]),
         _learner(recipe),
