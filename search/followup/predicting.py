@@ -42,7 +42,7 @@ def predict(
     tagger gives a raw note's `entities` instead.
 
     With `out`, a CSV or xlsx path, those columns are written there after the file's own, and `out`
-    replaces `rows`. Rows of classes also get `label_priority`, which is highest where a label
+    replaces `rows`. Single texts with classes get `label_priority`, which is highest where a label
     should help most. Entities get a row each, after the note's ids, and `n` counts them.
     """
     quiet_libraries()
@@ -142,7 +142,8 @@ class Predictor:
         own = self._inputs.header or [f"column_{n}" for n in range(self._inputs.width)]
         added = [PREDICTION, *label_type(manifest.kind).output_columns(manifest.classes)]
         form, exclusive = KINDS[manifest.kind], label_type(manifest.kind).absent is None
-        ranked = not form.is_score and form.shape != "words"
+        # For pairs, tags and scores the ranking did no better than random choice.
+        ranked = form.shape == "text" and not form.is_score
         added += [EVIDENCE] * self._explain + [PRIORITY] * ranked
 
         def priority(reading: Reading) -> list[float | None]:

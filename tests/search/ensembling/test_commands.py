@@ -105,8 +105,6 @@ def test_a_result_files_probabilities_can_be_scored(trained, tmp_path, suffix):
     chances = load_model(run.folder.root).predict_proba(rows)
     printed = json.loads(taskpick("predict", run.folder.root, given, "--json"))
     assert [row["p_same"] for row in printed["rows"]] == pytest.approx(chances[:, 1], abs=1e-6)
-    written = pd.read_csv(out) if suffix == "csv" else pd.read_excel(out, engine="calamine")
-    assert written.label_priority.idxmax() == np.abs(chances[:, 1] - 0.5).argmin()
     expected = roc_auc_score(rows.label == "same", chances[:, 1])
     assert score_files(given, out, metric="auroc").score == pytest.approx(expected, abs=2e-3)
 
@@ -177,6 +175,18 @@ def test_evidence_is_the_sentence_that_decides(trained, tmp_path):
     rows = predicting.predict(run.folder.root, tmp_path / "a.csv", explain=True)["rows"]
     found = [(row["prediction"], row["evidence"]) for row in rows]
     assert found == [("drug", "Insulin morphine began.")] * 3 + [(None, None)]
+
+
+def test_the_least_sure_row_is_the_first_to_label(trained, tmp_path):
+    run = trained("text_class").with_ensemble(trials=0)
+    run.ship()
+    (tmp_path / "a.csv").write_text("id,note\n1,insulin began\n2,\n3,on day 3\n4,rash began\n")
+    taskpick("predict", run.folder.root, tmp_path / "a.csv", "--out", tmp_path / "out.csv")
+    table = pd.read_csv(tmp_path / "out.csv").dropna()
+    assert [*table.id] == [1, 3, 4]
+    assert [*table.label_priority] == pytest.approx(
+        [*1 - abs(table.p_drug - table.p_sign)], abs=1e-5
+    )
 
 
 def test_validation_predictions_carry_the_targets_ids(trained, tmp_path):
