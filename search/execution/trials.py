@@ -83,8 +83,16 @@ class Trials:
     def _start(self, record: TrialRecord, workers: Workers) -> None:
         self._tell(record)
         recipe, keep_above = record.recipe, self.shelf.score_to_beat(record, self.study.records)
+        # The clock knows how long an encoder takes over the sealed rows only from a trial of it.
+        known = {each.recipe.encoder_label for each in self.clock.members()}
+        test_load = 0 if recipe.encoder_label in known else self.clock.test_load
         request = TrialRequest(
-            recipe, record.seed, record.prune_below, keep_above, record.time_allowed
+            recipe,
+            record.seed,
+            record.prune_below,
+            keep_above,
+            record.time_allowed,
+            test_load * len(self.data.folds),
         )
         data = replace(self.data, sources={n: self.data.sources[n] for n in recipe.sources})
         load = _load_encoder if recipe.learner == "fine_tuning" else None

@@ -1,8 +1,9 @@
 """Holds a run's folder, study and workers while `run` takes it through its steps."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -135,6 +136,9 @@ class Driver:
     def run_trials(self) -> None:
         trials, mirror = self._trials(), self.tracker.mirror
         if not trials.has_work():
+            if self._spent_before:
+                # An ending that is repeated gets the time that it had, and so ships the same.
+                self.clock = replace(self.clock, started=time.monotonic())
             mirror.start()
             return
 

@@ -1,5 +1,6 @@
 """Estimates what a search would cost, from a few timed steps on this machine."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -84,9 +85,9 @@ def estimate_cost(
         timed.append(estimate_seconds(recipe, data, device="cuda" if demand.gpus else "cpu"))
 
     each, pins = mean(timed[: len(typical)]), sum(timed[len(typical) :])
-    trials = spec.search.trials
+    trials, work = spec.search.trials, math.inf
     if spec.search.minutes is not None:
-        work = (spec.search.minutes * 60 - _OVERHEAD_SECONDS) * placement.slots - pins
+        work = max((spec.search.minutes * 60 - _OVERHEAD_SECONDS) * placement.slots - pins, 0)
         affordable = max(1, int(work / each))
         trials = affordable if trials is None else min(trials, affordable)
     trials = trials or 0
@@ -100,7 +101,7 @@ def estimate_cost(
         trial_seconds={r.encoder_label: s for r, s in zip(typical, timed, strict=False)},
         trials=trials + len(spec.pins),
         parallel=placement.slots,
-        seconds=_OVERHEAD_SECONDS + (trials * each + pins) / placement.slots,
+        seconds=_OVERHEAD_SECONDS + (min(trials * each, work) + pins) / placement.slots,
         gigabytes=2 * max(member, min(kept, spec.ensemble.keep_gigabytes))
         + _pinned_bytes(spec, folders, len(data.folds)) / 1e9,
         warnings=[*warnings, *filter(None, [too_few_trials_warning(budgeted)])],

@@ -96,10 +96,8 @@ class RunClock:
         return sorted(ranked, key=lambda each: each.number not in bests.values())
 
     def _test_seconds(self, record: TrialRecord) -> float:
-        if record.recipe.learner == "linear":
-            # It reads each text once, however many folds there are, and that is most of its time.
-            return record.seconds * self.test_load
-        models = 1 if record.recipe.refit else len(record.fold_scores)
+        is_one = record.recipe.refit or record.recipe.learner == "linear"
+        models = 1 if is_one else len(record.fold_scores)
         return models * (_LOADING_SECONDS + record.scoring_seconds * self.test_load)
 
 

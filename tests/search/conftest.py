@@ -76,7 +76,9 @@ def write_small_spec(tiny_encoder):
             "ensemble": {"keep": 3, "trials": 10},
             "resources": {"parallel": 1},
         }
-        (folder / "small.yaml").write_text(yaml.safe_dump(spec | sections, sort_keys=False))
+        spec |= sections
+        spec["search"] = {"linear": False} | spec["search"]  # They would add to every count.
+        (folder / "small.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
         return folder / "small.yaml"
 
     return write

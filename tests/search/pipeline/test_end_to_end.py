@@ -95,6 +95,7 @@ def test_a_large_shelf_is_screened_once(mine):
     out = mine / "runs/mine"
     summary = json.loads((out / "summary.json").read_text())
     screening, trials = summary["screening"], searched(out)
+    assert {each.status for each in records(out)[:2] if each.stage == "linear"} == {"complete"}
     assert [step["sources"] for step in screening["funnel"]] == [17, 17, 4, 4, 3]
     assert list(summary["effects"]) == screening["shortlist"]
     assert any(set(each.recipe.sources) == set(screening["first"]["encoder-bi"]) for each in trials)
@@ -128,10 +129,13 @@ def test_more_labels_keep_the_old_test_rows_sealed_and_count_their_look(mine, tm
     assert again["finished_at"] == summary["finished_at"]
 
 
-@pytest.mark.slow
 def test_a_time_budget_ends_a_search_that_would_run_far_longer(tmp_path):
     target = {"path": "train.csv", "validation": {"path": "test.csv", "max_rows": 100}}
-    sections = {"training": {"epochs": 10**4}, "search": {"minutes": 0.4}, "sources": {}}
+    sections = {
+        "training": {"epochs": 10**4},
+        "search": {"minutes": 0.6, "linear": True},
+        "sources": {},
+    }
     spec = write_search(tmp_path, target=target, resources={"parallel": 1}, **sections)
     summary = run(spec, tmp_path / "run")
     assert summary["test"]["score"] is not None
@@ -140,7 +144,7 @@ def test_a_time_budget_ends_a_search_that_would_run_far_longer(tmp_path):
 
 
 def test_a_run_of_format_1_grows_and_keeps_every_trial(tmp_path):
-    spec = write_search(tmp_path, resources={"parallel": 1})
+    spec = write_search(tmp_path, resources={"parallel": 1}, search={"trials": 6, "linear": None})
     out = shutil.copytree(STORED / "format-1", tmp_path / "run")
     # The stored run names its encoder by the folder in which it was made.
     made_in = str(Path(yaml.safe_load((out / "spec.yaml").read_text())["target"]["path"]).parent)

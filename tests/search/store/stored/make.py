@@ -69,7 +69,9 @@ def write_search(folder, **sections):
         "search": {"trials": 6},
         "ensemble": {"keep": 2, "trials": 5},
     }
-    (folder / "search.yaml").write_text(yaml.safe_dump(spec | sections, sort_keys=False))
+    spec |= sections
+    spec["search"] = {"linear": False} | spec["search"]  # They would add to every count.
+    (folder / "search.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
     return folder / "search.yaml"
 
 
@@ -79,7 +81,7 @@ def main():
     work = Path(tempfile.gettempdir(), "taskpick-stored")
     work.mkdir()
     try:
-        spec = write_search(work, resources={"parallel": 1})
+        spec = write_search(work, resources={"parallel": 1}, search={"trials": 6, "linear": True})
         summary = taskpick.search.run(spec, work / "run")
         with contextlib.closing(sqlite3.connect(work / "run" / "study.db")) as study:
             study.execute("VACUUM")
