@@ -16,6 +16,7 @@ from taskpick.search.execution.placement import CARD_BYTES, place
 from taskpick.search.pipeline import preflight
 from taskpick.search.pipeline.run_data import read_data
 from taskpick.search.pipeline.scope import Scope
+from taskpick.search.planning.linear import linear_recipes
 from taskpick.search.planning.planner import too_few_trials_warning
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import check_claimable
@@ -24,6 +25,7 @@ from taskpick.search.store.study import open_study
 from taskpick.spaces.spec.defaults import with_default_budget
 from taskpick.spaces.spec.load import SpecLike, load_spec
 from taskpick.spaces.spec.model import Spec
+from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.files import needed_files
 from taskpick.trainers.hardware.choice import Cards, try_cards
 from taskpick.trainers.learners.cost import estimate_seconds
@@ -78,16 +80,19 @@ def estimate_cost(
     node = {"CPU": os.cpu_count() or 1, "GPU": cards.count, CARD_BYTES: cards.smallest_bytes or 0}
     placement = place(spec, [node], folders)
     typical = [spec.recipe(encoder, list(spec.sources)[::2]) for encoder in spec.encoders]
-    timed = []
-    for recipe in (*typical, *map(spec.pinned_recipe, spec.pins)):
+    linear, timed = linear_recipes(spec, data), []
+    # A linear learner over an encoder reads the rows, much as a trial of no epochs does.
+    reading = {"learner": "fine_tuning", "training": Training(epochs=0)}
+    frozen = [each.model_copy(update=reading) for each in linear if each.encoder_names]
+    for recipe in (*typical, *map(spec.pinned_recipe, spec.pins), *frozen):
         demand = placement.demand(recipe)
         torch.set_num_threads(max(1, int(demand.cpus)))
         timed.append(estimate_seconds(recipe, data, device="cuda" if demand.gpus else "cpu"))
 
-    each, pins = mean(timed[: len(typical)]), sum(timed[len(typical) :])
+    each, fixed = mean(timed[: len(typical)]), sum(timed[len(typical) :])
     trials, work = spec.search.trials, math.inf
     if spec.search.minutes is not None:
-        work = max((spec.search.minutes * 60 - _OVERHEAD_SECONDS) * placement.slots - pins, 0)
+        work = max((spec.search.minutes * 60 - _OVERHEAD_SECONDS) * placement.slots - fixed, 0)
         affordable = max(1, int(work / each))
         trials = affordable if trials is None else min(trials, affordable)
     trials = trials or 0
@@ -99,11 +104,12 @@ def estimate_cost(
     kept = min(spec.ensemble.keep, trials + len(spec.pins) - pinned) * member
     return Cost(
         trial_seconds={r.encoder_label: s for r, s in zip(typical, timed, strict=False)},
-        trials=trials + len(spec.pins),
+        trials=trials + len(spec.pins) + len(linear),
         parallel=placement.slots,
-        seconds=_OVERHEAD_SECONDS + (min(trials * each, work) + pins) / placement.slots,
+        seconds=_OVERHEAD_SECONDS + (min(trials * each, work) + fixed) / placement.slots,
         gigabytes=2 * max(member, min(kept, spec.ensemble.keep_gigabytes))
-        + _pinned_bytes(spec, folders, len(data.folds)) / 1e9,
+        + _pinned_bytes(spec, folders, len(data.folds)) / 1e9
+        + sum(_bytes(folders[each.checkpoint]) for each in frozen) / 1e9,
         warnings=[*warnings, *filter(None, [too_few_trials_warning(budgeted)])],
     )
 

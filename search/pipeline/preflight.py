@@ -7,6 +7,7 @@ from pathlib import Path
 from taskpick.search.console import say
 from taskpick.search.pipeline.run_data import Start
 from taskpick.search.pipeline.scope import Scope
+from taskpick.search.planning.linear import linear_recipes
 from taskpick.search.planning.planner import too_few_trials_warning
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import stored_spec
@@ -17,9 +18,10 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.spec.defaults import MULTILINGUAL
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
-from taskpick.trainers.encoders.coverage import count_truncated
+from taskpick.trainers.encoders.coverage import count_truncated, tokenizer_fit
 from taskpick.trainers.encoders.defaults import suitable_encoders
 from taskpick.trainers.encoders.files import locate, revision_of
 from taskpick.trainers.features.groups import GROUPS
@@ -112,6 +114,8 @@ def describe_plan(
     yield f"Sources  {sizes or 'none'}"
     for encoder in spec.encoders:
         yield f"Encoder  {_describe_encoder(spec, encoder, data, folders[encoder.checkpoint])}"
+    if linear := linear_recipes(spec, data):
+        yield f"Linear   {', '.join(recipe.encoder_label for recipe in linear)}"
     budgets = {"trials": search.trials, "minutes": search.minutes, "pins": len(spec.pins) or None}
     budget = ", ".join(f"{size:g} {unit}" for unit, size in budgets.items() if size is not None)
     yield f"Search   {budget}; strategy {search.strategy}, seed {search.seed}"
@@ -120,6 +124,7 @@ def describe_plan(
         too_few_trials_warning(spec),
         _untried(spec, records),
         *_seen(spec),
+        *_unsuited(spec, data, folders),
     )
     yield from (f"Warning  {warning}" for warning in warnings if warning)
 
@@ -129,6 +134,17 @@ def _seen(spec: Spec) -> Iterator[str]:
     for encoder in spec.encoders:
         if spec.target.use in seen_sets(encoder.checkpoint):
             yield f"{encoder.label} was trained on {spec.target.use}, so its scores are flattered."
+
+
+def _unsuited(spec: Spec, data: SearchData, folders: Mapping[str, Path]) -> Iterator[str]:
+    """Warn of each encoder whose tokenizer does not know the target's words."""
+    for encoder in (each for each in spec.encoders if each.name != MULTILINGUAL.name):
+        if (fit := tokenizer_fit(folders[encoder.checkpoint], data.train)).is_poor:
+            yield (
+                f"{encoder.label} does not suit the target's text: {fit.unknown:.0%} of its words "
+                f"are unknown, and a short word takes {fit.pieces:.1f} tokens. For another "
+                f"language than English, try {MULTILINGUAL.name}."
+            )
 
 
 def _untried(spec: Spec, records: Sequence[TrialRecord]) -> str | None:

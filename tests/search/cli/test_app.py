@@ -39,9 +39,9 @@ def test_a_folder_that_is_no_run_is_named(cli, tmp_path):
 
 
 def test_a_dry_run_estimates_the_cost_and_writes_nothing(cli, write_small_spec, tmp_path):
-    spec = write_small_spec(tmp_path / "data")
+    spec = write_small_spec(tmp_path / "data", search={"trials": 4, "linear": True})
     cost = json.loads(cli("run", spec, "--out", tmp_path / "run", "--dry-run", "--json").stdout)
-    assert (cost["trials"], cost["parallel"]) == (5, 1)
+    assert (cost["trials"], cost["parallel"]) == (7, 1)
     assert cost["seconds"] > 4 * cost["trial_seconds"]["bert-tiny-bi"] > 0
     assert 0.05 < cost["gigabytes"] < 1
     assert not (tmp_path / "run").exists()

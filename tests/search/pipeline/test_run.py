@@ -12,8 +12,12 @@ from sentence_transformers import SentenceTransformer
 
 import taskpick.search
 from taskpick.search.pipeline.dry_run import estimate_cost
+from taskpick.search.pipeline.preflight import describe_plan, locate_encoders
 from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.prepare import prepare
+from taskpick.spaces.spec.defaults import MULTILINGUAL
+from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers import load_model
 from taskpick.trainers.learners.member import load_member
 
@@ -239,6 +243,14 @@ def test_the_settings_that_were_used_are_recorded(finished_run):
     assert len(revision) == 40
     card = (finished_run.out / "model" / "README.md").read_text()
     assert "0.0003" in card and revision[:7] in card
+
+
+def test_the_plan_names_an_encoder_that_cannot_read_the_target(tiny_encoder, tmp_path):
+    rows = (f"{'ᏌᏊᏔᎵᏦᎢ'[n % 6] * (n + 1)} ᎤᏪᏘ,{'ab'[n % 2]}" for n in range(40))
+    (tmp_path / "a.csv").write_text("\n".join(["text,label", *rows]), encoding="utf-8")
+    spec = load_spec({"target": str(tmp_path / "a.csv"), "sources": {}, "encoders": tiny_encoder})
+    plan = "\n".join(describe_plan(spec, prepare(spec), locate_encoders(spec)))
+    assert "100% of its words are unknown" in plan and MULTILINGUAL.name in plan
 
 
 def test_a_dry_run_refuses_what_the_run_would(finished_run, copied_run, tmp_path):
