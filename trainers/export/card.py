@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from taskpick.spaces.kinds import KINDS
+from taskpick.spaces.recipe import WITHOUT_ENCODER
 from taskpick.trainers.export.manifest import Manifest, MemberEntry, OperatingPoint
 from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.intervals import Score
@@ -122,7 +123,11 @@ def _member_row(member: MemberEntry) -> tuple[object, ...]:
 def _learner(recipe: dict[str, Any]) -> str:
     if recipe.get("learner") != "linear":
         return "fine-tuned"
-    return "linear, with n-grams" if recipe.get("ngrams") else "linear"
+    return (
+        "linear, with n-grams"
+        if recipe.get("ngrams") and recipe["encoder"] not in WITHOUT_ENCODER
+        else "linear"
+    )
 
 
 def _licences(manifest: Manifest) -> str:

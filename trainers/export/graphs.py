@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from taskpick.spaces.kinds import KINDS
 from taskpick.trainers.encoders.batch import Batch
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.encoders.tokens import reading_of
+from taskpick.trainers.learners.frozen import describe
 from taskpick.trainers.learners.interface import MemberSettings
-from taskpick.trainers.learners.linear import Linear
 from taskpick.trainers.learners.transformer import Transformer
 
 Finish = Callable[[list[Tensor]], Tensor]
@@ -52,34 +52,22 @@ def fine_tuned_finish(predictor: Transformer) -> Finish:
     return finish
 
 
-def frozen_finish(predictor: Linear, number: int) -> Finish | None:
+def frozen_finish(
+    arrays: Mapping[str, Any], settings: MemberSettings, number: int
+) -> Finish | None:
     """Give the share of a linear model's encoder, or `None` if none of its blocks is used."""
     weights = {
         name.removeprefix("weights/").removesuffix(f" {number}"): torch.tensor(array)
-        for name, array in predictor.arrays.items()
+        for name, array in arrays.items()
         if name.startswith("weights/") and name.endswith(f" {number}")
     }
-    head = predictor.arrays.get(f"head/{number}")
+    head = arrays.get(f"head/{number}")
 
     def finish(found: list[Tensor]) -> Tensor:
-        blocks = describe(found, predictor.settings, head)
+        blocks = describe(found, settings, head)
         return torch.stack([blocks[name] @ own for name, own in weights.items()]).sum(0)
 
     return finish if weights else None
-
-
-def describe(found: list[Tensor], settings: MemberSettings, head: Any) -> dict[str, Tensor]:
-    """Give one row's blocks, as `frozen_blocks` does."""
-    unit, [own, *other] = nn.functional.normalize, found
-    if other:
-        u, v = unit(own), unit(other[0])
-        blocks = {"difference": (u - v).abs(), "product": u * v, "both": torch.cat([u, v], 1)}
-        return blocks | {"cosine": (u * v).sum(1, keepdim=True)}
-    blocks = {"words": unit(own), "mean": unit(own.mean(0)[None]), "peaks": unit(own).amax(0)[None]}
-    if head is not None:
-        outputs, by_word = own @ torch.tensor(head).T, KINDS[settings.kind].shape == "words"
-        blocks["head"] = outputs if by_word else outputs.amax(0)[None]
-    return blocks
 
 
 def write_graph(path: Path, body: Body, settings: MemberSettings, finish: Finish) -> None:

@@ -25,6 +25,7 @@ from taskpick.trainers.export.model import Model
 from taskpick.trainers.labels.tags import _may_follow
 from taskpick.trainers.learners import ngrams
 from taskpick.trainers.learners.interface import MemberSettings, Predictor
+from taskpick.trainers.learners.key_sentence import KeySentence
 from taskpick.trainers.learners.linear import Linear
 from taskpick.trainers.learners.member import Member
 from taskpick.trainers.learners.transformer import Transformer
@@ -60,7 +61,7 @@ class Checked(NamedTuple):
 
 def can_export(member: Member) -> bool:
     """Tell whether a member has a graph. Fused encoders are joined in a way that has none."""
-    return member.settings.learner == "linear" or member.settings.encoders == 1
+    return member.settings.learner != "fine_tuning" or member.settings.encoders == 1
 
 
 def is_weighted_sum(model: Model) -> bool:
@@ -137,17 +138,23 @@ def _fold(predictor: Predictor, folder: Path, name: str) -> dict[str, Any]:
         finish = graphs.fine_tuned_finish(predictor)
         part = _encoder(predictor.body, settings, finish, folder, name) | {"fine_tuned": True}
         return {"bias": [0.0] * (len(settings.classes) or 1), "parts": [part]}
-    assert isinstance(predictor, Linear)
-    parts = [
-        _encoder(body, settings, frozen, folder, f"{name}-{number}")
-        for number, body in enumerate(predictor.bodies)
-        if (frozen := graphs.frozen_finish(predictor, number))
-    ]
-    if "words/idf" in predictor.arrays:
+    assert isinstance(predictor, Linear | KeySentence)
+    parts = []
+    for number, body in enumerate(predictor.bodies if isinstance(predictor, Linear) else ()):
+        if frozen := graphs.frozen_finish(predictor.arrays, settings, number):
+            parts.append(_encoder(body, settings, frozen, folder, f"{name}-{number}"))
+    if isinstance(predictor, KeySentence) or "words/idf" in predictor.arrays:
         own: Any = {key: array for key, array in predictor.arrays.items() if " " not in key}
         np.savez(folder / f"{name}.npz", **own)
         shutil.copyfile(_SCRIPTS / "ngrams.py", folder / "ngrams.py")
-        parts.append({"ngrams": f"{name}.npz", "term": ngrams._WORD, "hashes": ngrams._HASHES})
+        parts.append(
+            {
+                "class": "Ngrams" if isinstance(predictor, Linear) else "KeySentence",
+                "ngrams": f"{name}.npz",
+                "term": ngrams._WORD,
+                "hashes": ngrams._HASHES,
+            }
+        )
     return {"bias": predictor.arrays["bias"].tolist(), "parts": parts}
 
 

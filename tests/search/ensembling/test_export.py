@@ -13,7 +13,7 @@ from taskpick.search import export
 from taskpick.search.ensembling.pool import Design, Pool
 from taskpick.search.ensembling.ship import fitted
 from taskpick.spaces.errors import InputError, RunError
-from taskpick.spaces.recipe import NGRAMS, Recipe
+from taskpick.spaces.recipe import KEY_SENTENCE, NGRAMS, Recipe
 from taskpick.trainers import load_model
 from taskpick.trainers.export import onnx_folder
 from taskpick.trainers.export.manifest import Manifest, MemberEntry
@@ -52,6 +52,7 @@ def model_of(run, recipe, folder):
         ("similarity", ONLY_NGRAMS),
         ("tagging", ONLY_NGRAMS),
         ("multi_label", ONLY_NGRAMS),
+        ("text_class", {"learner": "linear", "encoder": KEY_SENTENCE}),
         ("text_class", LINEAR),
         pytest.param("pair_class", {"mode": "cross"}, marks=slow),
         pytest.param("pair_class", LINEAR, marks=slow),

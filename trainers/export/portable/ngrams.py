@@ -24,7 +24,9 @@ class Ngrams:
 
     def __call__(self, texts: Sequence[str]) -> Any:
         by_word = self.settings["label"] == "tags"
-        found = _contexts(texts) if by_word else map(self._words, texts)
+        found = (
+            _contexts(texts) if by_word else (_phrases(each, self.settings, 2) for each in texts)
+        )
         words = [self._weighed("words", each) for each in found]
         letters = [self._weighed("letters", _letters(text)) for text in texts]
         if self.settings["texts"] == 1:
@@ -38,10 +40,6 @@ class Ngrams:
             overlap = [sum(a[key] * b.get(key, 0) for key in a) for a, b in (words, letters)]
             total = total + overlap @ self._arrays["weights/overlap"]
         return np.array([total])
-
-    def _words(self, text: str) -> list[str]:
-        words = re.findall(self.settings["term"], text.lower())
-        return [*words, *map(" ".join, pairwise(words))]
 
     def _weighed(self, sort: str, terms: Iterable[str]) -> Terms:
         """Give TF-IDF of unit length. An unseen term weighs as the rarest seen one does."""
@@ -62,6 +60,37 @@ class Ngrams:
             return np.zeros(len(self.settings["biases"]))
         rows = weights[[part * len(places) + places[key] for key in known]]
         return [terms[key] for key in known] @ rows
+
+
+class KeySentence:
+    """Scores each sentence's phrases, and gives a text the soft maximum of its sentences."""
+
+    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
+        self.settings, self._arrays = settings, dict(np.load(folder / settings["ngrams"]))
+        self._places = {key: at for at, key in enumerate(self._arrays["hashes"].tolist())}
+
+    def __call__(self, texts: Sequence[str]) -> Any:
+        [text] = texts
+        ends = [end for _, end in self.settings["find"](self.settings["sentence_end"], text)]
+        sentences = [text[a:b] for a, b in pairwise([0, *ends, len(text)]) if text[a:b].strip()]
+        scores = np.array([*map(self._score, sentences or [""])])
+        return np.logaddexp.reduce(scores, keepdims=True) - np.log(len(scores))
+
+    def _score(self, sentence: str) -> Any:
+        keys = (
+            _hash(each) % self.settings["hashes"] for each in _phrases(sentence, self.settings, 3)
+        )
+        counts = Counter(self._places[key] for key in keys if key in self._places)
+        emphasis = self._arrays["emphasis"][[*counts]]
+        weighed = emphasis * [*counts.values()]
+        return (
+            weighed / (np.linalg.norm(weighed) or 1) * emphasis @ self._arrays["weights"][[*counts]]
+        )
+
+
+def _phrases(text: str, settings: dict[str, Any], longest: int) -> list[str]:
+    words, sizes = re.findall(settings["term"], text.lower()), range(1, longest + 1)
+    return [" ".join(words[at : at + n]) for n in sizes for at in range(len(words) - n + 1)]
 
 
 def _letters(text: str) -> list[str]:

@@ -28,7 +28,9 @@ class Model:
         def load(part: dict[str, Any]) -> Any:
             if "graph" in part:
                 return Encoder(folder, settings | part)
-            return runpy.run_path(str(folder / "ngrams.py"))["Ngrams"](folder, settings | part)
+            return runpy.run_path(str(folder / "ngrams.py"))[part["class"]](
+                folder, settings | part | {"find": _find}
+            )
 
         self._members = [
             [(fold["bias"], [*map(load, fold["parts"])]) for fold in member]
