@@ -7,7 +7,7 @@ from typing import Any
 
 import taskpick.search
 from quality_support.scoring import TINY
-from quality_support.targets import Split, similarity_split, similarity_target
+from quality_support.targets import Split
 from taskpick.search.pipeline.shelf import screen_spec
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.spec.load import load_spec
@@ -17,18 +17,13 @@ def search(split: Split, overrides: Sequence[str]) -> dict[str, float]:
     """Each search starts afresh, since one that was resumed would have had more time.
 
     A similarity target has `sources: auto`, whose stages are put on the shelf before the clock
-    starts. Any other has the default sources, less the set that its own rows are from.
+    starts. Any other has the default sources. None has the set that its own rows are from.
     """
     folder = split.folder / time.strftime("search-%Y%m%d-%H%M%S")
     path, screened = folder / "spec.yaml", split.target.kind == "similarity" and not split.quick
-    spec: dict[str, Any] = {"search": {"seed": 0}}
+    spec: dict[str, Any] = {"target": split.reference, "search": {"seed": 0}}
     if screened:
-        if similarity_split(split.name) != [split.train, split.test]:
-            raise RuntimeError(f"{split.name}: taskpick no longer splits it as the peers had it")
-        spec |= {"target": similarity_target(split.name), "sources": "auto"}
-    else:
-        train, test = (str(split.folder / f"{part}.jsonl") for part in ("train", "test"))
-        spec["target"] = {"path": train, "test": {"path": test}, "kind": split.target.kind}
+        spec["sources"] = "auto"
     if split.quick:
         spec |= {"sources": {}, "encoders": [TINY], "search": {"trials": 2}}
     write_atomically(path, json.dumps(spec))

@@ -13,7 +13,7 @@ from transformers import set_seed
 
 from quality_support.readers import Row
 from quality_support.scoring import encoder_for, score
-from quality_support.targets import Split, pair_rows, similarity_target, texts_of
+from quality_support.targets import Split, pair_rows, texts_of
 from taskpick.spaces.files import replacing
 from taskpick.spaces.prepare import prepare
 from taskpick.spaces.spec.load import load_spec
@@ -44,7 +44,7 @@ def cross_encoder(split: Split) -> float:
 def yang(split: Split) -> float:
     """A cross-encoder trained on STS-B, then on the target. Targets share the first phase."""
     stsb = {"use": "stsb", "split": ["train", "dev"], **({"max_rows": 64} if split.quick else {})}
-    spec = {"target": similarity_target(split.name), "sources": {"stsb": stsb}}
+    spec = {"target": split.reference, "sources": {"stsb": stsb}}
     source = prepare(load_spec(spec | {"search": {"seed": 0}})).search.sources["stsb"]
     shared = split.folder.parent / f"stsb-{source.fingerprint}"
     if not shared.exists():

@@ -16,16 +16,11 @@ from quality_support.planted import planted_notes
 from quality_support.readers import Row, Rows
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.files import write_atomically
-from taskpick.spaces.prepare import prepare
-from taskpick.spaces.spec.load import load_spec
+from taskpick.spaces.sources import SourceHandle
+from taskpick.spaces.spec.data import Source
 
 TRAINING_ROWS = 200
-SIMILARITY_ROWS = {
-    "ehr_rel": 3630,
-    "biosses": 100,
-    "answers_students": 750,
-    "question_question": 209,
-}
+_SIMILARITY = readers.PINS["training_rows"]
 _QUICK_ROWS = 40
 _DISTINCTIVE = 25
 """A shorter text, such as "cough", may be in two pairs by chance."""
@@ -48,7 +43,7 @@ class Target:
 
 
 TARGETS = {
-    **{name: Target("similarity", "report", in_catalog=name) for name in SIMILARITY_ROWS},
+    **{name: Target("similarity", "report", in_catalog=name) for name in _SIMILARITY},
     "healthver": Target("pair_class", "choose", readers.healthver, in_catalog="healthver"),
     "negex": Target("pair_class", "choose", readers.negex, in_catalog="negex"),
     "russian_yes_no": Target("pair_class", "choose", readers.russian_yes_no, language="Russian"),
@@ -101,6 +96,12 @@ class Split:
         return sorted({name for row in self.train for name in classes_of(row)})
 
     @property
+    def reference(self) -> dict[str, Any]:
+        """The `target` of a spec."""
+        train, test = (str(self.folder / f"{part}.jsonl") for part in ("train", "test"))
+        return {"path": train, "test": {"path": test}, "kind": self.target.kind}
+
+    @property
     def fingerprint(self) -> str:
         return _hash([self.train, self.test])[:12]
 
@@ -119,18 +120,6 @@ def classes_of(row: Row) -> list[str]:
     return label if isinstance(label, list) else [label] if isinstance(label, str) else []
 
 
-def similarity_target(name: str) -> dict[str, Any]:
-    """These are split by taskpick itself, as they were for the figures in the manual."""
-    rows = SIMILARITY_ROWS[name]
-    return {"use": name, "test_share": 1 - min(TRAINING_ROWS, rows // 2) / rows}
-
-
-def similarity_split(name: str) -> list[list[Row]]:
-    spec = {"target": similarity_target(name), "sources": {}, "search": {"seed": 0}}
-    prepared = prepare(load_spec(spec))
-    return [pair_rows(prepared.search.train), pair_rows(prepared.test)]
-
-
 def pair_rows(examples: Examples) -> list[Row]:
     return [
         {"sentence1": first, "sentence2": second, "label": float(label)}
@@ -142,7 +131,7 @@ def load_split(name: str, out: Path, quick: bool = False) -> Split:
     """Read the target's split from `out`, after making it if it is not there."""
     target, paths = TARGETS[name], [out / name / f"{part}.jsonl" for part in ("train", "test")]
     if not all(path.exists() for path in paths):
-        parts = _by_document(target) if target.read else similarity_split(name)
+        parts = _by_document(target) if target.read else _by_number(name)
         for path, rows in zip(paths, parts, strict=True):
             lines = [json.dumps(row, ensure_ascii=False) + "\n" for row in rows]
             write_atomically(path, "".join(lines[:_QUICK_ROWS] if quick else lines))
@@ -158,6 +147,13 @@ def load_split(name: str, out: Path, quick: bool = False) -> Split:
 
 def _hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _by_number(name: str) -> list[list[Row]]:
+    """The similarity targets keep the splits of the manual's figures, row for row."""
+    rows = pair_rows(SourceHandle(name, Source(use=name)).examples())
+    train = _SIMILARITY[name]
+    return [[rows[i] for i in train], [row for i, row in enumerate(rows) if i not in train]]
 
 
 def _by_document(target: Target) -> list[list[Row]]:
