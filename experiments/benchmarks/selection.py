@@ -1,14 +1,15 @@
 """Compares search strategies, and checks the findings against a known truth. Trains nothing.
 
-    OMP_NUM_THREADS=1 python experiments/benchmarks/selection.py [PART ...]
+    OMP_NUM_THREADS=1 python experiments/benchmarks/selection.py [--share 0.3] [PART ...]
 
-The parts are regret, yardstick, tables, honesty, screened and speed.
+The parts are regret, yardstick, tables, honesty, screened and speed. `--share` runs only that part
+of the planted problems in honesty and screened.
 
 Prints the tables of docs/search.md. Optuna's samplers are cached in the temporary folder.
 """
 
+import argparse
 import itertools
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
@@ -63,7 +64,7 @@ def tables() -> None:
     _print(["Strategy", "Searches", *BUDGETS, *(f"Less {OURS}, {n}" for n in BUDGETS)], rows)
 
 
-def honesty() -> None:
+def honesty(share: float) -> None:
     """Whole runs: the reported score and the effects against the truth."""
     cases = {
         "planted": {"trials": 24},
@@ -80,7 +81,9 @@ def honesty() -> None:
     }
     titles = ["Runs", "Regret", "Reported less true", "Absolute", "Best seen less true"]
     titles += ["Coverage", "A wrong `helps`", "Helpful sources called"]
-    _print(["Problems", *titles], [[name, *_checked(**case)] for name, case in cases.items()])
+    _print(
+        ["Problems", *titles], [[name, *_checked(share, **case)] for name, case in cases.items()]
+    )
 
     gaps = defaultdict(list)
     for seed in TABLE_SEEDS:
@@ -97,13 +100,18 @@ def honesty() -> None:
     _print(["On the tables", "Less a new seed's", "Less a new seed's on unseen pairs"], rows)
 
 
-def screened() -> None:
-    """Whole runs on the 8 of 100 useless sources that the 300 validation pairs flatter most."""
+def screened(share: float) -> None:
+    """Whole runs on the 8 of 100 sources that the 300 validation pairs flatter most."""
     rows = []
-    for name, allow in (("ignoring the screen", False), ("allowing for it", True)):
+    cases = {
+        "useless sources, ignoring the screen": (True, False),
+        "useless sources, allowing for it": (True, True),
+        "planted sources, allowing for it": (False, True),
+    }
+    for name, (null, allow) in cases.items():
         checks = []
-        for noise, seed in itertools.product((0.01, 0.03), PLANTED_SEEDS):
-            problem = Planted(8, noise, seed, null=True)
+        for noise, seed in itertools.product((0.01, 0.03), PLANTED_SEEDS[: round(50 * share)]):
+            problem = Planted(8, noise, seed, null=null)
             run = simulate(problem, seed, sampled=True, screened=100, allow=allow, trials=24)
             best, (_, error, *_, covered, wrong, _, _) = (
                 run.findings.recommended,
@@ -134,10 +142,12 @@ def _compare(kinds: Sequence, seeds: range, make: Callable[..., Problem]) -> Res
     return results
 
 
-def _checked(trials: int, seeds: int = 50, sampled: bool = False, null: bool = False) -> list[str]:
+def _checked(
+    share: float, trials: int, seeds: int = 50, sampled: bool = False, null: bool = False
+) -> list[str]:
     checks = []
     for kind, (sources, noise) in enumerate(PLANTED):
-        for seed in PLANTED_SEEDS[:seeds]:
+        for seed in PLANTED_SEEDS[: round(seeds * share)]:
             problem = Planted(sources, noise, seed, null=null)
             run = simulate(problem, seed * len(PLANTED) + kind, sampled=sampled, trials=trials)
             checks.append(_check(problem, run))
@@ -181,6 +191,10 @@ def _print(titles: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     parts = {part.__name__: part for part in (regret, yardstick, tables, honesty, screened, speed)}
-    for part in [parts[name] for name in sys.argv[1:] or parts]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--share", type=float, default=1.0)
+    given = parser.parse_args()
+    for part in [parts[name] for name in given.parts]:
         print(part.__doc__, end="\n\n")
-        part()
+        part(given.share) if part in (honesty, screened) else part()

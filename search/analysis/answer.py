@@ -1,9 +1,9 @@
 """Puts the findings into plain sentences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from taskpick.search.analysis.uncertainty import Quantity
-from taskpick.search.store.findings import NO_SOURCES, Effect, Finalist, Recommendation
+from taskpick.search.store.findings import NO_SOURCES, Effect, Finalist, Findings, Recommendation
 from taskpick.spaces.search_data import SearchData
 from taskpick.trainers.labels.table import METRICS
 
@@ -13,21 +13,35 @@ _SMALL = 0.02
 
 def write_answer(
     data: SearchData,
-    best: Recommendation,
-    finalists: Sequence[Finalist],
-    effects: Mapping[str, Effect],
+    findings: Findings,
     quantities: Mapping[str, Quantity],
+    tuned: Recommendation | None,
+    *,
+    has_sources: bool,
 ) -> str:
-    rows = "pairs" if data.train.form.shape == "pair" else "rows"
-    own = next((finalist for finalist in finalists if finalist.recipe == best.recipe), None)
-    lead = own and own.differences.get(NO_SOURCES)
-    sentences = [
-        *_on_sources(best, effects, quantities, rows, together=bool(lead and lead.low > 0)),
-        *(effect.note for effect in effects.values()),
+    """`tuned` is the best fine-tuned recipe, if any trial of one is complete."""
+    best, effects, sentences = findings.recommended, findings.effects, []
+    own = next((each for each in findings.finalists if tuned and each.recipe == tuned.recipe), None)
+    if tuned:
+        rows = "pairs" if data.train.form.shape == "pair" else "rows"
+        lead = own and own.differences.get(NO_SOURCES)
+        sentences += _on_sources(
+            tuned, effects, quantities, rows, together=bool(lead and lead.low > 0)
+        )
+        sentences += (effect.note or "" for effect in effects.values())
+    else:
+        untried = ", so no source was tried" * has_sources
+        sentences.append(f"No fine-tuning trial was completed{untried}.")
+    sentences.append(
         f"Recommended: {best.recipe.label}. Expect {METRICS[data.metric].title} {best.score:.3f} "
-        f"({best.low:.3f} to {best.high:.3f}).",
-        _on_confirmation(own),
-    ]
+        f"({best.low:.3f} to {best.high:.3f})."
+    )
+    if tuned == best:
+        sentences.append(_on_confirmation(own))
+    elif tuned:
+        sentences.append(
+            f"The best fine-tuned recipe, {tuned.recipe.label}, has {tuned.score:.3f}."
+        )
     return " ".join(filter(None, sentences))
 
 
@@ -54,7 +68,7 @@ def _on_sources(
     if helping:
         return [helping, hurting]
     if together:
-        return ["The recommended sources help, though no single source stands out.", hurting]
+        return ["Sources help together, though no single one stands out.", hurting]
     widest = max(effects, key=lambda name: effects[name].high)
     most, doubt = effects[widest].high, quantities[widest]
     if most < _SMALL:

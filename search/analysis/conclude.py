@@ -1,13 +1,14 @@
 """Draws a run's findings from its trials: the recipe to recommend, and how finalists compare."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from taskpick.search.analysis.answer import nothing_learned, write_answer
 from taskpick.search.analysis.effects import judged, source_effects
 from taskpick.search.analysis.recommend import recommended_row, rows_of, without_gainless_sources
-from taskpick.search.analysis.uncertainty import Quantity, Uncertainty
+from taskpick.search.analysis.uncertainty import Quantity, Uncertainty, unseeded
 from taskpick.search.sampling.evidence import Evidence, RecipeSpace, retired_sources
 from taskpick.search.store.findings import (
     ALL_SOURCES,
@@ -50,50 +51,109 @@ def conclude(
     `screened` sources were ranked on those rows to choose the spec's. `sharing` is the share of the
     target's sentences that each source holds.
     """
-    evidence = Evidence(RecipeSpace(spec, retired_sources(spec, records)), records)
-    if not evidence.complete.any():
+    complete = [each for each in records if each.status == "complete"]
+    if not complete:
         raise RunError("No trial is complete, so there is nothing to conclude.")
-    model, points = evidence.model, evidence.history.points
-    uncertainty = Uncertainty(evidence, data, predictions, screened)
+    # A linear learner has no seed and no sources, so it stands outside the score model.
+    linear = {
+        each.recipe.encoder_label: Recommendation(
+            recipe=each.recipe,
+            confirmed=False,
+            trials=[each.number],
+            **unseeded(data, predictions(each.number), each.score or 0.0).as_score(),
+        )
+        for each in sorted(filter(_is_linear, complete), key=lambda each: each.score or 0.0)
+    }
+    tuned = _Tuned()
+    if not all(map(_is_linear, complete)):
+        trials = [each for each in records if not _is_linear(each)]
+        evidence = Evidence(RecipeSpace(spec, retired_sources(spec, trials)), trials)
+        tuned = _weigh(evidence, Uncertainty(evidence, data, predictions, screened))
 
-    best = recommended_row(evidence)
-    reference = _reference_row(evidence, best)
-    quantities = source_effects(evidence, uncertainty, points[reference])
-    recipe = without_gainless_sources(evidence, best, quantities)
-    recommended = Recommendation(
-        recipe=recipe,
-        confirmed=bool(rows_of(evidence, recipe, confirming=True)),
-        **_estimate(evidence, uncertainty, recipe).model_dump(),
-    )
-    chance = _chance_bar(data, predictions(records[best].number), spec.search.seed)
-    learned = recommended.score > chance
-    pretraining = seen_sets(records[reference].recipe.checkpoint)
-    seen = [name for name, source in spec.sources.items() if source.use in pretraining]
+    best = max(filter(None, (*linear.values(), tuned.best)), key=lambda each: each.score)
+    nearest = best.trials[0] if best is not tuned.best else tuned.nearest_trial
+    chance = _chance_bar(data, predictions(nearest), spec.search.seed)
+    learned = best.score > chance
+    pretraining = seen_sets(tuned.reference.checkpoint) if tuned.reference else ()
+    fallen = (each.recipe.sources for each in complete if each.number in tuned.outliers)
     effects = judged(
-        quantities, learned=learned, retired=evidence.space.retired, sharing=sharing, seen=seen
+        tuned.effects,
+        learned=learned,
+        retired=retired_sources(spec, records),
+        sharing=sharing,
+        seen=[name for name, source in spec.sources.items() if source.use in pretraining],
+        fell_alone=[sources[0] for sources in fallen if len(sources) == 1],
     )
-    rerun = finalists(evidence, uncertainty, recipe)
+    encoders = tuned.encoders | {
+        label: Estimate(**each.model_dump(exclude={"recipe", "confirmed"}))
+        for label, each in linear.items()
+    }
+    own_scores = {each.number: each.score or 0.0 for each in complete}
+    findings = Findings(
+        recommended=best,
+        effects=effects,
+        effects_encoder=(tuned.reference or best.recipe).encoder_label,
+        finalists=tuned.finalists,
+        encoders=dict(sorted(encoders.items(), key=lambda item: -item[1].score)),
+        estimates=own_scores | tuned.estimates,
+        seed_deviation=tuned.seed_deviation,
+        set_aside=tuned.outliers,
+        learned=learned,
+        answer="",
+    )
+    answer = (
+        write_answer(data, findings, tuned.effects, tuned.best, has_sources=bool(spec.sources))
+        if learned
+        else nothing_learned(data, best, chance)
+    )
+    return findings.model_copy(update={"answer": answer})
+
+
+def _is_linear(record: TrialRecord) -> bool:
+    return getattr(record.recipe, "learner", "") == "linear"
+
+
+@dataclass(frozen=True)
+class _Tuned:
+    """Holds what the fine-tuned trials show. It is empty if none is complete."""
+
+    best: Recommendation | None = None
+    nearest_trial: int = 0
+    """The trial that `best` was made from."""
+    reference: Recipe | None = None
+    """Its encoder and settings are those that the effects are for."""
+    effects: dict[str, Quantity] = field(default_factory=dict)
+    finalists: list[Finalist] = field(default_factory=list)
+    encoders: dict[str, Estimate] = field(default_factory=dict)
+    estimates: dict[int, float] = field(default_factory=dict)
+    seed_deviation: float = 0.0
+    outliers: list[int] = field(default_factory=list)
+
+
+def _weigh(evidence: Evidence, uncertainty: Uncertainty) -> _Tuned:
+    model, points, records = evidence.model, evidence.history.points, evidence.records
+    best = recommended_row(evidence)
+    reference, recipe = _reference_row(evidence, best), without_gainless_sources(evidence, best)
     estimates = np.clip(model.predict(points), -1, 1)
     complete = np.flatnonzero(evidence.complete).tolist()
-    set_aside = np.intersect1d(
-        np.flatnonzero(evidence.history.scored)[~model.kept], complete
-    ).tolist()
+    outliers = np.flatnonzero(evidence.history.scored)[model.outliers].tolist()
     worst_first = [*(records[row].recipe for row in evidence.ranked()[::-1]), recipe]
     leading = {each.encoder_label: each for each in worst_first}
     encoders = {label: _estimate(evidence, uncertainty, each) for label, each in leading.items()}
-    return Findings(
-        recommended=recommended,
-        effects=effects,
-        effects_encoder=records[reference].recipe.encoder_label,
-        finalists=rerun,
-        encoders=dict(sorted(encoders.items(), key=lambda item: -item[1].score)),
+    return _Tuned(
+        best=Recommendation(
+            recipe=recipe,
+            confirmed=bool(rows_of(evidence, recipe, confirming=True)),
+            **dict(encoders[recipe.encoder_label]),
+        ),
+        nearest_trial=records[best].number,
+        reference=records[reference].recipe,
+        effects=source_effects(evidence, uncertainty, points[reference]),
+        finalists=finalists(evidence, uncertainty, recipe),
+        encoders=encoders,
         estimates={records[row].number: estimates[row] for row in complete},
         seed_deviation=model.noise[evidence.space.domain.encoders(points[best])],
-        set_aside=[records[row].number for row in set_aside],
-        learned=learned,
-        answer=write_answer(data, recommended, rerun, effects, quantities)
-        if learned
-        else nothing_learned(data, recommended, chance),
+        outliers=[records[row].number for row in outliers if row in complete],
     )
 
 
@@ -101,7 +161,8 @@ def _estimate(evidence: Evidence, uncertainty: Uncertainty, recipe: Recipe) -> E
     both = (recipe, evidence.space.with_sources(recipe, ()))
     terms, plain = evidence.model.terms(np.array([*map(evidence.point, both)]))
     trials = [evidence.records[row].number for row in rows_of(evidence, recipe)]
-    return Estimate(trials=trials, **uncertainty.modelled(terms, plain).as_score())
+    expected = uncertainty.expected(terms, plain, len(recipe.sources))
+    return Estimate(trials=trials, **expected.as_score())
 
 
 def _chance_bar(data: SearchData, predictions: Predictions, seed: int) -> float:

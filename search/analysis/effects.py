@@ -26,8 +26,8 @@ def source_effects(
         domain.switches(points)[:] = switches
         return np.asarray(model.terms(points).mean(axis=0))
 
-    believed = evidence.history.points[evidence.history.scored][model.kept]
-    own = domain.switches(believed[domain.encoders(believed) == domain.encoders(reference)])
+    tried = evidence.history.points[evidence.history.scored]
+    own = domain.switches(tried[domain.encoders(tried) == domain.encoders(reference)])
 
     def effect(group: Floats) -> Quantity:
         terms = mean_terms(np.maximum(subsets, group)) - mean_terms(subsets * (1 - group))
@@ -47,11 +47,12 @@ def judged(
     retired: Collection[str] = (),
     sharing: Mapping[str, float] = {},
     seen: Collection[str] = (),
+    fell_alone: Collection[str] = (),
 ) -> dict[str, Effect]:
     """Give verdicts by Benjamini and Hochberg's rule, and none for an interval that holds 0.
 
     `sharing` is the share of the target's sentences that each source holds. The encoder was
-    pretrained on the sources in `seen`.
+    pretrained on the sources in `seen`. Each of `fell_alone` was the only source of an outlier.
     """
     distinct = list({id(effect): effect for effect in effects.values()}.values())
     tails = np.sort([effect.tail() for effect in distinct])
@@ -77,6 +78,8 @@ def judged(
             )
         if name in seen and verdict(effect) != "helps":
             notes.append(f"The encoder was pretrained on {name}, which can therefore add little.")
+        if name in fell_alone:
+            notes.append(f"A trial with {name} alone scored far below the others.")
         if name in retired:
             notes.append(f"{name} has left the spec, and is not in the model.")
         return " ".join(notes) or None

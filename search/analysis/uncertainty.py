@@ -1,7 +1,7 @@
 """Computes intervals that allow for both kinds of luck: the seeds, and the scored rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,7 +73,8 @@ class Uncertainty:
         screened: int = 0,
     ) -> None:
         chosen = max(len(evidence.space.sources), 1)
-        self._widening = float(ndtri(TAIL * chosen / max(screened, chosen)) / ndtri(TAIL)) ** 2
+        self._offered = max(screened, chosen)
+        self._widening = float(ndtri(TAIL * chosen / self._offered) / ndtri(TAIL)) ** 2
         self._model, history = evidence.model, evidence.history
         self._rows = np.flatnonzero(history.scored)
         points, self._scores = history.points[self._rows], history.scores[self._rows]
@@ -88,17 +89,31 @@ class Uncertainty:
             self._shifts[row] = self._shifts[alike if alike.any() else complete].mean(axis=0)
         self._counted_twice = self._seed_part(encoders, complete) * complete
 
-    def modelled(self, terms: Floats, plain: Floats | None = None) -> Quantity:
-        """Give the score model's estimate of a difference between rows of terms.
-
-        For one recipe's score, `plain` is the terms of that recipe without its sources.
-        """
+    def modelled(self, terms: Floats) -> Quantity:
+        """Give the score model's estimate of a difference between rows of terms."""
         model = self._model
-        gain = terms if plain is None else terms - plain
-        weights, chosen = model.influence(np.array([terms, gain]))
-        rows = self._row_part(weights) + (self._widening - 1) * self._row_part(chosen)
+        rows = self._widening * self._row_part(model.influence(terms[None])[0])
         seeds = float(model.deviation(terms) ** 2)
         return Quantity(float(terms @ model.mean), seeds, rows, model.freedom)
+
+    def expected(self, terms: Floats, plain: Floats, sources: int) -> Quantity:
+        """Give the score to expect on new rows from a recipe whose `sources` were chosen on these.
+
+        `plain` is the terms of that recipe without them. Were all sources useless, the best few
+        would still seem to gain `luck`. A larger gain owes less to luck: its square over the gain,
+        as when the sources' true gains are normal too.
+        """
+        model = self._model
+        whole, gained = map(self._row_part, model.influence(np.array([terms, terms - plain])))
+        gain, share = float((terms - plain) @ model.mean), max(sources, 1) / self._offered
+        # The mean of the highest `share` of a standard normal distribution.
+        luckiest = np.exp(-0.5 * ndtri(share) ** 2) / np.sqrt(2 * np.pi) / share
+        luck = float(luckiest * np.sqrt(sources * gained))
+        bias = min(gain, luck**2 / gain) if gain > 0 else 0.0
+        rows = whole + (self._widening - 1) * gained
+        return replace(
+            self.modelled(terms), mean=float(terms @ model.mean) - bias, row_variance=rows
+        )
 
     def unshrunk(self, terms: Floats) -> Quantity:
         """Estimate the same difference without the model's pull of it towards 0.
@@ -111,7 +126,7 @@ class Uncertainty:
         weights /= (weights @ self._terms) @ (prior * terms) / (prior @ terms**2)
         seeds = weights**2 @ (self._noises / self._shares)
         seeds += prior @ (weights @ self._terms - terms) ** 2
-        mean = float(weights @ self._scores)
+        mean = float(weights @ model.scores)
         return Quantity(mean, float(seeds), self._widening * self._row_part(weights), model.freedom)
 
     def measured(self, rows: list[int], minus: list[int] | None = None) -> Quantity:
@@ -131,9 +146,16 @@ class Uncertainty:
         fitted = self._model.influence(self._terms)
         unexplained = (self._shifts - fitted @ self._shifts).var(axis=1)
         freedom = ((np.eye(len(fitted)) - fitted) ** 2).sum(axis=1)
-        usable = complete & self._model.kept
+        usable = complete & ~self._model.outliers
         squares, freedom = (np.bincount(encoders, each * usable) for each in (unexplained, freedom))
         return np.minimum((squares / np.maximum(freedom, 1))[encoders], self._noises)
+
+
+def unseeded(data: SearchData, predictions: Predictions, score: float) -> Quantity:
+    """Give the score of a learner that uses no seed, in which only the rows leave doubt."""
+    units = Units.of(data.scored)
+    shifts = _shifts_of(data, predictions, units, units.resample(_RESAMPLES, seed=0))
+    return Quantity(score, 0.0, float(shifts.var()), _RESAMPLES)
 
 
 def _shifts(
@@ -145,8 +167,11 @@ def _shifts(
     weights = units.resample(_RESAMPLES, seed)
     shifts = np.zeros((len(evidence.records), _RESAMPLES))
     for row in np.flatnonzero(evidence.complete).tolist():
-        predicted = predictions(evidence.records[row].number)
-        scores = weighted_scores(data.metric, data.scored, predicted, weights)
-        if (defined := np.isfinite(scores)).any():
-            shifts[row, defined] = scores[defined] - scores[defined].mean()
-    return shifts * units.stretch
+        shifts[row] = _shifts_of(data, predictions(evidence.records[row].number), units, weights)
+    return shifts
+
+
+def _shifts_of(data: SearchData, predictions: Predictions, units: Units, weights: Floats) -> Floats:
+    scores = weighted_scores(data.metric, data.scored, predictions, weights)
+    defined = scores[np.isfinite(scores)]
+    return np.nan_to_num(scores - defined.sum() / max(len(defined), 1)) * units.stretch

@@ -131,7 +131,7 @@ class Evidence:
 
     @cached_property
     def model(self) -> ScoreModel:
-        return ScoreModel(self.space.domain, self.history, _NOISE_GUESS)
+        return ScoreModel(self.space.domain, self.history, _NOISE_GUESS, count_outliers=True)
 
     def point(self, recipe: Recipe) -> Floats:
         domain = self.space.domain

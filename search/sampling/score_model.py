@@ -33,6 +33,8 @@ _SOURCE_FIRMNESS = 2.0
 _COLLAPSE_RATE = 0.05
 _SUSPICION = (8.0, 3.0, 1.0, 1.0)
 """Early rounds set aside trials on less evidence, because collapses hide one another."""
+_LOWEST_BELIEVED = 3.0
+"""In standard deviations. About here a collapse becomes likelier than bad luck."""
 _MANY_TRIALS = 300
 """With more, a collapse has nowhere to hide, and the last round alone will do."""
 _SCALE_FIRMNESS = 3.0
@@ -97,20 +99,31 @@ class ScoreModel:
     A score is its encoder's level, plus its encoder's scale times the features and the noise.
     Fitting alternates between a regression, and updating the blocks' variances, the encoders'
     scales and which trials count as collapsed. It needs one scored trial.
+
+    Those trials are left out of the fit, unless `count_outliers` is set. Then each counts with the
+    lowest score that would have been believed, so that it tells against its sources without
+    drowning the other trials.
     """
 
-    def __init__(self, domain: Domain, history: History, noise_guess: float | None = None) -> None:
+    def __init__(
+        self,
+        domain: Domain,
+        history: History,
+        noise_guess: float | None = None,
+        *,
+        count_outliers: bool = False,
+    ) -> None:
         self.domain = domain
-        points, self._y = history.points[history.scored], history.scores[history.scored]
+        points, self.scores = history.points[history.scored], history.scores[history.scored]
         self._weights = history.weights[history.scored]
         self._encoders = domain.encoders(points)
         count = max(domain.encoder_count, domain.encoders(history.points).max() + 1)
         self._members = 1.0 * (np.arange(count)[:, None] == self._encoders)
         self.kept: Flags = np.ones(len(points), dtype=bool)
-        """Which of the scored trials are believed: the others look collapsed."""
+        """Which of the scored trials are in the fit."""
 
         offsets = self._offsets()
-        spread = _spread(offsets, self._y)
+        spread = _spread(offsets, self.scores)
         self._noise_guess = 0.3 * spread if noise_guess is None else noise_guess
         self._scales = np.sqrt(self._by_encoder(np.minimum((offsets / spread) ** 2, 9)))
         relevance = _relevance(domain.switches(points), np.clip(offsets / spread, -3, 3))
@@ -124,6 +137,10 @@ class ScoreModel:
         for suspicion in _SUSPICION[-1:] if len(points) > _MANY_TRIALS else _SUSPICION:
             self._update(suspicion)
             self._regress()
+        self.outliers: Flags = ~self.kept
+        """Which of the scored trials look collapsed."""
+        if count_outliers and self.outliers.any():
+            self._raise_outliers()
         self.freedom = self._fit.freedom - float(self._fit.leverages().sum())
         """The degrees of freedom that are left to measure the noise."""
         self.noise: Floats = self._scales * np.sqrt(self._fit.noise_variance)
@@ -149,7 +166,7 @@ class ScoreModel:
     def influence(self, terms: Floats) -> Floats:
         """Return (rows of terms, scored trials): how an estimate moves with each trial's score."""
         features, levels = np.split(terms, [len(self._deviations)], axis=1)
-        direct = np.zeros((len(terms), len(self._y)))
+        direct = np.zeros((len(terms), len(self.scores)))
         direct[:, self.kept] = (features * self._deviations) @ self._fit.solver()
         direct *= np.sqrt(self._weights) / self._scales[self._encoders]
         return np.asarray(direct + levels @ self._averager)
@@ -158,15 +175,25 @@ class ScoreModel:
         members = self._members * (self._weights * self.kept)
         self._totals = members.sum(axis=1)
         self._averager = members / np.maximum(self._totals, 1e-9)[:, None]
-        self._centres, self._levels = self._averager @ self._design, self._averager @ self._y
+        self._centres, self._levels = self._averager @ self._design, self._averager @ self.scores
         roots = np.sqrt(self._weights)
         self._rows = (self._design - self._centres[self._encoders]) * self._deviations
         self._rows *= roots[:, None]
-        self._targets = (self._y - self._levels[self._encoders]) * roots
+        self._targets = (self.scores - self._levels[self._encoders]) * roots
         self._targets /= self._scales[self._encoders]
         freedom = int(self.kept.sum() - (self._totals > 0).sum())
         rows, targets = self._rows[self.kept], self._targets[self.kept]
         self._fit = Regression(rows, targets, freedom, self._noise_guess)
+
+    def _raise_outliers(self) -> None:
+        expected = self._levels[self._encoders] + (
+            self._rows @ self._fit.mean * self._scales[self._encoders] / np.sqrt(self._weights)
+        )
+        believed = _LOWEST_BELIEVED / np.maximum(-self._surprises(), _LOWEST_BELIEVED)
+        raised = expected + (self.scores - expected) * believed
+        self.scores = np.where(self.outliers, raised, self.scores)
+        self.kept = np.ones_like(self.kept)
+        self._regress()
 
     def _update(self, suspicion: float) -> None:
         surprises = self._surprises()
@@ -212,8 +239,8 @@ class ScoreModel:
         )
 
     def _offsets(self) -> Floats:
-        medians = [np.median(self._y[row > 0]) if row.any() else 0.0 for row in self._members]
-        return np.asarray(self._y - np.array(medians)[self._encoders])
+        medians = [np.median(self.scores[row > 0]) if row.any() else 0.0 for row in self._members]
+        return np.asarray(self.scores - np.array(medians)[self._encoders])
 
     def _posterior(self) -> tuple[Floats, Floats]:
         seen, size = self._totals > 0, len(self._deviations)

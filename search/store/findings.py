@@ -37,7 +37,10 @@ class Effect(Difference):
 
 
 class Estimate(_Result):
-    """The score to expect with a new seed. The interval covers new rows too."""
+    """The score to expect with a new seed. The interval covers new rows too.
+
+    It allows for the sources' having been chosen on the same rows that scored them.
+    """
 
     score: float
     low: float
@@ -67,7 +70,7 @@ class Findings(_Result):
     effects: dict[str, Effect]
     """By source."""
     effects_encoder: str
-    """The label of the encoder that the effects are for: as a rule, the recommended one."""
+    """The label of the encoder that the effects are for: as a rule, the best fine-tuned one."""
     finalists: list[Finalist]
     """Best first, baselines included."""
     encoders: dict[str, Estimate]
@@ -75,9 +78,9 @@ class Findings(_Result):
     estimates: dict[int, float]
     """By trial number: the model's estimate for each complete trial's recipe."""
     seed_deviation: float
-    """The standard deviation of one trial's score, with the recommended encoder."""
+    """The standard deviation of one trial's score, with the best fine-tuned encoder."""
     set_aside: list[int]
-    """Complete trials that scored so far below the rest that the model takes them as collapsed."""
+    """Complete trials that scored so far below the rest that they count with a raised score."""
     learned: bool = True
     """Whether the recommended recipe scores clearly above chance."""
     answer: str

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -50,9 +50,7 @@ class Units:
 
     def resample(self, resamples: int, seed: int) -> Floats:
         """Return (resamples, rows): how often each row is drawn. Share it to pair a comparison."""
-        chances = np.full(len(self), 1 / len(self))
-        counts = np.random.default_rng(seed).multinomial(len(self), chances, resamples)
-        return counts.astype(np.float64)[:, self.numbers]
+        return _counts(len(self), resamples, seed)[:, self.numbers]
 
     @cached_property
     def effective(self) -> float:
@@ -75,6 +73,13 @@ class Units:
         """Estimate the variance of the mean of one value a row."""
         totals = np.bincount(self.numbers, values - values.mean())
         return float(totals @ totals / len(values) ** 2 * (1 + 1 / self.freedom))
+
+
+@lru_cache(maxsize=2)
+def _counts(units: int, resamples: int, seed: int) -> Floats:
+    """Draw the units. It takes longer than scoring them, and every baseline asks for the same."""
+    chances = np.full(units, 1 / units)
+    return np.random.default_rng(seed).multinomial(units, chances, resamples).astype(np.float64)
 
 
 def _folded(texts: Iterable[str]) -> tuple[str, ...]:

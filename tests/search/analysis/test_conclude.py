@@ -64,12 +64,12 @@ class Run:
         return found
 
 
-def test_effects_verdicts_and_the_leanest_of_the_best_recipes():
+def test_effects_verdicts_and_the_best_recipe():
     found = Run({"stsb": 0.05, "rqe": -0.04}).add_all().findings()
     verdicts = {name: effect.verdict for name, effect in found.effects.items()}
     assert verdicts == {"stsb": "helps", "sick": "unclear", "rqe": "hurts", "mqp": "unclear"}
     assert found.effects["stsb"].mean == pytest.approx(0.05, abs=0.01)
-    assert found.recommended.recipe.sources == ("stsb",)
+    assert {"stsb", "rqe"} & set(found.recommended.recipe.sources) == {"stsb"}
     assert not found.recommended.confirmed and "not rerun" in found.answer
     assert found.answer.startswith("stsb (+0.0")
 
@@ -241,19 +241,55 @@ def test_a_source_that_the_encoder_was_pretrained_on_says_so():
 
 
 def test_no_source_without_a_gain_is_recommended():
-    # Only a recipe with a harmful source was rerun, so that one would otherwise be recommended.
     run = Run({"stsb": 0.05, "rqe": -0.003}, noise=0.004).add_all()
     found = run.add(("stsb", "rqe"), "confirm", name="finalist 1").findings()
     assert found.effects["rqe"].mean < 0
-    assert found.recommended.recipe.sources == ("stsb",)
+    assert {"stsb", "rqe"} & set(found.recommended.recipe.sources) == {"stsb"}
 
 
-def test_a_recipe_that_loses_to_no_sources_on_fresh_seeds_is_not_recommended():
-    run = Run({"stsb": 0.02}, noise=0.01).add_all()
-    run.add(("stsb",), "confirm", luck=-0.02, name="finalist 1")
-    found = run.add((), "confirm", luck=0.01, name="no sources").findings()
-    assert run.records[-2].score < run.records[-1].score
-    assert found.recommended.recipe.sources == ()
+def test_sources_are_recommended_for_their_expected_gain_before_it_is_proven():
+    runs = [Run(dict.fromkeys(SOURCES, 0.003), noise=0.015, seed=seed) for seed in range(20)]
+    found = [run.add_all().add((), "confirm", name="no sources").findings() for run in runs]
+    unproven = [f for f in found if all(e.verdict == "unclear" for e in f.effects.values())]
+    assert len(unproven) >= 10
+    assert np.mean([bool(each.recommended.recipe.sources) for each in unproven]) >= 0.8
+
+
+def test_an_outlier_counts_against_its_source():
+    run = Run({}).add_all()
+    before, after = run.findings(), run.add(("rqe",), luck=-0.08).findings()
+    assert after.set_aside == [16]
+    assert after.effects["rqe"].mean < before.effects["rqe"].mean - 0.001
+    assert "rqe alone scored far below" in after.answer
+
+
+def test_the_score_after_a_screen_is_not_flattered():
+    errors = []
+    for seed in range(25):
+        run = Run({}, pairs=150, quirk=0.3, seed=seed)
+        shelf = run.rng.normal(size=(100, 150))
+        run.quirks = dict(zip(SOURCES, shelf[np.argsort(-shelf @ run.gold)], strict=False))
+        errors.append(
+            [run.add_all().findings(screened=100).recommended.score, run.records[0].score]
+        )
+    expected, without_sources = np.mean(errors, axis=0)
+    assert expected - without_sources < 0.03
+
+
+@pytest.mark.parametrize(("luck", "wins"), [(0.2, True), (-0.1, False)])
+def test_a_linear_trial_competes_and_leaves_the_effects_alone(luck, wins):
+    run = Run({"stsb": 0.05}).add_all()
+    before, found = run.findings(), run.add((), "pin", "ngrams", luck).findings()
+    assert found.effects == before.effects
+    assert (found.recommended.recipe.learner == "linear") == wins
+    assert found.encoders["ngrams-linear"].score == found.estimates[16] == run.records[16].score
+
+
+def test_linear_trials_alone_conclude_that_no_source_was_tried():
+    run = Run({}).add((), "pin", "ngrams").add(("stsb",), status="failed", score=None)
+    found = run.findings()
+    assert found.recommended.low < run.records[0].score < found.recommended.high
+    assert (found.effects, found.learned) == ({}, True) and "no source was tried" in found.answer
 
 
 def test_a_removed_source_is_evidence_and_is_not_recommended():
