@@ -16,8 +16,7 @@ from statistics import fmean
 import numpy as np
 
 from taskpick.search.console import quiet_libraries
-from taskpick.search.followup.curves import arms, curve_sizes, trial_on_part
-from taskpick.search.followup.forecasting import Measured, draw_curve
+from taskpick.search.followup.curves import Measured, arms, curve_sizes, draw_curve, trial_on_part
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import prepare
@@ -90,7 +89,6 @@ class Bench:
                         "true gain": gain,
                         "forecast gain": forecast.gain.mean,
                         "gain's absolute error": abs(forecast.gain.mean - gain),
-                        "gain within its interval": forecast.gain.low <= gain <= forecast.gain.high,
                         "score's absolute error": abs(forecast.score - actual),
                         "score within its interval": forecast.low <= actual <= forecast.high,
                         "score's absolute error at 200": abs(line.points[-1].score - true[ROWS]),

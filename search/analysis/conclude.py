@@ -110,7 +110,7 @@ def conclude(
 
 
 def _is_linear(record: TrialRecord) -> bool:
-    return getattr(record.recipe, "learner", "") == "linear"
+    return record.recipe.learner == "linear"
 
 
 @dataclass(frozen=True)

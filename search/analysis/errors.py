@@ -1,6 +1,7 @@
 """Analyses the shipped model's errors on validation rows, so that no test row guides a search."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from taskpick.search.ensembling.pool import Design, Pool
@@ -12,10 +13,11 @@ from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.search_data import SearchData
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.encoders.alignment import Alignment, align
-from taskpick.trainers.labels.label_type import Labels
+from taskpick.trainers.export.manifest import Manifest
 from taskpick.trainers.labels.table import decode, label_type
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.breakdown import categories
+from taskpick.trainers.statistics.diagnostics import class_curves, class_rates
 from taskpick.trainers.statistics.metrics import Answers
 from taskpick.trainers.statistics.slice_effects import TrialErrors
 
@@ -28,18 +30,20 @@ def analyse_run(
     records: Sequence[TrialRecord],
     findings: Findings,
     model: ScoredEnsemble,
+    manifest: Manifest,
     folder: RunFolder,
 ) -> Details:
     outputs = _validation_outputs(spec, data, folder, model)
-    predicted = Answers.of(data.scored, outputs)
+    scored = replace(data.scored, decoding=manifest.decoding)
+    predicted = Answers.of(scored, outputs)
     trials = _trial_errors(data.scored, records, findings, folder)
     errors = analyse(
         data.metric, data.scored, predicted, [*map(str, spec.target.slices)], trials, outputs
     )
     return Details(
         errors=errors,
-        fit=fit_on("validation", data.scored, decode(data.scored, outputs)),
-        alignment=_worst_pair_alignment(errors, records[model.trials[0]], folder),
+        fit=fit_on("validation", scored, predicted, manifest),
+        alignment=_worst_pair_alignment(errors, [records[n] for n in model.trials], folder),
     )
 
 
@@ -72,19 +76,25 @@ def _trial_errors(
     ]
 
 
-def fit_on(name: Literal["test", "validation"], examples: Examples, predicted: Labels) -> Fit:
-    gold = examples.gold
-    points = list(zip(gold, predicted, strict=True)) if examples.form.is_score else []
+def fit_on(
+    name: Literal["test", "validation"], examples: Examples, predicted: Answers, manifest: Manifest
+) -> Fit:
+    gold, point = examples.gold, manifest.operating_point
+    points = list(zip(gold, predicted.labels, strict=True)) if examples.form.is_score else []
+    first = point.class_name if point else None
     return Fit(
         on=name,
         points=points[:: len(points) // (_MOST_POINTS + 1) + 1],
-        categories=categories(examples.kind, gold, predicted),
+        categories=categories(examples.kind, gold, predicted.labels),
+        rates=class_rates(examples, predicted.labels, first),
+        curves=class_curves(examples, predicted, first),
     )
 
 
 def _worst_pair_alignment(
-    errors: Analysis, member: TrialRecord, folder: RunFolder
+    errors: Analysis, members: Sequence[TrialRecord], folder: RunFolder
 ) -> Alignment | None:
-    if not errors.worst or len(pair := errors.worst[0].texts) != 2:
+    member = next((each for each in members if each.recipe.learner == "fine_tuning"), None)
+    if member is None or not errors.worst or len(pair := errors.worst[0].texts) != 2:
         return None
     return align(folder.weights(member.number) / "fold0", member.recipe.mode, pair)

@@ -11,6 +11,7 @@ from taskpick.spaces.spec.data import Column
 from taskpick.trainers.labels.label_type import Labels
 from taskpick.trainers.statistics.analysis import Analysis, analyse
 from taskpick.trainers.statistics.comparisons import Lead, correlation_p, fisher_z_p, paired_lead
+from taskpick.trainers.statistics.diagnostics import Rates, class_rates
 from taskpick.trainers.statistics.intervals import Score, score_labels
 from taskpick.trainers.statistics.metrics import Answers
 from taskpick.trainers.statistics.units import Units
@@ -28,6 +29,8 @@ class Scorecard(Score):
     p: float | None
     """Of a correlation this strong by chance."""
     other_metrics: dict[MetricName, Score]
+    rates: dict[str, Rates]
+    """By class."""
     comparison: Comparison | None
     errors: Analysis
 
@@ -38,18 +41,19 @@ def score_files(
     second: Path | None = None,
     *,
     kind: Kind | None = None,
-    label: Column | None = None,
+    label: Sequence[Column] = (),
+    group: Column | None = None,
     by: Sequence[Column] = (),
     metric: MetricName | None = None,
 ) -> Scorecard:
     given = read_predictions(first)
-    gold = read_gold(gold_path, given, kind, label, by)
+    gold = read_gold(gold_path, given, kind, label, by, group)
     # Numbers may be classes or scores. A metric says which, and so do columns of probabilities.
-    sign = metric or ("auroc" if given.probabilities else None)
+    sign = metric or ("auroc" if given.probabilities and gold.form.is_score else None)
     if sign and kind is None and sign not in gold.form.metrics:
         shape = gold.form.shape if any(gold.texts) else None
         fitting = (n for n, f in KINDS.items() if sign in f.metrics and shape in (None, f.shape))
-        gold = read_gold(gold_path, given, next(fitting, None), label, by)
+        gold = read_gold(gold_path, given, next(fitting, None), label, by, group)
     if metric and metric not in gold.form.metrics:
         raise InputError(
             f"--metric {metric} does not fit the kind {gold.kind}. "
@@ -91,6 +95,7 @@ def scorecard(
         metric=metric,
         p=None if pearson is None else correlation_p(pearson, len(units)),
         other_metrics=scores,
+        rates=class_rates(gold, predicted.labels),
         comparison=compare(predicted.read_by(metric), rival.read_by(metric)) if rival else None,
         errors=analyse(metric, gold, predicted, list(gold.columns)),
     )

@@ -1,4 +1,4 @@
-"""Scores the baselines and the published pins on the sealed rows. Nothing is chosen from these."""
+"""Scores the model, its baselines and the published pins on the sealed rows, to report only."""
 
 import csv
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,16 +10,17 @@ import numpy as np
 from taskpick.search.ensembling.pool import Pool, pinned_design
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import TrialRecord
-from taskpick.search.store.summary import Baseline, PinScore
+from taskpick.search.store.summary import Baseline, PinScore, SealedScore
 from taskpick.search.store.tables import csv_text, read_cell
-from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.examples import Decoding, Examples, Predictions
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.spec.ensemble import EnsemblePin
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.labels.table import decode, label_type
 from taskpick.trainers.statistics.comparisons import lead_of
-from taskpick.trainers.statistics.intervals import score_predictions
+from taskpick.trainers.statistics.diagnostics import Rates
+from taskpick.trainers.statistics.intervals import Score, score_predictions
 
 BySet = dict[str, Predictions]
 
@@ -35,8 +36,29 @@ class Rival(NamedTuple):
     """For the test rows."""
 
 
+def score_shipped(
+    prepared: Prepared,
+    outputs: Predictions,
+    decoding: Decoding,
+    rates: dict[str, Rates],
+    looks: int,
+) -> SealedScore:
+    test, metric = replace(prepared.test, decoding=decoding), prepared.search.metric
+    scores = {name: score_predictions(name, test, outputs) for name in test.form.metrics}
+    own, rows, unshared = scores.pop(metric), prepared.unshared_test_rows, None
+    if rows:
+        unshared = score_predictions(
+            metric, test.take(rows), outputs[test.prediction_positions(rows)]
+        )
+    elif rows is not None:
+        unshared = Score(n=0)
+    return SealedScore(
+        **dict(own), looks=looks, unshared=unshared, other_metrics=scores, rates=rates
+    )
+
+
 def score_baselines(
-    prepared: Prepared, shipped: Predictions, rivals: Sequence[Rival]
+    prepared: Prepared, shipped: Predictions, decoding: Decoding, rivals: Sequence[Rival]
 ) -> list[Baseline]:
     """Score each rival on the test rows, with the shipped model's lead over it, paired by row."""
     test, metric = prepared.test, prepared.search.metric
@@ -46,7 +68,7 @@ def score_baselines(
             return {}
         return {
             "test": score_predictions(metric, test, predictions),
-            "lead": lead_of(metric, test, shipped, predictions),
+            "lead": lead_of(metric, test, shipped, predictions, decoding),
         }
 
     baselines = [

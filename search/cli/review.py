@@ -113,16 +113,22 @@ def score(
         Kind | None,
         typer.Option(help="What the labels are. By default inferred."),
     ] = None,
-    label: Annotated[str | None, typer.Option(help="GOLD's label column.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(help="GOLD's label column. Repeat it for several.")
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(help="GOLD's column of patients or documents, or none. By default found."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score predictions against gold labels, and show where they go wrong."""
     from taskpick.search.analysis.scorecard import score_files
     from taskpick.search.report.scorecard import print_scorecard
 
-    columns = [_column(name) for name in by or ()]
-    named = None if label is None else _column(label)
-    card = score_files(gold, predictions, other, kind=kind, label=named, by=columns)
+    labels, slices = ([*map(_column, names or ())] for names in (label, by))
+    unit = None if group is None else _column(group)
+    card = score_files(gold, predictions, other, kind=kind, label=labels, group=unit, by=slices)
     if as_json:
         print_json(card.model_dump(mode="json"))
     else:

@@ -4,13 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
 from taskpick.search.analysis.conclude import conclude
 from taskpick.search.analysis.errors import analyse_run, fit_on
-from taskpick.search.analysis.sealed import score_baselines, score_pins
+from taskpick.search.analysis.sealed import score_baselines, score_pins, score_shipped
 from taskpick.search.ensembling.choice import search_ensemble
 from taskpick.search.ensembling.ship import ship
 from taskpick.search.execution.workers import Workers
@@ -26,9 +26,9 @@ from taskpick.search.store.learned import save_learned
 from taskpick.search.store.study import Provenance, Study, TrialRecord
 from taskpick.search.store.summary import (
     Best,
+    CutRows,
     FinishedRun,
     PinScore,
-    SealedScore,
     Summary,
     TrackingLink,
 )
@@ -39,8 +39,13 @@ from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.files import write_atomically
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
+from taskpick.trainers.encoders.coverage import count_truncated
+from taskpick.trainers.encoders.files import locate
+from taskpick.trainers.export.manifest import Manifest, Standing
+from taskpick.trainers.export.writing import record_standing
 from taskpick.trainers.labels.table import decode, label_type
 from taskpick.trainers.statistics.intervals import score_predictions
+from taskpick.trainers.statistics.metrics import Answers
 
 _LIBRARIES = ("taskpick", "torch", "transformers", "ray", "optuna", "mlflow")
 
@@ -79,7 +84,7 @@ class Ending:
         slow, pinned = self.clock.too_slow_to_ship(), spec.ensemble.pinned_members
         in_time = [each for each in records if each.number not in slow or each.name in pinned]
         ensemble = search_ensemble(spec, data, in_time, folder, learned=findings.learned)
-        members = [self._with_provenance(records[trial]) for trial in ensemble.chosen.trials]
+        members = [records[trial] for trial in ensemble.chosen.trials]
         ship(
             spec,
             data,
@@ -100,12 +105,14 @@ class Ending:
     def score_sealed_rows(self, findings: Findings, ensemble: EnsembleResult) -> Summary:
         """Score the test and held-out sets, and write the report."""
         spec, prepared, folder = self.scope.spec, self.scope.prepared, self.folder
-        data, records, test = prepared.search, self.study.records, prepared.test
-        chosen = ensemble.chosen
-        details = analyse_run(spec, data, records, findings, chosen, folder)
+        data, records, chosen = prepared.search, self.study.records, ensemble.chosen
+        manifest = Manifest.read(folder.model)
+        decoding, point = manifest.decoding, manifest.operating_point
+        details = analyse_run(spec, data, records, findings, chosen, manifest, folder)
 
         # Every choice has been made. Only now are the sealed rows touched.
-        looks = _count_look(self.study, [len(records), chosen.model_dump(mode="json")])
+        threshold = [point.model_dump(mode="json")] if point else []
+        looks = _count_look(self.study, [len(records), chosen.model_dump(mode="json"), *threshold])
         sealed = predict_sealed_rows(
             spec,
             prepared,
@@ -116,10 +123,19 @@ class Ending:
             self.workers,
             self.clock.scoring_deadline,
         )
-        outputs = sealed.shipped["test"]
+        test, outputs = replace(prepared.test, decoding=decoding), sealed.shipped["test"]
         _save_test_predictions(test, outputs, folder)
         if test.labels is not None:
-            details.fit = fit_on("test", test, decode(test, outputs))
+            details.fit = fit_on("test", test, Answers.of(test, outputs), manifest)
+        rates = details.fit.rates if details.fit.on == "test" else {}
+        tested = score_shipped(prepared, outputs, decoding, rates, looks)
+        standing = Standing(
+            learned=findings.learned,
+            test=tested,
+            unshared=tested.unshared,
+            unit_column=prepared.audit.target.unit_column,
+        )
+        record_standing(folder.model, standing)
 
         statuses = Counter(record.status for record in records)
         settings = self._settings(findings)
@@ -128,16 +144,20 @@ class Ending:
             trials={status: statuses[status] for status in ("complete", "pruned", "failed")},
             best=_best(findings, settings.get(findings.recommended.recipe.encoder_label)),
             effects=findings.effects,
-            test=SealedScore(**dict(score_predictions(data.metric, test, outputs)), looks=looks),
+            test=tested,
             mlflow=self.link,
             held_out={
-                name: score_predictions(data.metric, examples, sealed.shipped[name])
-                for name, examples in prepared.held_out.items()
+                name: score_predictions(
+                    data.metric, replace(rows, decoding=decoding), sealed.shipped[name]
+                )
+                for name, rows in prepared.held_out.items()
             },
-            baselines=score_baselines(prepared, outputs, sealed.rivals),
+            baselines=score_baselines(prepared, outputs, decoding, sealed.rivals),
             pins=score_pins(spec, prepared, records, folder, sealed.by_trial, self._earlier_pins()),
             findings=findings,
             ensemble=ensemble,
+            operating_point=point,
+            cut=_cut_rows(prepared, [records[trial] for trial in chosen.trials]),
             screening=self.scope.conditions.screening,
             settings=settings,
             errors=details.errors.without_text(),
@@ -150,20 +170,12 @@ class Ending:
         _write_review(FinishedRun(folder, spec, records, summary, details))
         return summary
 
-    def _with_provenance(self, record: TrialRecord) -> TrialRecord:
-        """Work out for a trial of format 1 what later ones record."""
-        if record.provenance or not set(record.recipe.encoder_names) <= set(
-            self.scope.whole.encoder_names
-        ):
-            return record
-        return record.model_copy(update={"provenance": self.provenance(record.recipe)})
-
     def _settings(self, findings: Findings) -> dict[str, Provenance]:
         records, best = self.study.records, findings.recommended
         leaders = (records[each.trials[0]] for each in findings.encoders.values() if each.trials)
         found = {
             record.recipe.encoder_label: record.provenance
-            for record in map(self._with_provenance, leaders)
+            for record in leaders
             if record.provenance
         }
         untried = {} if best.trials else {best.recipe.encoder_label: self.provenance(best.recipe)}
@@ -182,6 +194,26 @@ def _sharing(prepared: Prepared) -> dict[str, float]:
     count = len({key for each in sets for texts in each.texts for key in row_key(each.kind, texts)})
     sources = prepared.audit.sources
     return {name: min(each.shared_sentences / count, 1) for name, each in sources.items()}
+
+
+def _cut_rows(prepared: Prepared, members: Sequence[TrialRecord]) -> CutRows | None:
+    """Count the rows that are cut, by whichever encoder of the model cuts most."""
+    cuts = {
+        (recipe.checkpoint, recipe.mode, length, recipe.prompt)
+        for each in members
+        for recipe in each.recipe.each_encoder()
+        if each.provenance and isinstance(length := each.provenance.settings.get("max_length"), int)
+    }
+    if not cuts:
+        return None
+    data = prepared.search
+    sets = {"train": data.train, "validation": data.validation, "test": prepared.test}
+    rows = {
+        name: max(count_truncated(locate(cut[0]), examples, *cut[1:]) for cut in cuts)
+        for name, examples in (sets | dict(prepared.held_out)).items()
+        if examples
+    }
+    return CutRows(max_length=min(length for _, _, length, _ in cuts), rows=rows)
 
 
 def _require_a_complete_trial(records: Sequence[TrialRecord]) -> None:

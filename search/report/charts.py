@@ -41,6 +41,7 @@ _STYLE = {
 _TEXT_WIDTH = 6.5
 _LONGEST_LABEL = 36
 _MOST_CLASSES = 12
+_UNIT_RANGE = (-0.02, 1.02)
 
 Label = Callable[[str], str]
 """Makes a name fit to be drawn."""
@@ -141,6 +142,44 @@ def confusion(fit: Fit) -> Chart:
     return Chart(draw, side + 0.3, side)
 
 
+def precision_recall(fit: Fit) -> Chart:
+    """Chart what each class's threshold could give, and mark what the model's own gives."""
+
+    def draw(axes: "Axes", label: Label) -> None:
+        lines = []
+        for (name, curves), colour in zip(fit.curves.items(), _COLOURS, strict=False):
+            recall, precision = zip(*curves.recall_precision, strict=True)
+            lines += axes.step(
+                [*recall, 0], [*precision, precision[-1]], where="post", color=colour, linewidth=1.4
+            )
+            own = fit.rates[name]
+            if own.sensitivity.score is not None and own.ppv.score is not None:
+                axes.plot(own.sensitivity.score, own.ppv.score, "o", color=colour, mec=_INK)
+        axes.set(xlabel=f"recall, or sensitivity ({fit.on} rows)", ylabel="precision, or PPV")
+        axes.set(xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
+        axes.legend(lines, [*map(label, fit.curves)], loc="lower left")
+
+    return Chart(draw, 4.2, 3.8)
+
+
+def calibration(fit: Fit) -> Chart:
+    """Chart how often a class is there against the probability that it was given."""
+
+    def draw(axes: "Axes", label: Label) -> None:
+        axes.plot([0, 1], [0, 1], color=_FAINT, linestyle="--", linewidth=1)
+        lines = []
+        for curves, colour in zip(fit.curves.values(), _COLOURS, strict=False):
+            bins = [(b.probability, b.score, b.low, b.high) for b in curves.calibration]
+            given, found, lows, highs = zip(*bins, strict=True)
+            lines += axes.plot(given, found, "o-", color=colour, markersize=4, linewidth=1.2)
+            axes.vlines(given, lows, highs, color=colour, alpha=0.35)
+        axes.set(xlabel=f"predicted probability ({fit.on} rows)", ylabel="share with the class")
+        axes.set(xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
+        axes.legend(lines, [*map(label, fit.curves)], loc="best")
+
+    return Chart(draw, 4.2, 3.8)
+
+
 class _Interval(NamedTuple):
     name: str
     middle: float
@@ -171,6 +210,7 @@ def effects(summary: Summary) -> Chart:
 def tested(summary: Summary) -> Chart:
     """Chart the test scores of the shipped model and its baselines."""
     scores: list[tuple[str, Score | None, str]] = [("shipped model", summary.test, _COLOURS[0])]
+    scores.append((wording.UNSHARED, summary.test.unshared, _COLOURS[0]))
     for each in summary.baselines:
         scores.append((wording.role(each.name, summary.findings), each.test, _COLOURS[-1]))
     rows = [

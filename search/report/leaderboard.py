@@ -12,6 +12,7 @@ from taskpick.search.store.study import TrialRecord
 from taskpick.search.store.summary import Summary
 from taskpick.search.store.tables import csv_text
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.load import dump_spec
 from taskpick.spaces.spec.model import Spec
 
@@ -44,8 +45,15 @@ def stage_name(record: TrialRecord) -> str:
 
 def settings(record: TrialRecord, spec: Spec) -> list[str]:
     """Write out the values of the settings that were searched over."""
-    values = (getattr(record.recipe.training, name) for name in spec.ranges)
+    if record.recipe.learner == "linear":
+        return ["-"] * len(spec.ranges)
+    values = _searched(record, spec).values()
     return [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
+
+
+def _searched(record: TrialRecord, spec: Spec) -> dict[str, Any]:
+    is_linear = record.recipe.learner == "linear"
+    return {n: None if is_linear else getattr(record.recipe.training, n) for n in spec.ranges}
 
 
 def leaderboard_rows(
@@ -61,11 +69,13 @@ def leaderboard_rows(
             "encoder": record.recipe.encoder,
             "mode": record.recipe.mode,
             "sources": list(record.recipe.sources),
-            **{name: getattr(record.recipe.training, name) for name in spec.ranges},
+            **_searched(record, spec),
             "seed": record.seed,
             "seconds": round(record.seconds, 1),
             "name": record.name,
             "reason": record.reason,
+            "learner": record.recipe.learner,
+            "label": record.recipe.encoder_label,
         }
         for record in ranked(records)
     ]
@@ -109,6 +119,17 @@ def pinned_spec(spec: Spec, records: Sequence[TrialRecord], number: int) -> str:
     encoders = (*spec.encoders, *(pin.encoder for pin in spec.pins if pin.encoder))
     own = (recipe.encoder, recipe.encoder_label)
     encoder = next((each for each in encoders if (each.name, each.label) == own), None)
+    pin: dict[str, Any] = {
+        "name": f"trial {number}",
+        "sources": [*recipe.sources],
+        "seed": record.seed,
+    }
+    if recipe.learner == "linear":
+        # It can only be a pin's own encoder, and the spec's first one is then never trained.
+        used = recipe.model_dump(
+            mode="json", exclude_defaults=True, include=set(Encoder.model_fields) - {"training"}
+        )
+        pin["encoder"], encoder = {"name": recipe.encoder, **used}, spec.encoders[0]
     gone = [name for name in recipe.sources if name not in spec.sources]
     if encoder is None or gone:
         raise InputError(
@@ -120,7 +141,7 @@ def pinned_spec(spec: Spec, records: Sequence[TrialRecord], number: int) -> str:
         "sources": {name: stored["sources"][name] for name in recipe.sources},
         "encoders": [encoder.model_dump(mode="json", exclude_unset=True, exclude={"training"})],
         "training": recipe.training.model_dump(mode="json", exclude_defaults=True),
-        "pins": [{"name": f"trial {number}", "sources": [*recipe.sources], "seed": record.seed}],
+        "pins": [pin],
         # This seed draws the splits and the sources' rows.
         "search": {"trials": 0, "seed": spec.search.seed},
         "ensemble": {"trials": 0},

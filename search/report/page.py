@@ -1,5 +1,6 @@
 """Fills the report's HTML templates from a finished run."""
 
+import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -12,7 +13,10 @@ from taskpick.search.report import charts, leaderboard, wording
 from taskpick.search.store.curve import Curve
 from taskpick.search.store.summary import FinishedRun
 from taskpick.spaces.errors import InputError
+from taskpick.trainers.export.card import describe_point
 from taskpick.trainers.labels.table import METRICS, label_type
+
+CODE = re.compile(r"`([^`\n]+)`")
 
 
 def render_report(run: FinishedRun) -> str:
@@ -39,11 +43,17 @@ def render_report(run: FinishedRun) -> str:
             errors=details.errors,
             holds_text=details != details.without_text(),
             metric=wording.metric_name(summary.metric),
+            titles={name: each.title for name, each in METRICS.items()},
             reads_probabilities=METRICS[summary.metric].reads_probabilities,
             measure=label_type(details.errors.kind),
             finished=datetime.fromtimestamp(summary.finished_at, UTC),
             progress_chart=charts.progress(run).svg(),
             scatter_chart=charts.scatter(details.fit).svg() if details.fit.points else None,
+            class_charts=[
+                chart(details.fit).svg()
+                for chart in (charts.precision_recall, charts.calibration)
+                if details.fit.curves
+            ],
             curve=curve,
             curve_problem=curve_problem,
             curve_chart=curve and charts.learning_curve(curve).svg(),
@@ -68,6 +78,8 @@ def environment(shown: Callable[[Any], Any], *, autoescape: bool) -> jinja2.Envi
         "counted": wording.count,
         "listed": wording.listed,
         "duration": duration,
+        "prose": _prose,
+        "point": describe_point,
         "signed": "{:+.3f}".format,
         "thousands": "{:,}".format,
     }
@@ -76,6 +88,12 @@ def environment(shown: Callable[[Any], Any], *, autoescape: bool) -> jinja2.Envi
 
 def _shown(value: Any) -> Any:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _prose(text: str) -> Markup:
+    """Set in code type what a message puts between backticks. All of it stays text."""
+    parts = enumerate(CODE.split(printable(text)))
+    return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in parts)
 
 
 class _Axis:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from taskpick.search.console import printable
 from taskpick.search.report import charts, latex, leaderboard, wording
-from taskpick.search.report.page import environment
+from taskpick.search.report.page import CODE, environment
 from taskpick.search.store.curve import Curve
 from taskpick.search.store.summary import Baseline, FinishedRun, Summary
 from taskpick.search.store.tables import csv_text
@@ -79,6 +79,7 @@ def _files(run: FinishedRun) -> Iterator[tuple[str, bytes]]:
         "test": _test(summary),
         "ensemble": _ensemble(run),
         "settings": _settings(run),
+        **({"classes": _classes(summary)} if summary.test.rates else {}),
     }
     for name, table in tables.items():
         yield f"{name}.tex", latex.table(name, table.caption, table.titles, table.cells).encode()
@@ -88,6 +89,8 @@ def _files(run: FinishedRun) -> Iterator[tuple[str, bytes]]:
         "test": charts.tested(summary) if summary.test.score is not None else None,
         "progress": charts.progress(run),
         "fit": charts.scatter(fit) if fit.points else charts.confusion(fit),
+        "precision_recall": charts.precision_recall(fit) if fit.curves else None,
+        "calibration": charts.calibration(fit) if fit.curves else None,
         "curve": curve and charts.learning_curve(curve),
     }
     yield from ((f"{name}.pdf", chart.pdf()) for name, chart in figures.items() if chart)
@@ -125,6 +128,7 @@ def _test(summary: Summary) -> _Table:
     shipped = "shipped model"
     rows = [
         ("test", Baseline(name=shipped, test=summary.test)),
+        *(("unshared test", Baseline(name=shipped, test=s)) for s in [summary.test.unshared] if s),
         *(("test", each) for each in summary.baselines if each.test),
         *((name, Baseline(name=shipped, test=score)) for name, score in summary.held_out.items()),
     ]
@@ -141,11 +145,22 @@ def _test(summary: Summary) -> _Table:
     metric = wording.metric_name(summary.metric)
     return _Table(
         f"Test {metric} on {wording.count(summary.test.n, 'sealed row')}, with 95% intervals. "
-        "Leads are paired by row.",
+        + " ".join(["Leads are paired by row.", *wording.about_the_test(summary)]),
         ("Model", f"Test {metric}", "Shipped model's lead"),
         cells,
         ("model", "set", "score", "low", "high", "n", *_LEAD_COLUMNS, "recipe"),
         values,
+    )
+
+
+def _classes(summary: Summary) -> _Table:
+    rates = summary.test.rates
+    return _Table(
+        "Each class against the rest on the test rows, with 95% intervals.",
+        ("Class", "Sensitivity", "Specificity", "PPV", "NPV"),
+        [(name, *(wording.score_in_brief(s) for _, s in each)) for name, each in rates.items()],
+        ("class", "rate", "score", "low", "high", "n"),
+        [(name, k, s.score, s.low, s.high, s.n) for name, each in rates.items() for k, s in each],
     )
 
 
@@ -241,12 +256,19 @@ def _methods(run: FinishedRun, cited: _Citations) -> str:
             is_pairs=KINDS[summary.audit.target.kind].shape == "pair",
             pretrained=wording.pretrained_on(run),
             best=best,
+            prose=_prose,
             used=wording.settings_used(run)[best.encoder_label],
         )
     )
     # The template breaks its lines for its own reader. A paragraph or an item is one line here.
     paragraphs = (re.sub(r"\n(?!- )", " ", each.strip()) for each in re.split(r"\n{2,}", text))
     return re.sub(r" +", " ", "\n\n".join(filter(None, paragraphs))) + "\n"
+
+
+def _prose(text: str) -> _Markdown:
+    """Keep as code what a message puts between backticks."""
+    parts = enumerate(CODE.split(" ".join(printable(text).split())))
+    return _Markdown("".join(f"`{p}`" if i % 2 else _as_markdown(p) for i, p in parts))
 
 
 def _as_markdown(value: Any) -> Any:

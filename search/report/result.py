@@ -1,6 +1,6 @@
 """Prints a finished run: what helped, how sure that is, the model, and where it fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console
 from rich.table import Table
@@ -8,8 +8,11 @@ from rich.table import Table
 from taskpick.search.console import plain_table, printable
 from taskpick.search.report import wording
 from taskpick.search.store.summary import Baseline, Summary
+from taskpick.trainers.export.card import describe_point
 from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.analysis import Analysis
+from taskpick.trainers.statistics.diagnostics import Rates
+from taskpick.trainers.statistics.intervals import Score
 
 _WARNINGS_SHOWN = 8
 
@@ -42,6 +45,7 @@ def print_result(summary: Summary, console: Console, errors: Analysis | None = N
         console.print(printable(line))
     console.print()
     table(_tested(summary))
+    table(rates_table(summary.test.rates))
     if errors := errors or summary.errors:
         prose(f"Where it fails: {wording.where_it_fails(errors)}")
     warnings = summary.audit.warnings
@@ -54,10 +58,21 @@ def _model(summary: Summary) -> Iterator[str]:
     title = METRICS[summary.metric].title
     yield f"Model: {wording.model_in_brief(summary.ensemble.chosen)}"
     yield f"Test {title}: {wording.score_in_full(summary.test)}"
-    if summary.test.looks > 1:
-        yield f"  This run has now scored its test set {summary.test.looks} times."
+    yield from (f"  {line}" for line in wording.about_the_test(summary))
+    if summary.operating_point:
+        yield f"  {describe_point(summary.operating_point)}"
     for name, score in summary.held_out.items():
         yield f"{name} {title}: {wording.score_in_full(score)}"
+
+
+def rates_table(rates: Mapping[str, Rates]) -> Table:
+    def brief(score: Score) -> str:
+        return (
+            "-" if score.score is None else f"{score.score:.2f} ({score.low:.2f}-{score.high:.2f})"
+        )
+
+    rows = ((name, *(brief(score) for _, score in each)) for name, each in rates.items())
+    return plain_table(("class", ">sensitivity", ">specificity", ">PPV", ">NPV"), rows)
 
 
 def _tested(summary: Summary) -> Table:

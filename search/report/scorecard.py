@@ -9,6 +9,7 @@ from rich.table import Table
 from taskpick.search.analysis.scorecard import Comparison, Scorecard
 from taskpick.search.console import plain_table
 from taskpick.search.report import wording
+from taskpick.search.report.result import rates_table
 from taskpick.search.report.wording import figure, label
 from taskpick.trainers.labels.table import METRICS, label_type
 from taskpick.trainers.statistics.analysis import Analysis
@@ -21,7 +22,12 @@ def print_scorecard(card: Scorecard, console: Console) -> None:
     for line in _lines(card):
         console.print(line)
     errors, title = card.errors, METRICS[card.metric].title
-    for table in (_categories(errors), _slices(errors, title), _worst(errors)):
+    for table in (
+        _categories(errors),
+        rates_table(card.rates),
+        _slices(errors, title),
+        _worst(errors),
+    ):
         if table.row_count:
             console.print("", table, soft_wrap=False)
 
@@ -31,6 +37,8 @@ def _lines(card: Scorecard) -> Iterator[str]:
     yield f"{title}: {figure(card.score, _PLACES)}"
     yield f"95% interval: {figure(card.low, _PLACES)} to {figure(card.high, _PLACES)}"
     yield f"Rows: {card.n:,}"
+    if card.units:
+        yield f"Independent units, which the intervals resample: {card.units:,}"
     if card.p is not None:
         yield f"p-value: {card.p:.2g}" if card.p > 1e-300 else "p-value: below 1e-300"
     for name, score in card.other_metrics.items():

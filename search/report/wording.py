@@ -5,7 +5,7 @@ from typing import Protocol
 
 from taskpick.search.store.findings import NO_SOURCES, RECOMMENDED, Effect, Findings, ScoredEnsemble
 from taskpick.search.store.study import Provenance
-from taskpick.search.store.summary import Baseline, FinishedRun, Summary
+from taskpick.search.store.summary import Baseline, CutRows, FinishedRun, Summary
 from taskpick.spaces.encoders.listing import seen_sets
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
 from taskpick.spaces.recipe import Recipe
@@ -20,13 +20,20 @@ _EFFECTS_SHOWN = 24
 _SOURCES_NAMED = 12
 _PROPER_NAMES = ("pearson", "spearman", "auroc")
 _SHAPES = {"text": "single texts", "pair": "pairs of texts", "words": "sentences"}
-_WHEN_UNSET = {"mixing": "multitask", "dropout": "the encoder's own", "clip": "none"}
+_WHEN_UNSET = {
+    "mixing": "multitask",
+    "dropout": "the encoder's own",
+    "clip": "none",
+    "max_length": "none",
+}
 """What `None` means for a setting that was used. Any other `None` was not in force."""
 _OF_THE_STAGE = ("mixing", "source_", "temperature", "target_in_stage")
 _OF_MEMORY = ("micro_batch_size", "checkpointing")
 """These change no result, and a worker may change them as it runs."""
-NOT_RECORDED = "not recorded"
+_OF_READING = ("max_length", "passage_length")
+"""The only settings that a linear learner's encoders follow."""
 
+UNSHARED = "shipped model, on unshared rows"
 FUNNEL_STEPS = {
     "offered": "offered in the spec",
     "kind": "left after comparing their inputs' shape with the target's",
@@ -74,6 +81,8 @@ def kind_in_words(kind: Kind) -> str:
 
 def recipe_label(recipe: Recipe) -> str:
     """Write a recipe's label with spaces, so that it can wrap. Many sources are only counted."""
+    if recipe.learner == "linear":
+        return recipe.encoder_label
     if len(recipe.sources) > _SOURCES_NAMED:
         return f"{recipe.encoder_label}: {len(recipe.sources)} sources"
     return f"{recipe.encoder_label}: {' + '.join(recipe.sources) or NO_SOURCES}"
@@ -109,14 +118,15 @@ def untested(baseline: Baseline) -> str:
 
 
 def without_sources(summary: Summary) -> Baseline | None:
-    """Find the tested baseline with no sources. Format 1 joins a recipe's roles in one name."""
-    found = (each for each in summary.baselines if NO_SOURCES in each.name.split(", "))
+    """Find the tested baseline with no sources."""
+    found = (each for each in summary.baselines if each.name == NO_SOURCES)
     return next((each for each in found if each.lead), None)
 
 
 def pretrained_on(run: FinishedRun) -> dict[str, list[str]]:
     """Name, by encoder label, the spec's sources that the encoder's makers had trained it on."""
-    seen = {each.recipe.encoder_label: each.recipe.checkpoint for each in run.records}
+    tuned = (each.recipe for each in run.records if each.recipe.learner == "fine_tuning")
+    seen = {each.encoder_label: each.checkpoint for each in tuned}
     found = {
         label: [name for name, source in run.spec.sources.items() if source.use in sets]
         for label, sets in zip(seen, map(seen_sets, seen.values()), strict=True)
@@ -154,26 +164,23 @@ def settings_used(run: FinishedRun) -> dict[str, dict[str, str]]:
 
 
 def _settings(recipe: Recipe, used: Provenance | None, with_stage: bool) -> dict[str, str]:
-    """Write out one recipe's settings. Format 1 has no `used`, only what the spec gave."""
-    revisions = (
-        [each or "local folder" for each in used.revisions.values()] if used else [NOT_RECORDED]
-    )
+    revisions = used.revisions.values() if used else ()
     values: dict[str, Setting] = {
-        "encoder": " + ".join((recipe.encoder, *recipe.fuse)),
-        "revision": " + ".join(revisions),
-        "mode": recipe.mode,
-        "fusion": recipe.fusion if recipe.fuse else None,
+        "encoder": " + ".join((recipe.encoder, *recipe.fuse)) if recipe.encoder_names else "none",
+        "revision": " + ".join(each or "local folder" for each in revisions) or None,
+        "mode": recipe.mode if recipe.encoder_names else None,
         "prompt": None if recipe.prompt is None else f'"{recipe.prompt}"',
-        "lora": recipe.lora,
-        "refit": recipe.refit or None,
     }
-    if used:
-        values |= {k: _WHEN_UNSET.get(k) if v is None else v for k, v in used.settings.items()}
+    settings = used.settings if used and recipe.encoder_names else {}
+    if recipe.learner == "linear":
+        values |= {"learner": recipe.learner, "ngrams": recipe.ngrams}
+        settings = {name: settings[name] for name in _OF_READING if name in settings}
     else:
-        given = recipe.training.model_dump()
-        unset = {"mixing": "multitask", "clip": "none", "source_epochs": None}
-        unset |= {"source_steps": None} if given["source_epochs"] else {}
-        values |= {k: unset.get(k, NOT_RECORDED) if v is None else v for k, v in given.items()}
+        values |= {"fusion": recipe.fusion if recipe.fuse else None, "lora": recipe.lora}
+        values |= {"refit": recipe.refit or None}
+    values |= {k: _WHEN_UNSET.get(k) if v is None else v for k, v in settings.items()}
+    if values.get("max_length") != "none":
+        values["passage_length"] = None
     if values.get("mixing") == "merged":
         values["temperature"] = None
     return {
@@ -202,11 +209,39 @@ def score_in_brief(score: Score) -> str:
 
 
 def score_in_full(score: Score, places: int = 3) -> str:
-    rows = count(score.n, "row")
+    rows = count(score.n, "row") + (f" in {count(score.units, 'unit')}" if score.units else "")
     if score.score is None:
         return f"none, for lack of labels or of variation ({rows})"
     value, low, high = (figure(each, places) for each in (score.score, score.low, score.high))
     return f"{value} (95% interval {low} to {high}, {rows})"
+
+
+def about_the_test(summary: Summary) -> Iterator[str]:
+    """Yield the sentences without which the test score would mislead."""
+    test, column = summary.test, summary.audit.target.unit_column
+    if test.unshared and test.score is not None:
+        shared = f"{test.n - test.unshared.n:,} of the {test.n:,} test rows"
+        rest = f"On the others it is {score_in_full(test.unshared)}."
+        yield f"{shared} share a patient, a document or a text with the training rows."
+        yield rest if test.unshared.n else "No row is left to score without them."
+    if column:
+        yield f"The unit is the column {column}: rows with the same value in it count as one case."
+    if summary.cut and any(summary.cut.rows.values()):
+        yield cut_in_words(summary.cut)
+    if test.looks > 1:
+        yield f"The test set has now been scored {test.looks} times."
+
+
+def cut_in_words(cut: CutRows) -> str:
+    rows = listed(count(number, f"{split} row") for split, number in cut.rows.items() if number)
+    return f"The cut at {cut.max_length:,} tokens shortens {rows or 'no row'}."
+
+
+def linear_in_words(recipe: Recipe) -> str:
+    """Say what a linear learner reads."""
+    ngrams = ["TF-IDF of word and letter n-grams"] * recipe.ngrams
+    vectors = [f"the frozen vectors of {listed(recipe.encoder_names)}"] * bool(recipe.encoder_names)
+    return f"a ridge regression over {' and '.join([*ngrams, *vectors])}"
 
 
 def model_in_brief(model: ScoredEnsemble) -> str:
@@ -214,7 +249,8 @@ def model_in_brief(model: ScoredEnsemble) -> str:
     if len(model.trials) > 1 or model.features:
         features = f" with {', '.join(model.features)} features" if model.features else ""
         trials = f"an ensemble ({model.combiner.replace('_', ' ')}) of {trials}{features}"
-    return f"{trials} ({count(model.transformers, 'transformer')})"
+    size = count(model.transformers, "transformer") if model.transformers else "no transformer"
+    return f"{trials} ({size})"
 
 
 def slice_name(each: Slice) -> str:
@@ -234,7 +270,7 @@ def where_it_fails(analysis: Analysis) -> str:
 
 def _slice_in_brief(each: Slice) -> str:
     name = f'"{each.text}"' if each.text else each.name
-    helping = [move.source for move in each.moves if move.mean < 0]
+    helping = [effect.source for effect in each.effects if effect.mean < 0]
     hint = f", lowered by {' and '.join(helping)}" if helping else ""
     return f"{each.by} {name} (error {each.error:.3f}{hint})"
 

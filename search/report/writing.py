@@ -7,6 +7,7 @@ from typing import Any
 from taskpick.search.report.page import render_report
 from taskpick.search.report.paper import write_paper
 from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.overwriting import refuse_overwrite
 from taskpick.search.store.summary import FinishedRun
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import write_atomically
@@ -29,6 +30,7 @@ def write_report(
     page = Path(out) if out else folder.report
     if page.is_dir() or page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out: {page} is not an HTML file's name. Give one that ends in .html.")
+    refuse_overwrite(page, run)
     finished = FinishedRun.load(folder)
     files = [] if paper is None else write_paper(finished, Path(paper))
     write_atomically(page, render_report(finished.without_text() if no_text else finished))

@@ -11,7 +11,7 @@ from taskpick.spaces.files import write_atomically
 from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.recipe import Recipe
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Point(BaseModel):
@@ -23,9 +23,19 @@ class Point(BaseModel):
     high: float
 
 
+class Gain(BaseModel):
+    mean: float
+
+
 class Forecast(Point):
-    gain: Difference
+    gain: Gain
     """The change from the run's own number of rows."""
+
+
+class Rise(Difference):
+    """The measured change from `from_rows` to the run's own number of rows."""
+
+    from_rows: int
 
 
 class Line(BaseModel):
@@ -33,6 +43,7 @@ class Line(BaseModel):
     """Measured, fewest rows first. A size at which every training failed is absent."""
     forecast: list[Forecast]
     """At twice and four times the run's rows. Empty if too few points were measured."""
+    rise: Rise | None = None
 
 
 class Worth(Difference):

@@ -81,7 +81,15 @@ def migrate_summary(
         ]
     if found < 3 and folder.earlier_splits.exists():
         summary["test"]["looks"] += 1  # The run that it came from had at least one.
-    return summary | {"format": FORMAT}
+    return migrate_details(summary) | {"format": FORMAT}
+
+
+def migrate_details(details: Json) -> Json:
+    """Rename what the error analysis of formats 1 and 2 called `moves`. A summary has one too."""
+    for each in (details.get("errors") or {}).get("slices", ()):
+        if "moves" in each:
+            each["effects"] = each.pop("moves")
+    return details
 
 
 def _with_an_earlier_look(looks: list[Any]) -> list[Any]:

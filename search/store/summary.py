@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from taskpick.search.store.findings import Effect, EnsembleResult, Findings
 from taskpick.search.store.folder import RunFolder, damaged
-from taskpick.search.store.migrations import FORMAT, migrate_summary
+from taskpick.search.store.migrations import FORMAT, migrate_details, migrate_summary
 from taskpick.search.store.opening import stored_spec
 from taskpick.search.store.screening import Screening
 from taskpick.search.store.study import Provenance, TrialRecord, open_study, stored_recipes
@@ -24,9 +24,11 @@ from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.recipe import Mode
 from taskpick.spaces.spec.model import Setting, Spec
 from taskpick.trainers.encoders.alignment import Alignment
+from taskpick.trainers.export.manifest import OperatingPoint
 from taskpick.trainers.statistics.analysis import Analysis
 from taskpick.trainers.statistics.breakdown import Category
 from taskpick.trainers.statistics.comparisons import Lead
+from taskpick.trainers.statistics.diagnostics import ClassCurves, Rates
 from taskpick.trainers.statistics.intervals import Score
 
 _WRITE_AGAIN = "Repeat the `taskpick run` command, which writes it again and keeps every trial."
@@ -48,7 +50,20 @@ class SealedScore(Score):
     """The shipped model's score on the test set."""
 
     looks: int
-    """How often this run has scored the test set."""
+    """How often the test set has been scored, by this run and by those that it came from."""
+    unshared: Score | None = None
+    """On the rows that share no patient, document or text with training. `None` if none does."""
+    other_metrics: dict[MetricName, Score] = {}
+    rates: dict[str, Rates] = {}
+    """By class, for the commonest. Of two classes it is for the positive one, if that is known."""
+
+
+class CutRows(BaseModel):
+    """Counts the rows whose ends the shipped model does not read."""
+
+    max_length: int
+    rows: dict[str, int]
+    """By split."""
 
 
 class Baseline(BaseModel):
@@ -93,6 +108,9 @@ class Summary(BaseModel):
     pins: list[PinScore] = []
     findings: Findings
     ensemble: EnsembleResult
+    operating_point: OperatingPoint | None = None
+    cut: CutRows | None = None
+    """`None` unless a member of the model cuts its inputs."""
     screening: Screening | None = None
     """How a large shelf was cut to the sources that were searched."""
     settings: dict[str, Provenance] = {}
@@ -134,6 +152,9 @@ class Fit(BaseModel):
     points: list[tuple[float, float]]
     """Gold and predicted scores; none for the other kinds."""
     categories: dict[str, Category]
+    rates: dict[str, Rates] = {}
+    curves: dict[str, ClassCurves] = {}
+    """By class, for the commonest."""
 
 
 class Details(BaseModel):
@@ -152,8 +173,8 @@ class Details(BaseModel):
     @classmethod
     def load(cls, folder: RunFolder) -> Self:
         try:
-            return cls.model_validate_json(folder.details.read_bytes())
-        except (FileNotFoundError, ValueError) as error:
+            return cls.model_validate(migrate_details(json.loads(folder.details.read_bytes())))
+        except (FileNotFoundError, AttributeError, TypeError, ValueError) as error:
             raise damaged(folder.details, _WRITE_AGAIN) from error
 
 

@@ -40,8 +40,8 @@ class Slice(BaseModel):
     """The error's 95% interval."""
     worse: bool
     """Whether the error is above the other rows', allowing for the number of slices."""
-    moves: list[SliceEffect]
-    """The sources that clearly change this error. The name is that of the stored files."""
+    effects: list[SliceEffect]
+    """Of the sources that clearly change this error."""
 
 
 class Mistake(BaseModel):
@@ -64,7 +64,7 @@ class Analysis(BaseModel):
     scale: ScaleBreakdown | None
     slices: list[Slice]
     sources_tested: bool
-    """Whether there were trials enough to look for `Slice.moves`."""
+    """Whether there were trials enough to look for `Slice.effects`."""
     worst: list[Mistake]
 
     def without_text(self) -> Self:
@@ -95,7 +95,7 @@ def analyse(
             text=piece.text,
             n=len(piece.rows),
             score=score if np.isfinite(score) else None,
-            moves=effects[position] if effects else [],
+            effects=effects[position] if effects else [],
             **_error_of(piece, errors, units, _FALSE_CALLS / len(cuts)),
         )
 

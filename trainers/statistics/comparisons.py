@@ -1,12 +1,13 @@
 """Tests whether a correlation is real, and whether one set of predictions beats another."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from pydantic import BaseModel
 from scipy.special import betainc, ndtr
 
-from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.examples import Decoding, Examples, Predictions
 from taskpick.spaces.kinds import MetricName
 from taskpick.trainers.labels.label_type import Floats, Labels
 from taskpick.trainers.labels.table import METRICS
@@ -26,14 +27,22 @@ class Lead(BaseModel):
 
 
 def lead_of(
-    metric: MetricName, examples: Examples, first: Predictions, second: Predictions
+    metric: MetricName,
+    examples: Examples,
+    first: Predictions,
+    second: Predictions,
+    decoding: Decoding | None = None,
 ) -> Lead | None:
-    """Give the lead of one model's output over another's, or `None` if a score is undefined."""
+    """Give the lead of one model's output over another's, or `None` if a score is undefined.
+
+    `decoding` is the first model's, where it has one of its own.
+    """
     if examples.labels is None:
         return None
-    ours, theirs = (answers(metric, examples, each) for each in (first, second))
+    own = replace(examples, decoding=decoding or examples.decoding)
+    ours, theirs = answers(metric, own, first), answers(metric, examples, second)
     # The same weights give slightly different outputs in other batches or on another device.
-    same = np.allclose(first, second, atol=1e-5)
+    same = own.decoding == examples.decoding and np.allclose(first, second, atol=1e-5)
     return paired_lead(metric, examples.labels, ours, theirs, Units.of(examples), same_model=same)
 
 

@@ -57,6 +57,10 @@ def share_of(hits: Floats, units: Units) -> Score:
     """Give the share of rows that hold 1 and not 0."""
     if not len(hits):
         return Score(n=0)
+    if units.are_rows:
+        share = float(hits.mean())
+        low, high = _wilson(share, len(hits))
+        return Score(score=share, low=min(low, share), high=max(high, share), n=len(hits))
     return with_interval(lambda weights: weights @ hits / weights.sum(axis=1), units, len(hits))
 
 

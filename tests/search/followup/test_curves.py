@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from taskpick.search.followup.curves import curve_sizes, trial_on_part
-from taskpick.search.followup.forecasting import Measured, draw_curve
+from taskpick.search.followup.curves import Measured, curve_sizes, draw_curve, trial_on_part
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.recipe import Recipe
@@ -41,30 +40,23 @@ def test_a_power_law_is_extended_and_the_sources_worth_is_found():
         found = {each.rows: each.score for each in (*line.points, *line.forecast)}
         assert found == pytest.approx({n: power_law(helped, n) for n in (*SIZES, 1600, 3200)})
     assert curve.worth.low <= curve.worth.mean == 1600 <= curve.worth.high
-    assert curve.answer.startswith("More labels should help: going from 800 training rows to 1,600")
+    assert curve.answer.startswith("More labels should help")
+    rise = curve.with_sources.rise
+    assert rise.mean == pytest.approx(power_law(True, 800) - power_law(True, rise.from_rows))
     assert "(extra) are worth 1,600 more labelled rows" in curve.answer
 
 
 def test_a_forecast_is_less_sure_where_the_choice_of_rows_matters():
     def width(luck):
         # The two repeats differ at the smallest size only, which has least say in the slope.
-        measured = [
-            next(
-                each
-                for each in planted(
-                    lambda h, n, sign=sign: power_law(h, n) + sign * luck * (n == 100)
-                )
-                if each[:3] == (helped, rows, repeat)
-            )
-            for helped in (True, False)
-            for rows in SIZES
-            for repeat, sign in enumerate((1, -1))
-        ]
-        gain = draw_curve(RECIPE, DATA, measured).without_sources.forecast[0].gain
-        return gain.high - gain.low
+        up, down = (
+            planted(lambda h, n, s=s: power_law(h, n) + s * luck * (n == 100)) for s in (1, -1)
+        )
+        doubled = draw_curve(RECIPE, DATA, [*up[::2], *down[1::2]]).without_sources.forecast[0]
+        return doubled.high - doubled.low
 
     # The variance of two scores 0.2 apart is 0.02: over 7 at that size, and over the 3 sizes.
-    assert width(0.0) < 2 * 1.645 * (0.02 / 7 / 3) ** 0.5 < width(0.1) * 1.05
+    assert width(0.0) < 2 * 1.645 * (0.02 / 7 / 3) ** 0.5 < width(0.1)
 
 
 def test_a_flat_curve_says_so_and_caps_the_worth():
