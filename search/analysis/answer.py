@@ -32,16 +32,14 @@ def write_answer(
     else:
         untried = ", so no source was tried" * has_sources
         sentences.append(f"No fine-tuning trial was completed{untried}.")
-    sentences.append(
-        f"Recommended: {best.recipe.label}. Expect {METRICS[data.metric].title} {best.score:.3f} "
-        f"({best.low:.3f} to {best.high:.3f})."
-    )
+    sentences.append(f"Recommended: {best.recipe.label}.")
+    if not (findings.after_screen and best.recipe.sources):
+        title = METRICS[data.metric].title
+        sentences.append(f"Expect {title} {best.score:.3f} ({best.low:.3f} to {best.high:.3f}).")
     if tuned == best:
         sentences.append(_on_confirmation(own))
     elif tuned:
-        sentences.append(
-            f"The best fine-tuned recipe, {tuned.recipe.label}, has {tuned.score:.3f}."
-        )
+        sentences.append(f"It leads the best fine-tuned recipe, {tuned.recipe.label}.")
     return " ".join(filter(None, sentences))
 
 

@@ -99,6 +99,7 @@ def conclude(
         seed_deviation=tuned.seed_deviation,
         set_aside=tuned.outliers,
         learned=learned,
+        after_screen=screened > len(spec.sources),
         answer="",
     )
     answer = (
@@ -162,7 +163,7 @@ def _estimate(evidence: Evidence, uncertainty: Uncertainty, recipe: Recipe) -> E
     terms, plain = evidence.model.terms(np.array([*map(evidence.point, both)]))
     trials = [evidence.records[row].number for row in rows_of(evidence, recipe)]
     expected = uncertainty.expected(terms, plain, len(recipe.sources))
-    return Estimate(trials=trials, **expected.as_score())
+    return Estimate(trials=trials, **expected)
 
 
 def _chance_bar(data: SearchData, predictions: Predictions, seed: int) -> float:

@@ -38,7 +38,7 @@ def analyse_run(
     predicted = Answers.of(scored, outputs)
     trials = _trial_errors(data.scored, records, findings, folder)
     errors = analyse(
-        data.metric, data.scored, predicted, [*map(str, spec.target.slices)], trials, outputs
+        data.metric, scored, predicted, [*map(str, spec.target.slices)], trials, outputs
     )
     return Details(
         errors=errors,

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from taskpick.search.store.tables import PREDICTIONS_HEADER, read_cell
+from taskpick.spaces.audit.id_columns import IdColumns
+from taskpick.spaces.audit.units import as_units, owner_groups, with_units
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import Kind, names_in
@@ -17,8 +19,9 @@ from taskpick.spaces.reading.inputs import Inputs, read_labels
 from taskpick.spaces.reading.label_file import label_rows, without_empty_end
 from taskpick.spaces.reading.labels import class_key
 from taskpick.spaces.reading.read import read_examples
+from taskpick.spaces.reading.reshape import tidy
 from taskpick.spaces.reading.table import Wanted, shown
-from taskpick.spaces.spec.data import Column, DataReference
+from taskpick.spaces.spec.data import Column, DataReference, group_columns
 from taskpick.trainers.labels.label_type import PROBABILITY
 from taskpick.trainers.labels.ranking import positive_class
 from taskpick.trainers.labels.table import label_type
@@ -77,40 +80,56 @@ def _read_table(path: Path) -> PredictionFile | None:
 
 
 def read_gold(
-    path: Path, given: PredictionFile, kind: Kind | None, label: Column | None, by: Sequence[Column]
+    path: Path,
+    given: PredictionFile,
+    kind: Kind | None,
+    label: Sequence[Column],
+    by: Sequence[Column],
+    group: Column | None,
 ) -> Examples:
-    """Read the labelled rows that `given` predicts."""
+    """Read the labelled rows that `given` predicts, with their units."""
+    bare = None
     try:
-        gold = read_labels(path, label)
+        bare = None if label[1:] else read_labels(path, *label)
     except InputError:
         if kind is None:
             raise
-        gold = _read_data_set(path, kind, label, by)
-    if not any(gold.texts):
-        if by:
-            raise InputError(f"--by needs a data set with texts, and {path} holds labels alone.")
-        gold = _bare_labels_as(kind or _likely_kind(gold, given), gold, path)
-    elif by or kind not in (None, gold.kind):
-        gold = _read_data_set(path, kind, label, by)
+    if bare is None or any(bare.texts):
+        reference = DataReference(path=path, kind=kind, label=tuple(label) or None)
+        gold = read_examples(reference, extra=[*by, *group_columns(group)], with_ids=True).examples
+        if gold.labels is None:
+            raise InputError(f"{path}: no labels were found. Name their column with --label.")
+        gold = with_units(gold, IdColumns.of(gold, group), keep=by)
+    elif by:
+        raise InputError(f"--by needs a data set with texts, and {path} holds labels alone.")
+    else:
+        gold = _bare_labels_as(kind or _likely_kind(bare, given), bare, path)
+        gold = _with_bare_units(gold, path, group)
     if given.rows is not None and len(given.rows) < len(gold):
         wanted = set(given.rows)
         gold = gold.take(i for i, row in enumerate(gold.row_numbers) if row in wanted)
     return gold
 
 
-def _read_data_set(
-    path: Path, kind: Kind | None, label: Column | None, by: Sequence[Column]
-) -> Examples:
-    gold = read_examples(DataReference(path=path, kind=kind, label=label), extra=by).examples
-    if gold.labels is None:
-        raise InputError(f"{path}: no labels were found. Name their column with --label.")
-    return gold
+def _with_bare_units(gold: Examples, path: Path, group: Column | None) -> Examples:
+    """Find the units of labels that stand beside ids, as when the texts may not be shared."""
+    table = tidy(next(open_path(path, Wanted())), Wanted(), [])
+    names = table.names if table.names and table.names[1:] else ()
+    rows = [dict(zip(names, map(str, cells), strict=False)) for _, cells in table.rows]
+    cells = {name: [rows[row].get(name, "") for row in gold.row_numbers] for name in names}
+    gold = replace(gold, columns=cells)
+    columns = IdColumns.of(gold, group)
+    if group_columns(group) and not columns.chosen:
+        raise InputError(f"--group: {path} has no column {group!r}. Name its column of ids.")
+    return as_units(gold, owner_groups(columns.links(gold), range(len(gold))), "unit", keep=())
 
 
 def _likely_kind(gold: Examples, given: PredictionFile) -> Kind:
     """Take zeros and ones for classes, unless the predictions lie between them."""
     if set(gold.classes) == {"0", "1"} and any(number(c) not in (0, 1) for _, c in given.cells):
         return "similarity"
+    if any(";" in name for name in gold.classes):
+        return "multi_label"
     are_tags = gold.classes and all(map(label_type("tagging").parse, gold.classes))
     return "tagging" if are_tags else gold.kind
 

@@ -73,7 +73,7 @@ class Uncertainty:
         screened: int = 0,
     ) -> None:
         chosen = max(len(evidence.space.sources), 1)
-        self._offered = max(screened, chosen)
+        self._searched, self._offered = chosen, max(screened, chosen)
         self._widening = float(ndtri(TAIL * chosen / self._offered) / ndtri(TAIL)) ** 2
         self._model, history = evidence.model, evidence.history
         self._rows = np.flatnonzero(history.scored)
@@ -96,24 +96,21 @@ class Uncertainty:
         seeds = float(model.deviation(terms) ** 2)
         return Quantity(float(terms @ model.mean), seeds, rows, model.freedom)
 
-    def expected(self, terms: Floats, plain: Floats, sources: int) -> Quantity:
+    def expected(self, terms: Floats, plain: Floats, sources: int) -> dict[str, float]:
         """Give the score to expect on new rows from a recipe whose `sources` were chosen on these.
 
-        `plain` is the terms of that recipe without them. Were all sources useless, the best few
-        would still seem to gain `luck`. A larger gain owes less to luck: its square over the gain,
-        as when the sources' true gains are normal too.
+        `plain` is the terms of that recipe without them. How far a screen followed the rows' luck
+        is not known, so only the interval's low end allows for it, at its worst.
         """
         model = self._model
         whole, gained = map(self._row_part, model.influence(np.array([terms, terms - plain])))
-        gain, share = float((terms - plain) @ model.mean), max(sources, 1) / self._offered
-        # The mean of the highest `share` of a standard normal distribution.
-        luckiest = np.exp(-0.5 * ndtri(share) ** 2) / np.sqrt(2 * np.pi) / share
-        luck = float(luckiest * np.sqrt(sources * gained))
-        bias = min(gain, luck**2 / gain) if gain > 0 else 0.0
-        rows = whole + (self._widening - 1) * gained
-        return replace(
-            self.modelled(terms), mean=float(terms @ model.mean) - bias, row_variance=rows
+        gain = float((terms - plain) @ model.mean)
+        own = replace(self.modelled(terms), row_variance=whole + (self._widening - 1) * gained)
+        searched, screened = (
+            replace(own, mean=own.mean - _luck_in(gain, gained, sources, among)).as_score()
+            for among in (self._searched, self._offered)
         )
+        return searched | {"low": screened["low"]}
 
     def unshrunk(self, terms: Floats) -> Quantity:
         """Estimate the same difference without the model's pull of it towards 0.
@@ -149,6 +146,21 @@ class Uncertainty:
         usable = complete & ~self._model.outliers
         squares, freedom = (np.bincount(encoders, each * usable) for each in (unexplained, freedom))
         return np.minimum((squares / np.maximum(freedom, 1))[encoders], self._noises)
+
+
+def _luck_in(gain: float, row_variance: float, sources: int, among: int) -> float:
+    """Estimate the part of the gain of the best `sources` of `among` that these rows alone give.
+
+    Were all sources useless, the best would still seem to gain `luck`. A larger gain owes less to
+    luck: its square over the gain, as when the sources' true gains are normal too.
+    """
+    if gain <= 0 or not sources:
+        return 0.0
+    share = sources / among
+    # The mean of the highest `share` of a standard normal distribution.
+    luckiest = np.exp(-0.5 * ndtri(share) ** 2) / np.sqrt(2 * np.pi) / share
+    luck = float(luckiest * np.sqrt(sources * row_variance))
+    return min(gain, luck**2 / gain)
 
 
 def unseeded(data: SearchData, predictions: Predictions, score: float) -> Quantity:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from taskpick.search.cli.model import ModelArgument, TextOption, as_columns
-from taskpick.search.cli.options import Address, JsonFlag, RunArgument
+from taskpick.search.cli.options import Address, Device, JsonFlag, RunArgument
 from taskpick.search.console import plain_table, print_json, printable, results, say
 
 commands = typer.Typer()
@@ -19,13 +19,14 @@ _ALWAYS_SHOWN = ("recommended", "rows.train", "rows.test", "trials")
 def compare(
     a: Annotated[Path, typer.Argument(metavar="A", help="A finished run's folder.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="Another, as a rule the later one.")],
+    device: Device = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show two runs side by side, and test B against A on rows that neither trained on."""
     from taskpick.search.followup import comparing
     from taskpick.trainers.labels.table import METRICS
 
-    result = comparing.compare(a, b)
+    result = comparing.compare(a, b, device=device)
     for note in result["notes"]:
         say(note)
     if as_json:
@@ -64,6 +65,7 @@ def evaluate(
     by: Annotated[
         list[str] | None, typer.Option(help="A column of FILE to break the score down by.")
     ] = None,
+    device: Device = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score the shipped model on new labelled rows, leaving out any that it trained on."""
@@ -71,7 +73,13 @@ def evaluate(
     from taskpick.search.report.scorecard import print_scorecard
 
     result = evaluating.evaluate(
-        folder, file, text=as_columns(text), label=as_columns(label), split=split, by=as_columns(by)
+        folder,
+        file,
+        text=as_columns(text),
+        label=as_columns(label),
+        split=split,
+        by=as_columns(by),
+        device=device,
     )
     for note in result["notes"]:
         say(note)

@@ -1,19 +1,22 @@
 """Compares two finished runs: their settings, their effects, and their models on common ground."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
 from taskpick.search.console import quiet_libraries
+from taskpick.search.followup.renaming import rename, renamed_classes
 from taskpick.search.followup.run_rows import RunRows
 from taskpick.search.store.findings import Effect
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.learned import Hashes, row_hashes
+from taskpick.spaces.audit.groups import join
+from taskpick.spaces.audit.id_columns import IdColumns, Ids
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.kinds import KINDS, MetricName
@@ -22,9 +25,15 @@ from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.comparisons import paired_lead
 from taskpick.trainers.statistics.intervals import Score, score_labels
 from taskpick.trainers.statistics.metrics import answers, by_class
+from taskpick.trainers.statistics.units import Units
 
 Key = tuple[int, int]
 """A row's hash, and which of a test set's rows with that hash it is."""
+
+
+class _Row(NamedTuple):
+    texts: Texts
+    ids: Ids
 
 
 class Side(BaseModel):
@@ -49,7 +58,9 @@ class Comparison(BaseModel):
     notes: list[str]
 
 
-def compare(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> dict[str, Any]:
+def compare(
+    a: str | os.PathLike[str], b: str | os.PathLike[str], *, device: str | None = None
+) -> dict[str, Any]:
     """Compare the runs in the folders `a` and `b` on the test rows that neither learned from.
 
     Returns `difference` (B less A, in B's metric), `low`, `high`, `n` and `p`, and under `a` and
@@ -65,15 +76,18 @@ def compare(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> dict[str, A
             "rows. Compare runs on one task."
         )
     tested = [_TestRows(run, metric, keys) for run, keys in zip(runs, _keys(*runs), strict=True)]
+    names = _renamed(*tested)
+    tested[0].rename(names)
     gold = tested[0].gold | tested[1].gold
     texts = _texts(runs)
     unseen = list(gold)
     for each in tested:
         unseen = each.unseen(unseen, texts)
     for each in tested:
-        each.predict(unseen, texts)
+        each.predict(unseen, texts, device)
     keys = [key for key in unseen if all(each.covers(key, gold[key]) for each in tested)]
     notes = [*_remarks(tested, len(gold) - len(unseen), len(unseen) - len(keys))]
+    notes += (f"A's class {old!r} is taken to be B's {new!r}." for old, new in names.items())
     notes += [*first.notes, *second.notes]
     if not keys:
         cause = " ".join(notes) if gold else "Neither test set has labels."
@@ -84,7 +98,9 @@ def compare(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> dict[str, A
 
     labels = [gold[key] for key in keys]
     before, after = ([each.answers[key] for key in keys] for each in tested)
-    lead = paired_lead(metric, labels, after, before, same_model=first.manifest == second.manifest)
+    units = _units(keys, tested)
+    ours, theirs = (run.manifest.model_dump(exclude={"standing"}) for run in runs)
+    lead = paired_lead(metric, labels, after, before, units, same_model=ours == theirs)
     if lead is None:
         raise InputError(
             f"{METRICS[metric].title} is undefined on the {len(keys):,} test row(s) that neither "
@@ -95,8 +111,8 @@ def compare(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> dict[str, A
         **lead.model_dump(exclude={"mean"}),
         n=len(keys),
         metric=metric,
-        a=_side(first, score_labels(metric, labels, before)),
-        b=_side(second, score_labels(metric, labels, after)),
+        a=_side(first, score_labels(metric, labels, before, units)),
+        b=_side(second, score_labels(metric, labels, after, units)),
         notes=notes,
     ).model_dump(mode="json")
 
@@ -108,6 +124,8 @@ class _TestRows:
         self.run, self._metric, self._own = run, metric, set(keys)
         gold, predicted = zip(*run.test_rows(), strict=True)
         self.gold = {k: label for k, label in zip(keys, gold, strict=True) if label is not None}
+        self.units = dict(zip(keys, run.test_units or (), strict=False))
+        self._form, self._names = KINDS[run.manifest.kind], dict[str, str]()
         self.answers: dict[Key, Any] = {}
         if not METRICS[metric].reads_probabilities:
             self.answers = dict(zip(keys, predicted, strict=True))
@@ -115,29 +133,61 @@ class _TestRows:
             stored = by_class(run.manifest.classes, np.load(run.folder.test_outputs))
             self.answers = dict(zip(keys, stored, strict=True))
 
-    def unseen(self, keys: Sequence[Key], texts: Mapping[int, Texts]) -> list[Key]:
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Call the classes by other names from now on."""
+        self._names = dict(names)
+        self.gold = {key: rename(self._form, each, names) for key, each in self.gold.items()}
+        self.answers = {key: rename(self._form, each, names) for key, each in self.answers.items()}
+
+    def unseen(self, keys: Sequence[Key], texts: Mapping[int, _Row]) -> list[Key]:
         """Keep the rows that this run's model did not learn from."""
         learned = set(self.run.learned.tolist())
-        # Its own audit has been over its own test rows. The others may hold near copies.
+        # Its own audit has been over its own test rows. The others may hold its patients.
         foreign = [key for key in keys if key not in self._own and key[0] in texts]
-        copies = self.run.learned_among(self._rows(foreign, texts)) if foreign else []
+        ids = [texts[row].ids for row, _ in foreign]
+        copies = self.run.learned_among(self._rows(foreign, texts), ids) if foreign else []
         learned.update(foreign[position][0] for position in copies)
         return [key for key in keys if key[0] not in learned]
 
-    def predict(self, keys: Sequence[Key], texts: Mapping[int, Texts]) -> None:
+    def predict(self, keys: Sequence[Key], texts: Mapping[int, _Row], device: str | None) -> None:
         if missing := [key for key in keys if key not in self.answers and key[0] in texts]:
             rows = self._rows(missing, texts)
-            raw = load_model(self.run.folder.model).predict_raw(rows.texts)
-            self.answers.update(zip(missing, answers(self._metric, rows, raw), strict=True))
+            raw = load_model(self.run.folder.model, device).predict_raw(rows.texts)
+            for key, answer in zip(missing, answers(self._metric, rows, raw), strict=True):
+                self.answers[key] = rename(self._form, answer, self._names)
 
     def covers(self, key: Key, gold: Any) -> bool:
         """Say whether there is an answer, and for tags whether it is for the same words."""
-        tagged = KINDS[self.run.manifest.kind].shape == "words"
+        tagged = self._form.shape == "words"
         return key in self.answers and not (tagged and len(self.answers[key]) != len(gold))
 
-    def _rows(self, keys: Sequence[Key], texts: Mapping[int, Texts]) -> Examples:
-        manifest = self.run.manifest
-        return Examples(manifest.kind, [texts[row] for row, _ in keys], None, manifest.classes)
+    def _rows(self, keys: Sequence[Key], texts: Mapping[int, _Row]) -> Examples:
+        return self.run.manifest.rows([texts[row].texts for row, _ in keys])
+
+
+def _renamed(first: _TestRows, second: _TestRows) -> dict[str, str]:
+    """Give B's names for A's classes, where they differ."""
+    old, new = first.run.manifest, second.run.manifest
+    labels = [(label, second.gold[key]) for key, label in first.gold.items() if key in second.gold]
+    if not KINDS[new.kind].is_score:
+        return renamed_classes(KINDS[new.kind], old.classes, new.classes, labels)
+    if labels and METRICS["pearson"](*zip(*labels, strict=True)) < 0:
+        raise InputError(
+            "the rows that A's labels score high, B's score low, so the two runs predict opposite "
+            "things. Repeat A on B's scale, or score each on its own rows with `taskpick evaluate`."
+        )
+    return {}
+
+
+def _units(keys: Sequence[Key], tested: Sequence[_TestRows]) -> Units:
+    """Join the rows that repeat each other, or share a unit in either run."""
+    ties: dict[Hashable, list[int]] = defaultdict(list)
+    for position, key in enumerate(keys):
+        own = [(side, each.units[key]) for side, each in enumerate(tested) if key in each.units]
+        # A stock phrase would otherwise chain its patients together.
+        for tie in own or [key[0]]:
+            ties[tie].append(position)
+    return Units(join(range(len(keys)), [*ties.values()]))
 
 
 def _keys(first: RunRows, second: RunRows) -> list[list[Key]]:
@@ -165,13 +215,14 @@ def _numbered(hashes: Hashes) -> list[Key]:
     return keys
 
 
-def _texts(runs: Sequence[RunRows]) -> dict[int, Texts]:
-    sets = (examples for run in runs for examples in run.target_sets)
-    return {
-        row: texts
-        for examples in sets
-        for row, texts in zip(row_hashes(examples).tolist(), examples.texts, strict=True)
-    }
+def _texts(runs: Sequence[RunRows]) -> dict[int, _Row]:
+    found = {}
+    for run in runs:
+        for rows in run.target_sets:
+            ids = IdColumns.of(rows, run.spec.target.group, run.id_columns).ids(rows)
+            known = map(_Row, rows.texts, ids or [()] * len(rows))
+            found.update(zip(row_hashes(rows).tolist(), known, strict=True))
+    return found
 
 
 def _remarks(tested: Sequence[_TestRows], learned: int, unanswered: int) -> Iterator[str]:
@@ -198,7 +249,7 @@ def _side(run: RunRows, score: Score) -> Side:
         "model": {
             "members": [member.name for member in run.manifest.members],
             "combiner": run.manifest.combiner,
-            "training": run.manifest.members[0].recipe["training"],
+            "training": run.manifest.members[0].recipe.get("training"),
         },
         "rows": {name: split.rows for name, split in summary.audit.target.splits.items()},
         "trials": sum(summary.trials.values()),

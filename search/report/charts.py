@@ -99,10 +99,12 @@ def progress(run: FinishedRun) -> Chart:
             axes.plot(x, y, marker, color=colour, markersize=4.5, alpha=0.8)
         best = list(accumulate((score for _, score, _ in scored), max))
         axes.step([row[0] for row in scored], best, where="post", color=_INK, linewidth=1.2)
-        axes.axhline(findings.recommended.score, color=_FAINT, linestyle="--")
+        names = [*map(label, encoders), "best so far"]
+        if not findings.after_screen:
+            axes.axhline(findings.recommended.score, color=_FAINT, linestyle="--")
+            names.append("expected on new rows")
         metric = wording.metric_name(run.summary.metric)
         axes.set(xlabel="minutes", ylabel=f"validation {metric}", xlim=(0, None))
-        names = [*map(label, encoders), "best so far", "expected with a new seed"]
         axes.legend(axes.lines, names, loc="center left", bbox_to_anchor=(1.01, 0.5))
 
     return Chart(draw, 9, 2.8)

@@ -83,6 +83,9 @@ class Findings(_Result):
     """Complete trials that scored so far below the rest that they count with a raised score."""
     learned: bool = True
     """Whether the recommended recipe scores clearly above chance."""
+    after_screen: bool = False
+    """Whether a screen chose the sources on the validation rows. The score of a recipe with
+    sources then only ranks it, and its interval or the test score says what to expect."""
     answer: str
 
     def roles_of(self, finalist: Finalist) -> list[str]:

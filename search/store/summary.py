@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from taskpick.search.store.findings import Effect, EnsembleResult, Findings
 from taskpick.search.store.folder import RunFolder, damaged
@@ -53,8 +53,8 @@ class SealedScore(Score):
     """How often the test set has been scored, by this run and by those that it came from."""
     unshared: Score | None = None
     """On the rows that share no patient, document or text with training. `None` if none does."""
-    other_metrics: dict[MetricName, Score] = {}
-    rates: dict[str, Rates] = {}
+    other_metrics: dict[MetricName, Score] = Field(default_factory=dict)
+    rates: dict[str, Rates] = Field(default_factory=dict)
     """By class, for the commonest. Of two classes it is for the positive one, if that is known."""
 
 

@@ -263,17 +263,16 @@ def test_an_outlier_counts_against_its_source():
     assert "rqe alone scored far below" in after.answer
 
 
-def test_the_score_after_a_screen_is_not_flattered():
-    errors = []
-    for seed in range(25):
+def test_after_a_screen_no_score_is_promised_and_the_interval_covers():
+    covered = []
+    for seed in range(20):
         run = Run({}, pairs=150, quirk=0.3, seed=seed)
         shelf = run.rng.normal(size=(100, 150))
         run.quirks = dict(zip(SOURCES, shelf[np.argsort(-shelf @ run.gold)], strict=False))
-        errors.append(
-            [run.add_all().findings(screened=100).recommended.score, run.records[0].score]
-        )
-    expected, without_sources = np.mean(errors, axis=0)
-    assert expected - without_sources < 0.03
+        found = run.add_all().findings(screened=100)
+        assert found.recommended.recipe.sources and "Expect" not in found.answer
+        covered.append(found.recommended.low < 0.6 < found.recommended.high)
+    assert np.mean(covered) >= 0.85
 
 
 @pytest.mark.parametrize(("luck", "wins"), [(0.2, True), (-0.1, False)])
