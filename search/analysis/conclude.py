@@ -153,7 +153,7 @@ def _weigh(evidence: Evidence, uncertainty: Uncertainty) -> _Tuned:
         finalists=finalists(evidence, uncertainty, recipe),
         encoders=encoders,
         estimates={records[row].number: estimates[row] for row in complete},
-        seed_deviation=model.noise[evidence.space.domain.encoders(points[best])],
+        seed_deviation=float(model.noise[evidence.space.domain.encoders(points[best])]),
         outliers=[records[row].number for row in outliers if row in complete],
     )
 

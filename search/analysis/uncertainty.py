@@ -186,4 +186,5 @@ def _shifts(
 def _shifts_of(data: SearchData, predictions: Predictions, units: Units, weights: Floats) -> Floats:
     scores = weighted_scores(data.metric, data.scored, predictions, weights)
     defined = scores[np.isfinite(scores)]
-    return np.nan_to_num(scores - defined.sum() / max(len(defined), 1)) * units.stretch
+    shifts: Floats = np.nan_to_num(scores - defined.sum() / max(len(defined), 1))
+    return shifts * units.stretch

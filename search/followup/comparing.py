@@ -185,7 +185,7 @@ def _units(keys: Sequence[Key], tested: Sequence[_TestRows]) -> Units:
     for position, key in enumerate(keys):
         own = [(side, each.units[key]) for side, each in enumerate(tested) if key in each.units]
         # A stock phrase would otherwise chain its patients together.
-        for tie in own or [key[0]]:
+        for tie in own or [(key[0], "copies")]:
             ties[tie].append(position)
     return Units(join(range(len(keys)), [*ties.values()]))
 
@@ -216,7 +216,7 @@ def _numbered(hashes: Hashes) -> list[Key]:
 
 
 def _texts(runs: Sequence[RunRows]) -> dict[int, _Row]:
-    found = {}
+    found: dict[int, _Row] = {}
     for run in runs:
         for rows in run.target_sets:
             ids = IdColumns.of(rows, run.spec.target.group, run.id_columns).ids(rows)
