@@ -1,6 +1,6 @@
 """Measures by simulation whether intervals, p-values and prediction bands keep their promises.
 
-    python experiments/benchmarks/intervals.py [--samples 300] [PART ...]
+    python experiments/benchmarks/intervals.py [--samples 300] [--metric NAME] [PART ...]
 
 The parts are coverage, equals and bands. Small test sets are drawn from 50,000 simulated rows, and
 the true score is that of all of them. A patient's rows share a part of their labels and of the
@@ -8,7 +8,7 @@ model's errors. "By row" is the same code when it is not told of the patients.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -102,17 +102,17 @@ def told_apart(metric: MetricName, design: Design, signal: float, samples: int) 
     return np.mean(called, axis=0)
 
 
-def coverage(samples: int) -> None:
+def coverage(samples: int, metrics: Sequence[MetricName]) -> None:
     """How often a 95% interval holds the true score, at the worse of two signals (by row)."""
-    _table(covered, np.min, samples)
+    _table(covered, np.min, samples, metrics)
 
 
-def equals(samples: int) -> None:
+def equals(samples: int, metrics: Sequence[MetricName]) -> None:
     """How often equal models get p < 0.05, at the worse of two signals (by row)."""
-    _table(told_apart, np.max, samples)
+    _table(told_apart, np.max, samples, metrics)
 
 
-def bands(samples: int) -> None:
+def bands(samples: int, metrics: Sequence[MetricName]) -> None:
     """How many new patients' rows lie within the 90% band (by row)."""
     for design in [*DESIGNS, Design(12, 10, 0.95)]:
         examples, outputs, _ = population("text_score", design, SIGNALS[0])
@@ -127,10 +127,13 @@ def bands(samples: int) -> None:
 
 
 def _table(
-    measure: Callable[..., np.ndarray], worse: Callable[..., np.ndarray], samples: int
+    measure: Callable[..., np.ndarray],
+    worse: Callable[..., np.ndarray],
+    samples: int,
+    metrics: Sequence[MetricName],
 ) -> None:
     print(f"| Metric | {' | '.join(map(str, DESIGNS))} |\n|{'---|' * (1 + len(DESIGNS))}")
-    for metric in MEASURES:
+    for metric in metrics:
         cells = [measure(metric, *case, samples) for case in product(DESIGNS, SIGNALS)]
         shares = worse(np.reshape(cells, (len(DESIGNS), len(SIGNALS), 2)), axis=1)
         row = " | ".join(f"{own:.1%} ({by_row:.0%})" for own, by_row in shares)
@@ -142,7 +145,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--samples", type=int, default=300)
+    parser.add_argument("--metric", action="append", choices=MEASURES, help="By default all.")
     given = parser.parse_args()
     for name in given.parts:
         print(f"\n{parts[name].__doc__}\n")
-        parts[name](given.samples)
+        parts[name](given.samples, given.metric or [*MEASURES])
