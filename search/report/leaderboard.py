@@ -12,6 +12,7 @@ from taskpick.search.store.study import TrialRecord
 from taskpick.search.store.summary import Summary
 from taskpick.search.store.tables import csv_text
 from taskpick.spaces.errors import InputError
+from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.load import dump_spec
 from taskpick.spaces.spec.model import Spec
@@ -59,6 +60,11 @@ def _searched(record: TrialRecord, spec: Spec) -> dict[str, Any]:
 def leaderboard_rows(
     records: Sequence[TrialRecord], spec: Spec, estimates: Estimates = None
 ) -> list[dict[str, Any]]:
+    def learner(recipe: Recipe) -> dict[str, str]:
+        return {"learner": recipe.learner, "label": recipe.encoder_label}
+
+    # The encoder's name alone does not tell a linear trial from a fine-tuned one.
+    has_linear = any(record.recipe.learner == "linear" for record in records)
     return [
         {
             "trial": record.number,
@@ -74,8 +80,7 @@ def leaderboard_rows(
             "seconds": round(record.seconds, 1),
             "name": record.name,
             "reason": record.reason,
-            "learner": record.recipe.learner,
-            "label": record.recipe.encoder_label,
+            **(learner(record.recipe) if has_linear else {}),
         }
         for record in ranked(records)
     ]
