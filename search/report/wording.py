@@ -8,7 +8,7 @@ from taskpick.search.store.study import Provenance
 from taskpick.search.store.summary import Baseline, CutRows, FinishedRun, Summary
 from taskpick.spaces.encoders.listing import seen_sets
 from taskpick.spaces.kinds import KINDS, Kind, MetricName
-from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.recipe import KEY_SENTENCE, Recipe
 from taskpick.spaces.spec.model import Setting
 from taskpick.trainers.labels.table import METRICS, label_type
 from taskpick.trainers.statistics.analysis import Analysis, Slice
@@ -239,6 +239,8 @@ def cut_in_words(cut: CutRows) -> str:
 
 def linear_in_words(recipe: Recipe) -> str:
     """Say what a linear learner reads."""
+    if recipe.encoder == KEY_SENTENCE:
+        return "a linear model over word n-grams that scores a text by its strongest sentences"
     ngrams = ["TF-IDF of word and letter n-grams"] * recipe.ngrams
     vectors = [f"the frozen vectors of {listed(recipe.encoder_names)}"] * bool(recipe.encoder_names)
     return f"a ridge regression over {' and '.join([*ngrams, *vectors])}"
