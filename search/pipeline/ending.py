@@ -15,7 +15,7 @@ from taskpick.search.ensembling.choice import search_ensemble
 from taskpick.search.ensembling.ship import ship
 from taskpick.search.execution.workers import Workers
 from taskpick.search.pipeline.scope import Scope
-from taskpick.search.pipeline.testing import predict_sealed_rows
+from taskpick.search.pipeline.sealed_rows import predict_sealed_rows
 from taskpick.search.planning.budget import RunClock
 from taskpick.search.report.leaderboard import leaderboard_csv
 from taskpick.search.report.page import render_report

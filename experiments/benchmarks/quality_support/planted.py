@@ -60,9 +60,9 @@ def _draw(name: str, draws: random.Random) -> str:
     return re.sub(r"\{(\w+)\}", lambda slot: _draw(slot[1], draws), choice)
 
 
-def planted_notes() -> Iterator[tuple[int, dict[str, Any]]]:
+def planted_notes(seed: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
     """The filler has negations and relatives too, so that neither alone tells the class."""
-    draws = random.Random(0)
+    draws = random.Random(seed)
     for number in range(NOTES):
         label = ("smoker", "other")[number % 2]
         sentences = [_draw(label, draws)]
