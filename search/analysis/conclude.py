@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import ndtri
 
 from taskpick.search.analysis.answer import nothing_learned, write_answer
 from taskpick.search.analysis.effects import judged, source_effects
@@ -33,8 +34,8 @@ from taskpick.trainers.statistics.metrics import score, weighted_scores
 from taskpick.trainers.statistics.units import Units
 
 _SHUFFLES = 100
-_ABOVE_CHANCE = 2.5
-"""In standard deviations. It is above the usual 1.64 because the recipe is the best of several."""
+_BY_CHANCE = 0.006
+"""How often a guess may pass. It is below the usual 0.05, as the recipe is the best of several."""
 
 
 def conclude(
@@ -72,7 +73,10 @@ def conclude(
 
     best = max(filter(None, (*linear.values(), tuned.best)), key=lambda each: each.score)
     nearest = best.trials[0] if best is not tuned.best else tuned.nearest_trial
-    chance = _chance_bar(data, predictions(nearest), spec.search.seed)
+    after_screen = screened > len(spec.sources)
+    # A screen gave the sources that many more tries at a lucky guess.
+    tries = screened / len(spec.sources) if after_screen and best.recipe.sources else 1
+    chance = _chance_bar(data, predictions(nearest), spec.search.seed, _BY_CHANCE / tries)
     learned = best.score > chance
     pretraining = seen_sets(tuned.reference.checkpoint) if tuned.reference else ()
     fallen = (each.recipe.sources for each in complete if each.number in tuned.outliers)
@@ -99,7 +103,7 @@ def conclude(
         seed_deviation=tuned.seed_deviation,
         set_aside=tuned.outliers,
         learned=learned,
-        after_screen=screened > len(spec.sources),
+        after_screen=after_screen,
         answer="",
     )
     answer = (
@@ -166,8 +170,8 @@ def _estimate(evidence: Evidence, uncertainty: Uncertainty, recipe: Recipe) -> E
     return Estimate(trials=trials, **expected)
 
 
-def _chance_bar(data: SearchData, predictions: Predictions, seed: int) -> float:
-    """Give the score that these predictions would rarely reach if dealt to the rows at random."""
+def _chance_bar(data: SearchData, predictions: Predictions, seed: int, share: float) -> float:
+    """Give the score that these predictions would reach by chance, that `share` of the time."""
     rng = np.random.default_rng(derive_seed(seed, "chance"))
     shuffled = (rng.permutation(predictions) for _ in range(_SHUFFLES))
     scores = np.nan_to_num([score(data.metric, data.scored, each) for each in shuffled])
@@ -177,7 +181,7 @@ def _chance_bar(data: SearchData, predictions: Predictions, seed: int) -> float:
         weights = units.resample(4 * _SHUFFLES, int(rng.integers(2**32)))
         drawn = np.nan_to_num(weighted_scores(data.metric, data.scored, predictions, weights))
         deviation = max(deviation, units.stretch * drawn.std())
-    return float(scores.mean() + _ABOVE_CHANCE * deviation)
+    return float(scores.mean() - ndtri(share) * deviation)
 
 
 def _reference_row(evidence: Evidence, best: int) -> int:

@@ -60,7 +60,7 @@ def _model(summary: Summary) -> Iterator[str]:
     yield f"Test {title}: {wording.score_in_full(summary.test)}"
     yield from (f"  {line}" for line in wording.about_the_test(summary))
     if summary.operating_point:
-        yield f"  {describe_point(summary.operating_point)}"
+        yield f"  The class {describe_point(summary.operating_point)}"
     for name, score in summary.held_out.items():
         yield f"{name} {title}: {wording.score_in_full(score)}"
 

@@ -1,16 +1,17 @@
 """Finds where one set of predictions goes wrong: by category, by slice and row by row."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtr, stdtrit
 
-from taskpick.spaces.examples import Examples, Predictions
+from taskpick.spaces.examples import Decoding, Examples, Predictions
 from taskpick.spaces.kinds import Kind, MetricName
 from taskpick.trainers.labels.label_type import Floats
-from taskpick.trainers.labels.table import METRICS, label_type
+from taskpick.trainers.labels.table import METRICS, decode, label_type
 from taskpick.trainers.statistics.breakdown import (
     Category,
     ScaleBreakdown,
@@ -99,9 +100,14 @@ def analyse(
             **_error_of(piece, errors, units, _FALSE_CALLS / len(cuts)),
         )
 
-    chances = None if outputs is None else _gold_probabilities(examples, outputs)
+    chances, doubted = None, errors > 0
+    if outputs is not None and not examples.form.is_score:
+        chances = _gold_probabilities(examples, outputs)
+        # A low threshold can agree with a label that the model finds unlikely.
+        unweighted = decode(replace(examples, decoding=Decoding()), outputs)
+        doubted |= label_type(kind).row_errors(gold, unweighted) > 0
     order = np.argsort(-errors if chances is None else chances, kind="stable")
-    worst = order[errors[order] > 0][:_WORST_ROWS].tolist()
+    worst = order[doubted[order]][:_WORST_ROWS].tolist()
     return Analysis(
         kind=kind,
         n=len(gold),
@@ -128,9 +134,7 @@ def _error_of(piece: Cut, errors: Floats, units: Units, bar: float) -> dict[str,
     return {"error": mean, "low": max(mean - reach, 0), "high": mean + reach, "worse": worse}
 
 
-def _gold_probabilities(examples: Examples, outputs: Predictions) -> Floats | None:
-    if examples.form.is_score:
-        return None
+def _gold_probabilities(examples: Examples, outputs: Predictions) -> Floats:
     misses = np.abs(label_type(examples.kind).gold_columns(examples) - outputs).max(axis=1)
     points = [len(words) if examples.form.shape == "words" else 1 for words in examples.texts]
     return np.array([1 - row.max(initial=0) for row in np.split(misses, np.cumsum(points)[:-1])])

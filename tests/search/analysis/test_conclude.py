@@ -221,6 +221,20 @@ def test_labels_that_no_trial_predicts_lead_with_that():
     assert Run({}, pairs=120).add_all().findings().learned
 
 
+def test_a_lucky_guess_about_a_few_patients_is_not_learning():
+    def learned(units):
+        run = Run({}).add((), score=0.75)
+        patients = np.arange(400) // 50
+        labels = ["yes" if patient % 2 else "no" for patient in patients]
+        texts = [(str(row),) for row in range(400)]
+        rows = Examples("text_class", texts, labels, ("no", "yes"), units=units(patients))
+        run.data = SearchData(rows, None, (), {}, "accuracy")
+        run.predictions[0] = np.eye(2)[(patients + (patients < 2)) % 2]
+        return run.findings().learned
+
+    assert learned(lambda _: None) and not learned(lambda patients: [*map(str, patients)])
+
+
 def test_an_unclear_interval_that_leaves_out_zero_is_explained():
     nulls = {str(i): Quantity(0.0, 1.0, 0.0, 100) for i in range(19)}
     effects = judged({"one": Quantity(2.0, 1.0, 0.0, 100), **nulls})

@@ -74,11 +74,15 @@ def test_the_test_figures_are_those_of_the_shipped_model(finished):
 
 def test_the_report_and_the_paper_give_them(finished, tmp_path):
     folder, summary, _ = finished
+    folder = shutil.copytree(folder, tmp_path / "run")
+    summary["audit"]["warnings"].insert(0, "Set `group: <b>`.")
+    (folder / "summary.json").write_text(json.dumps(summary))
     write_report(folder, paper=tmp_path)
     page = (folder / "report.html").read_text()
     answer = page[page.index('id="answer"') : page.index("</dl>")]
     unshared = f"{summary['test']['unshared']['score']:.3f}"
-    assert unshared in answer and "patient_id" in answer and "`" not in answer
+    assert unshared in answer and "patient_id" in answer
+    assert "<code>group: &lt;b&gt;</code>" in answer
     assert unshared in (tmp_path / "methods.md").read_text()
     assert len(pd.read_csv(tmp_path / "classes.csv")) == 4
     assert FLIPPED in [each["row"] for each in summary["errors"]["worst"][:8]]

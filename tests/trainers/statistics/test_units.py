@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from taskpick.spaces.examples import Examples
+from taskpick.spaces.examples import Decoding, Examples
 from taskpick.trainers.statistics.analysis import analyse
 from taskpick.trainers.statistics.comparisons import lead_of
 from taskpick.trainers.statistics.intervals import error_bound, score_predictions
@@ -69,6 +69,13 @@ def test_a_slice_of_one_patient_is_not_called_worse():
         return [each.text for each in found.slices if each.worse and each.by == "ward"]
 
     assert (worse(examples), worse(replace(examples, units=None))) == ([], ["a"])
+
+
+def test_a_doubtful_label_is_listed_though_a_threshold_agrees_with_it():
+    examples = replace(patients([True] * 3, rows=1)[0], decoding=Decoding((0.98, 0.02)))
+    outputs = np.array([[0.1, 0.9], [0.99, 0.01], [0.9, 0.1]])
+    found = analyse("accuracy", examples, Answers.of(examples, outputs), outputs=outputs)
+    assert [(each.row, each.predicted) for each in found.worst] == [(1, "no"), (2, "yes")]
 
 
 def test_a_band_counts_patients():
