@@ -221,7 +221,10 @@ class Splitter:
                 f"split, which flattered its score. So {len(freed):,} rows are placed afresh."
             )
             sides = [0 if row in freed else side for row, side in enumerate(sides)]
-        rows = replace(rows, ids=owners)
+        # A set that was asked for by its number of rows needs groups small enough to fill it.
+        parts = (self.target.validation, self.target.test, *self.target.held_out.values())
+        limits = (max(part.rows // 4, _SMALL_GROUP) for part in parts if part and part.rows)
+        rows, largest = replace(rows, ids=owners), min([largest, *limits])
         groups = units.with_shared_texts(
             groups, rows, keys, largest, by_sentence=self._by_sentence, sides=sides
         )
