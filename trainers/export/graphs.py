@@ -85,6 +85,7 @@ def write_graph(path: Path, body: Body, settings: MemberSettings, finish: Finish
                 input_names=["ids", "types", "mask", "places"],
                 output_names=["outputs"],
                 dynamic_shapes=(grid, grid, grid, {0: Dim.DYNAMIC}),
+                dynamo=True,
                 verbose=False,
             )
     finally:
