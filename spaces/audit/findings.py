@@ -15,7 +15,6 @@ from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import MetricName
 from taskpick.spaces.reading.read import Reading
 from taskpick.spaces.spec.data import DataReference
-from taskpick.spaces.spec.defaults import possible_encoders
 from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.source_lists import own_sets
 
@@ -141,18 +140,9 @@ def small_test_warning(
 def seen_warnings(spec: Spec) -> Iterator[str]:
     """Warn of each encoder that is known to have been trained on the target's data set."""
     own = own_sets(spec.target)
-    defaults = (
-        ()
-        if spec.encoders
-        else (
-            *possible_encoders(spec.target.kind, gpu=False),
-            *possible_encoders(spec.target.kind, gpu=True),
-        )
-    )
-    for name in dict.fromkeys([*spec.encoder_names, *(each.checkpoint for each in defaults)]):
+    for name in spec.encoder_names:
         if seen := own & seen_sets(name):
-            which = "encoder" if name in spec.encoder_names else "default encoder"
             yield (
-                f"The {which} {name} was trained on {', '.join(sorted(seen))}, which the target is "
+                f"The encoder {name} was trained on {', '.join(sorted(seen))}, which the target is "
                 "taken from, so its scores are flattered. List other `encoders` for a fair score."
             )

@@ -14,6 +14,7 @@ spec:
     kind: similarity
     text: [0, 1]
     label: 2
+    group_by_sentence: false  # The paper split at random by pair.
     validation: {rows: 246}
     held_out: {internal: {rows: 164}}
     test: {path: clinicalSTS2019.test.txt, label_file: clinicalSTS2019.test.gs.sim.txt}
@@ -162,6 +163,7 @@ open:
     # The paper's training and validation sizes. The other rows narrow the intervals.
     target:
       use: ehr_rel
+      group_by_sentence: false
       validation: {rows: 246}
       held_out: {internal: {rows: 1076}}
       test: {rows: 1076}

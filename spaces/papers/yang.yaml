@@ -19,6 +19,7 @@ spec:
     kind: similarity
     text: [0, 1]
     label: 2
+    group_by_sentence: false  # The paper split at random by pair.
     test: {path: clinicalSTS2019.test.txt, label_file: clinicalSTS2019.test.gs.sim.txt}
     preprocess: yang
     folds: 2   # The fewest. They give a validation score; the test score is the refit's.
@@ -118,7 +119,13 @@ open:
       name: sentence-transformers/all-MiniLM-L6-v2
       training: {learning_rate: 1.0e-4, source_learning_rate: 1.0e-4}
   spec:
-    target: {use: ehr_rel, max_rows: 1900, test: {rows: 1400}, preprocess: yang, folds: 2}
+    target:
+      use: ehr_rel
+      max_rows: 1900
+      test: {rows: 1400}
+      preprocess: yang
+      folds: 2
+      group_by_sentence: false
     sources:
       stsb: {use: stsb, split: [train, dev], max_rows: 1000}
     training:

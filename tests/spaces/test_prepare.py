@@ -237,5 +237,4 @@ def test_an_encoder_that_was_trained_on_the_target_is_named(data_dir):
 
     encoder = "cross-encoder/stsb-roberta-base"
     assert warnings("headlines", [encoder])[0].startswith(f"The encoder {encoder} was trained on")
-    assert "default encoder sentence-transformers/all-MiniLM" in warnings("snli", [])[0]
     assert not warnings("biosses", [encoder])

@@ -1,6 +1,8 @@
 import pytest
 
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.spec.data import Target
+from taskpick.trainers.encoders import defaults
 from taskpick.trainers.encoders.coverage import tokenizer_fit
 from taskpick.trainers.encoders.files import locate
 
@@ -20,3 +22,24 @@ def test_an_english_tokenizer_is_known_not_to_suit_other_languages(
 ):
     fit = tokenizer_fit(locate(tiny_encoder), Examples("text_class", [(text,)], None))
     assert (fit.is_doubtful, fit.is_poor) == (doubtful, poor)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "use", "wanted"),
+    [
+        ("pair_class", "No cough today.", None, ["nli-MiniLM2", "all-MiniLM"]),
+        ("tagging", "No cough today.", None, ["all-MiniLM", "e5-small"]),
+        ("text_class", "患者咳嗽两天", None, ["multilingual"]),
+        ("text_class", "Er klagt seit zwei Tagen", None, ["multilingual", "all-MiniLM", "e5"]),
+        ("similarity", "No cough today.", "snli", ["ms-marco"]),
+    ],
+)
+def test_default_encoders_follow_the_kind_and_language_and_have_not_seen_the_target(
+    tiny_encoder, monkeypatch, kind, text, use, wanted
+):
+    # BERT-tiny has the English defaults' vocabulary, and spares their download.
+    monkeypatch.setattr(defaults, "locate", lambda name: locate(tiny_encoder))
+    target = Target(use=use) if use else Target(path="mine.csv")
+    found, warnings = defaults.suitable_encoders(target, Examples(kind, [(text,)], None), gpu=False)
+    assert all(part in each.name for part, each in zip(wanted, found, strict=True))
+    assert not warnings
