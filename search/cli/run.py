@@ -31,7 +31,10 @@ def demo(
     check_claimable(RunFolder(out))
     make_run_folder(RunFolder(out))
     progress.print("The data is synthetic: clinical-style sentences from a seeded generator.")
-    search(write_sample(out / "synthetic-data"), out, overrides or (), None, as_json)
+    spec = out / "synthetic-data" / "spec.yaml"
+    search(
+        spec if spec.exists() else write_sample(spec.parent), out, overrides or (), None, as_json
+    )
 
 
 @commands.command()

@@ -14,6 +14,8 @@ from taskpick.trainers.labels.label_type import Floats
 from taskpick.trainers.labels.table import METRICS
 from taskpick.trainers.statistics.intervals import resampled_scores
 
+Verdict = Literal["held", "reversed", "within noise", "needs seeds"]
+
 
 class Obtained(BaseModel):
     """Holds a mean over seeds. Its 95% interval covers other rows, and other seeds if it can."""
@@ -37,7 +39,8 @@ class RowOutcome(BaseModel):
 class ClaimOutcome(RowOutcome):
     """The figures are differences between two rows."""
 
-    verdict: Literal["held", "reversed", "within noise"]
+    verdict: Verdict
+    """One seed cannot tell a finding from the noise of training."""
 
 
 class Outcome(BaseModel):
@@ -111,6 +114,7 @@ def _judge(design: Design, scores: _Scores, name: str, claim: Claim) -> ClaimOut
     if gain is None:
         return None
     rows = design.paper.rows
+    verdict: Verdict = "held" if gain.low > 0 else "reversed" if gain.high < 0 else "within noise"
     return ClaimOutcome(
         name=name,
         about=f"{claim.better} - {claim.than}",
@@ -119,7 +123,7 @@ def _judge(design: Design, scores: _Scores, name: str, claim: Claim) -> ClaimOut
             rows[claim.better].published[claim.set] - rows[claim.than].published[claim.set], 4
         ),
         obtained=gain,
-        verdict="held" if gain.low > 0 else "reversed" if gain.high < 0 else "within noise",
+        verdict=verdict if gain.seeds > 1 or verdict == "within noise" else "needs seeds",
     )
 
 

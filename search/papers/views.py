@@ -73,7 +73,7 @@ def outcome_lines(outcome: Outcome) -> Iterator[str]:
     if claims:
         yield from ["", *aligned([["finding, as a difference", *header], *claims])]
     if any(each.obtained and each.obtained.seeds == 1 for each in outcome.rows):
-        yield "\nWith one seed, an interval leaves out the noise of training. --seeds 3 adds it."
+        yield "\nWith one seed, an interval is for that model alone. --seeds 3 judges the findings."
     if not all(each.obtained for each in outcome.rows):
         yield "\nA member of each row without a score failed. trials.csv gives the reason."
     yield f"Run folder: {outcome.run}"

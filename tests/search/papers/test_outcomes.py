@@ -41,8 +41,9 @@ def test_a_row_is_the_mean_of_its_seeds_and_their_spread_widens_the_interval(out
 @pytest.mark.parametrize(
     ("better", "than", "verdict"),
     [
-        ([1.0], [1.02], "held"),  # Far inside either row's own interval, so the test is paired.
-        ([1.02], [1.0], "reversed"),
+        ([1.0] * 2, [1.02] * 2, "held"),  # Far inside either row's interval: the test is paired.
+        ([1.02] * 2, [1.0] * 2, "reversed"),
+        ([1.0], [1.02], "needs seeds"),
         ([0.7, 1.1, 0.9], [1.0, 1.0, 1.0], "within noise"),
     ],
 )
