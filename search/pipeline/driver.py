@@ -91,15 +91,16 @@ class Driver:
         """Cut a large shelf to the sources that the search will try."""
         if not self.scope.needs_screen:
             return
-        conditions, records = self.scope.conditions, self.study.records
+        conditions, records, seconds = self.scope.conditions, self.study.records, None
         if conditions.screening is None and all(each.stage == "linear" for each in records):
             # Linear learners use no source, so a first score need not wait for the screen. An
             # earlier run's head start does, because it depends on the shortlist.
             self._register(conditions.model_copy(update={"head_start": HeadStart()}))
             with self._shown(trials := self._trials()):
                 trials.run(self.workers, only="linear")
+            seconds = self.clock.left_for_trials
         whole = self.scope.whole
-        screening = screen(whole, self.start.prepared, self.workers, say)
+        screening = screen(whole, self.start.prepared, self.workers, say, seconds=seconds)
         self.scope = Scope.of(self.start, whole.encoders, self.study, self.folder, screening)
 
     def begin(self) -> None:

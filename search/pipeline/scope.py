@@ -1,6 +1,7 @@
 """Settles what a run searches, from its spec, its screen, its past and an earlier run."""
 
 import hashlib
+import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -73,9 +74,14 @@ class Scope:
 
     @property
     def needs_screen(self) -> bool:
-        """Say whether the spec has sources that have been neither read nor screened."""
+        """Say whether the spec has sources that have been neither read nor screened.
+
+        A screen that had too little time is repeated once the budget is twice as large.
+        """
         unread = set(self.whole.sources) - set(self.prepared.search.sources)
-        return bool(unread - set(self.conditions.considered))
+        had = self.conditions.screening and self.conditions.screening.too_few_minutes
+        has_more_time = had and (self.whole.search.minutes or math.inf) >= 2 * had
+        return bool(unread if has_more_time else unread - set(self.conditions.considered))
 
     def _after(self, screening: Screening, *, has_trials: bool) -> "Scope":
         is_open = self.whole.training.mixing is None and "mixing" not in self.whole.ranges

@@ -59,14 +59,17 @@ def screen(
     workers: "Workers",
     say: Callable[[str], None] | None = None,
     *,
+    seconds: float | None = None,
     also_stored: bool = False,
 ) -> Screening:
     """Rank the spec's sources for each of its encoders, and draw up the shortlist.
 
+    The screen takes a share of `seconds`, which is by default the spec's whole budget.
     `also_stored` ranks, beyond the budget, any source of a fitting kind whose stages are in the
     cache. A run does without it, so that its result does not depend on what the cache holds.
     """
-    funnel = _Funnel(spec, prepared, workers, say or (lambda line: None))
+    seconds = 60 * (spec.search.minutes or math.inf) if seconds is None else seconds
+    funnel = _Funnel(spec, prepared, workers, say or (lambda line: None), seconds)
     count = _probed_count(spec)
     fitting = funnel.by_kind(count)
     waiting = iter(funnel.by_promise(fitting))
@@ -99,6 +102,7 @@ def screen(
         "probed": len(ranking),
         "shortlist": len(shortlist),
     }
+    is_cut_short = len(ranking) < spec.search.shortlist and _OUT_OF_TIME in funnel.cut.values()
     return Screening(
         funnel=tuple(Step(name=name, sources=left) for name, left in counts.items()),
         ranking=ranking,
@@ -107,6 +111,7 @@ def screen(
         cut={name: funnel.cut[name] for name in spec.sources if name in funnel.cut},
         probed_rows=len(funnel.target),
         seconds=time.monotonic() - funnel.started,
+        too_few_minutes=spec.search.minutes if is_cut_short else None,
     )
 
 
@@ -114,11 +119,16 @@ class _Funnel:
     """Carries the steps' results from one to the next."""
 
     def __init__(
-        self, spec: Spec, prepared: Prepared, workers: "Workers", say: Callable[[str], None]
+        self,
+        spec: Spec,
+        prepared: Prepared,
+        workers: "Workers",
+        say: Callable[[str], None],
+        seconds: float,
     ) -> None:
         self.spec, self.prepared, self.workers, self.say = spec, prepared, workers, say
         self.started = time.monotonic()
-        self.seconds = 60 * (spec.search.minutes or math.inf)
+        self.seconds = seconds
         self.deadline = self.started + _LARGEST_SHARE * self.seconds
         self.target = _starts(probe_rows(prepared.search.train))
         self.cut: dict[str, str] = {}

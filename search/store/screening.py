@@ -37,3 +37,5 @@ class Screening(BaseModel, frozen=True):
     probed_rows: int = 0
     """How many of the target's training rows the probe read."""
     seconds: float = 0.0
+    too_few_minutes: float | None = None
+    """The run's budget, if it ended the screen before there were enough for a shortlist."""

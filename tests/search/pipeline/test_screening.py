@@ -126,7 +126,7 @@ def test_a_short_time_budget_stops_after_the_most_promising(screened):
 
 def test_a_stage_that_outlasts_the_screen_is_given_up(screened):
     found = screened({"minutes": 1}, seconds=[1, 1, 600])
-    assert (found.shortlist, found.seconds) == (("useful",), 24)
+    assert (found.shortlist, found.seconds, found.too_few_minutes) == (("useful",), 24, 1)
 
 
 def test_the_probe_reads_only_the_start_of_a_long_text(screened, tmp_path):

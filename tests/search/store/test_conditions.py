@@ -15,6 +15,7 @@ from taskpick.search.sampling.evidence import retired_sources
 from taskpick.search.store.conditions import register
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.opening import claim
+from taskpick.search.store.screening import Screening
 from taskpick.search.store.storage import sqlite_address
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.spec.load import load_spec
@@ -32,11 +33,11 @@ def start(tmp_path, folder):
     """Opens the folder as a run would, and records a made-up trial for each subset given."""
     path = write_search(tmp_path)
 
-    def start(*overrides, trials=()):
+    def start(*overrides, trials=(), screening=None):
         spec = load_spec(path, overrides)
         begun = read_data(spec, folder)
         with claim(folder) as study:
-            scope = Scope.of(begun, spec.encoders, study, folder)
+            scope = Scope.of(begun, spec.encoders, study, folder, screening)
             register(scope.conditions, scope.whole, scope.prepared, study, folder)
             planner = Planner(scope.spec, retired=retired_sources(scope.spec, study.records))
             for sources in trials:
@@ -148,3 +149,10 @@ def test_an_encoder_may_be_moved_and_renamed(start, tmp_path):
         assert {each.recipe.encoder for each in records} == {str(tmp_path / "elsewhere")}
         assert records[0].params == records[-1].params
     assert len(records) == 3 and len(scope.conditions.moves) == 1
+
+
+def test_a_screen_that_ran_out_of_time_is_repeated_with_twice_the_budget(start):
+    late = Screening(funnel=(), ranking=(), shortlist=(), first={}, too_few_minutes=1)
+    start("search.screen=always", "search.minutes=1", trials=[[]], screening=late)
+    scopes = (start("search.screen=always", f"search.minutes={each}")[0] for each in (1.5, 2))
+    assert [scope.needs_screen for scope in scopes] == [False, True]
