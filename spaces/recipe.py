@@ -55,8 +55,11 @@ class Recipe(Section):
 
     def each_encoder(self) -> list["Recipe"]:
         """Give a recipe for each of the encoders alone."""
-        further = {"fuse": (), "revision": None, "prompt": None}
-        changes = [{"fuse": ()}, *({"encoder": name, **further} for name in self.fuse)]
+        further: dict[str, object] = {"fuse": (), "revision": None, "prompt": None}
+        changes: list[dict[str, object]] = [
+            {"fuse": ()},
+            *({"encoder": name, **further} for name in self.fuse),
+        ]
         return [self.model_copy(update=each) for each in changes[: len(self.encoder_names)]]
 
     @property

@@ -36,7 +36,7 @@ def describe(
     """Turn each input's (passages, width) or (words, width) vectors into blocks of features."""
     reading = reading_of(settings.kind, settings.mode)
     if reading == "words":
-        blocks = {"words": normalize(torch.cat(found))}
+        blocks = {"words": normalize(torch.cat([*found]))}
     elif reading == "apart" and KINDS[settings.kind].shape == "pair":
         u, v = (
             normalize(torch.stack([each.mean(0) for each in found])).unflatten(0, (-1, 2)).unbind(1)

@@ -97,8 +97,10 @@ class KeySentenceLearner:
         for penalty in _PENALTIES:
             flat = minimize(loss, flat, penalty, "L-BFGS-B", True, options={"maxiter": _STEPS}).x
         shift, weights = np.split(flat.reshape(-1, len(level)), [1])
-        arrays = {"hashes": hashes, "emphasis": emphasis, "weights": weights, "bias": level + shift}
-        return KeySentence(self._settings, arrays)
+        return KeySentence(
+            self._settings,
+            {"hashes": hashes, "emphasis": emphasis, "weights": weights, "bias": level + shift},
+        )
 
 
 def _sentences(texts: Sequence[Texts]) -> tuple[Block, Tensor]:

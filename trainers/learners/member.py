@@ -46,7 +46,7 @@ class Member:
     def predict(self, texts: Sequence[Texts]) -> Predictions:
         """Return the mean of the predictors, in the labels' own units and unclipped."""
         with self._lock:
-            return np.mean([in_chunks(each, texts) for each in self.predictors], axis=0)
+            return np.asarray(np.mean([in_chunks(p, texts) for p in self.predictors], axis=0))
 
     def cut_rows(self, texts: Sequence[Texts]) -> list[bool]:
         """Say of each row whether part of it goes unread."""

@@ -50,7 +50,7 @@ def count_phrases(texts: Sequence[str]) -> Block:
 
 
 def rarities(counts: Counts) -> Rarities:
-    found = {}
+    found: dict[str, NDArray[Any]] = {}
     for sort, matrix in counts.items():
         hashes, texts = np.unique(matrix.indices, return_counts=True)
         idf = 1 + np.log((1 + matrix.shape[0]) / (1 + texts))

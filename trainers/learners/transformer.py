@@ -101,7 +101,7 @@ def encoder_files(
     parts: Sequence[Body], settings: MemberSettings, output: Output | None
 ) -> dict[str, bytes]:
     """Write the first encoder at the top of a predictor's folder, and each other in its own."""
-    for_words, files = KINDS[settings.kind].shape == "words", {}
+    for_words, files = KINDS[settings.kind].shape == "words", dict[str, bytes]()
     for number, part in enumerate(parts):
         own = stock_files(part, output, for_words=for_words, max_length=settings.max_length)
         files |= {_place(number) + name: content for name, content in own.items()}

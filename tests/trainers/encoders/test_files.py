@@ -140,7 +140,13 @@ def test_truncated_rows_are_counted(old_bert, random_encoder, mode, expected):
 
 
 def test_the_drivers_modules_import_no_torch():
-    modules = ("training.defaults", "encoders.files", "encoders.tokens")
+    modules = (
+        "stages.defaults",
+        "encoders.defaults",
+        "labels.table",
+        "encoders.files",
+        "encoders.tokens",
+    )
     names = ", ".join(f"taskpick.trainers.{module}" for module in modules)
     code = f"import sys, {names}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
