@@ -5,7 +5,7 @@
 The parts are regret, yardstick, tables, honesty, screened and speed. `--share` runs only that part
 of the planted problems in honesty and screened.
 
-Prints the tables of docs/search.md. Optuna's samplers are cached in the temporary folder.
+docs/benchmarks.md has the results. Optuna's samplers are cached in the temporary folder.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Time training on STS-B: taskpick beside the Hugging Face Trainer and sentence-transformers.
 
-Run it on an idle machine. docs/performance.md explains the method.
+Run it on an idle machine. docs/benchmarks.md explains the method.
 """
 
 import argparse

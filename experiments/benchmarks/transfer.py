@@ -1,4 +1,4 @@
-"""Measures what sources add to real targets of 200 training rows. docs/shelf.md has the results.
+"""Measures what sources add to real targets of 200 training rows. See docs/benchmarks.md.
 
     python experiments/benchmarks/transfer.py choose           # variants, on the choosing half
     python experiments/benchmarks/transfer.py record           # writes the screen's record.csv
