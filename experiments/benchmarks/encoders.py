@@ -16,7 +16,6 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from taskpick.spaces.encoders.listing import known_encoders
 from taskpick.spaces.files import write_atomically
@@ -25,6 +24,7 @@ from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.spec.load import load_spec
 from taskpick.trainers.encoders.files import locate
+from taskpick.trainers.hardware.choice import choose_device
 from taskpick.trainers.learners.outcome import TrialRequest
 from taskpick.trainers.learners.trial import run_trial
 from taskpick.trainers.statistics.metrics import score
@@ -113,7 +113,7 @@ def fit(recipe: Recipe, data: SearchData, seed: int, path: Path) -> dict[str, An
     """Train and score a recipe, unless `path` has the result. A failed fit scores 0."""
     if not path.exists():
         locate(recipe.checkpoint)
-        device, started = "cuda" if torch.cuda.is_available() else "cpu", time.process_time()
+        device, started = choose_device(), time.process_time()
         outcome = run_trial(TrialRequest(recipe, seed, keep_above=np.inf), data, device=device)
         result = {
             "score": outcome.score or 0.0,

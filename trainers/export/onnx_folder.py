@@ -22,7 +22,7 @@ from taskpick.trainers.ensembles import regressors
 from taskpick.trainers.export import graphs
 from taskpick.trainers.export.card import model_card
 from taskpick.trainers.export.model import Model
-from taskpick.trainers.labels.tags import _may_follow
+from taskpick.trainers.labels.tags import allowed_steps
 from taskpick.trainers.learners import ngrams
 from taskpick.trainers.learners.interface import MemberSettings, Predictor
 from taskpick.trainers.learners.key_sentence import KeySentence
@@ -96,7 +96,7 @@ def write_onnx(model: Model, folder: Path, after_member: Callable[[], None]) -> 
             "word": _for_oniguruma(words.WORD.pattern),
             "note_ends": None if manifest.whole_notes else _for_oniguruma(words.EAGER_END.pattern),
             "may_follow": (
-                _may_follow(manifest.classes) | (not manifest.decoding.best_sequence)
+                allowed_steps(manifest.classes) | (not manifest.decoding.best_sequence)
             ).tolist(),
         }
     (folder / "settings.json").write_text(json.dumps(settings, indent=1), encoding="utf-8")
@@ -151,8 +151,8 @@ def _fold(predictor: Predictor, folder: Path, name: str) -> dict[str, Any]:
             {
                 "class": "Ngrams" if isinstance(predictor, Linear) else "KeySentence",
                 "ngrams": f"{name}.npz",
-                "term": ngrams._WORD,
-                "hashes": ngrams._HASHES,
+                "term": ngrams.WORD,
+                "hashes": ngrams.HASHES,
             }
         )
     return {"bias": predictor.arrays["bias"].tolist(), "parts": parts}

@@ -56,7 +56,7 @@ class Tags(SingleClass):
 
     def decode(self, examples: Examples, predictions: Predictions) -> list[Any]:
         """Take each row's likeliest sequence in which every `I-` continues a span of its type."""
-        may_follow, decoded = _may_follow(examples.classes), []
+        may_follow, decoded = allowed_steps(examples.classes), []
         for row in np.split(predictions, np.cumsum([*map(len, examples.texts)], dtype=int))[:-1]:
             best = row.argmax(axis=1)
             if examples.decoding.best_sequence and not may_follow[np.r_[-1, best][:-1], best].all():
@@ -86,7 +86,7 @@ class Tags(SingleClass):
         return Guess("each word's commonest tag", guessed)
 
 
-def _may_follow(tags: Sequence[str]) -> NDArray[np.bool_]:
+def allowed_steps(tags: Sequence[str]) -> NDArray[np.bool_]:
     """Return (tags + 1, tags): whether one tag may follow another. The last row is the start."""
 
     def allowed(before: str, tag: str) -> bool:

@@ -24,12 +24,12 @@ Counts = dict[str, Any]
 Rarities = Mapping[str, NDArray[Any]]
 """For each sort of term, `SORT/hashes` of those seen in training, and `SORT/idf` for each."""
 
-_HASHES = 2**22
+HASHES = 2**22
 # Kana and Han are written without spaces, so each character counts as a word.
-_WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]"
-_COUNTING = {"n_features": _HASHES, "alternate_sign": False, "dtype": np.float32}
+WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]"
+_COUNTING = {"n_features": HASHES, "alternate_sign": False, "dtype": np.float32}
 _COUNTERS = {
-    "words": HashingVectorizer(token_pattern=_WORD, ngram_range=(1, 2), norm=None, **_COUNTING),
+    "words": HashingVectorizer(token_pattern=WORD, ngram_range=(1, 2), norm=None, **_COUNTING),
     "letters": HashingVectorizer(analyzer="char_wb", ngram_range=(3, 5), norm=None, **_COUNTING),
 }
 
@@ -45,7 +45,7 @@ def count_terms(shape: Shape, rows: Sequence[Texts]) -> Counts:
 def count_phrases(texts: Sequence[str]) -> Block:
     """Count runs of one to three words."""
     return HashingVectorizer(
-        token_pattern=_WORD, ngram_range=(1, 3), norm=None, **_COUNTING
+        token_pattern=WORD, ngram_range=(1, 3), norm=None, **_COUNTING
     ).transform(texts)
 
 
@@ -64,7 +64,7 @@ def ngram_blocks(shape: Shape, counts: Counts, known: Rarities) -> dict[str, Blo
     for sort, matrix in counts.items():
         hashes, idf = known[f"{sort}/hashes"], known[f"{sort}/idf"]
         # An unseen term weighs as the rarest seen one does, so that a pair can still share it.
-        weights = np.full(_HASHES, idf.max(initial=1), dtype=np.float32)
+        weights = np.full(HASHES, idf.max(initial=1), dtype=np.float32)
         weights[hashes] = idf
         weighed = matrix.copy()
         weighed.data = (1 + np.log(matrix.data)) * weights[matrix.indices]
