@@ -11,7 +11,7 @@ from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.store.conditions import Conditions, HeadStart, continued, stored_conditions
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.screening import Screening
-from taskpick.search.store.study import Study
+from taskpick.search.store.study import Study, TrialRecord
 from taskpick.search.store.summary import FinishedRun
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import Prepared
@@ -49,6 +49,11 @@ class Scope:
             *(name for pin in spec.pins for name in pin.sources),
             *(name for name, source in spec.sources.items() if source.required),
             *(origin.summary.best.sources if origin else ()),
+            *(
+                name
+                for each in (_leaders(origin) if origin else ())
+                for name in each.recipe.sources
+            ),
             *(screening.shortlist if screening else ()),
         }
         wanted.update(*(group for group in spec.search.together if wanted.intersection(group)))
@@ -126,9 +131,7 @@ class Scope:
             and (recipe := here(record.recipe))
         ]
         # With the same seed, a multi-task stage comes from the cache.
-        shipped = [origin.records[number] for number in origin.summary.ensemble.chosen.trials[:2]]
-        leaders = [*(origin.records[n] for n in findings.recommended.trials[:1]), *shipped]
-        first = [(recipe, record.seed) for record in leaders if (recipe := here(record.recipe))]
+        first = [(recipe, each.seed) for each in _leaders(origin) if (recipe := here(each.recipe))]
         head_start = HeadStart(
             first=(*first, *self.conditions.head_start.first),
             prior=tuple(prior[-_MOST_PRIOR_TRIALS:]),
@@ -137,6 +140,17 @@ class Scope:
 
     def _with(self, **changes: object) -> "Scope":
         return replace(self, conditions=self.conditions.model_copy(update=changes))
+
+
+def _leaders(run: FinishedRun) -> list[TrialRecord]:
+    """List a run's recommended and shipped fine-tuning trials, or else its best one."""
+    tuned = [each for each in run.records if each.recipe.learner == "fine_tuning" and each.score]
+    numbers = [
+        *run.summary.findings.recommended.trials[:1],
+        *run.summary.ensemble.chosen.trials[:2],
+    ]
+    leaders = [run.records[number] for number in numbers if run.records[number] in tuned]
+    return leaders or sorted(tuned, key=lambda each: each.score or 0)[-1:]
 
 
 def _local_checkpoints(spec: Spec) -> dict[str, str]:

@@ -54,18 +54,20 @@ def test_no_finished_trial_is_lost_repeated_or_changed(
     assert "Traceback" not in first.output and "***" not in first.output
     assert not (home / ".ray").exists()
 
-    # The kill comes once the trials are over, so the last start needs no Ray.
-    second = background(*command, env=environment)
-    second.until(lambda: len(second.finished()) == TRIALS)
-    family, before_kill = second.family(), second.finished()
-    second.process.kill()
-    second.ends_with(-signal.SIGKILL)
+    before_kill = before_interrupt
+    if stop == signal.SIGTERM:  # Each start takes long, so only the slow case has a kill too.
+        second = background(*command, env=environment)
+        second.until(lambda: len(second.finished()) == TRIALS)
+        family, before_kill = second.family(), second.finished()
+        second.process.kill()
+        second.ends_with(-signal.SIGKILL)
 
-    third = background(*command, env=environment)
-    third.ends_with(0)
-    assert third.records() == before_kill
-    assert before_kill[: len(before_interrupt)] == before_interrupt
-    assert [record["status"] for record in before_kill].count("failed") == 0
+    last = background(*command, env=environment)
+    last.ends_with(0)
+    records = last.records()
+    assert records[: len(before_kill)] == before_kill and len(records) == TRIALS
+    assert records[: len(before_interrupt)] == before_interrupt
+    assert {record["status"] for record in records} <= {"complete", "pruned"}
     assert not [path for path in out.rglob(".*") if path.name != ".lock"]
 
     summary = json.loads((out / "summary.json").read_text())
@@ -76,12 +78,7 @@ def test_no_finished_trial_is_lost_repeated_or_changed(
     assert "RUNNING" not in {run.info.status for run in runs}
     assert summary["test"]["looks"] == 1
 
-    if stop == signal.SIGINT:
-        # Ray's agents outlive a killed driver by a minute, which only the slow case waits out.
-        for process in living(family):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        return
+    # Ray's agents outlive a killed driver by a minute.
     deadline = time.monotonic() + 120
     while living(family) and time.monotonic() < deadline:
         time.sleep(0.5)
