@@ -136,7 +136,11 @@ class Judge:
             by_encoder.setdefault(encoders[trial], []).append(trial)
         bests: tuple[int, ...] = ()
         for best, *_ in by_encoder.values():
-            if is_close(best) or self._is_ahead(Design((*bests, best)), Design(bests)):
+            # One that has learned next to nothing can raise a mean only by luck.
+            has_learned = self._pool.score(Design((best,))) > self._pool.score(first) / 2
+            if is_close(best) or (
+                has_learned and self._is_ahead(Design((*bests, best)), Design(bests))
+            ):
                 bests += (best,)
         places = _MOST_LEADERS // len(bests)
         further = (t for best in bests for t in by_encoder[encoders[best]][1:places] if is_close(t))

@@ -15,6 +15,7 @@ from taskpick.trainers.labels.label_type import (
     LabelType,
     Metric,
     Outcomes,
+    Scorer,
     Targets,
     of_sums,
     ratio,
@@ -38,10 +39,29 @@ def _pearson_terms(gold: Labels, predicted: Labels) -> Floats:
     return np.column_stack([np.ones_like(x), x, y, x * x, y * y, x * y])
 
 
-def _spearman_terms(gold: Labels, predicted: Labels) -> Floats:
-    from scipy.stats import rankdata  # Slow to import, and only this metric needs it.
+def _spearman(gold: Labels, predicted: Labels) -> Scorer:
+    """Rank each resample afresh, since the ranks vary from sample to sample too."""
+    rankers = [_ranker(each) for each in (gold, predicted)]
 
-    return _pearson_terms(rankdata(gold), rankdata(predicted))
+    def scores(weights: Floats) -> Floats:
+        x, y = (ranks(weights) for ranks in rankers)
+        terms = (np.ones_like(x), x, y, x * x, y * y, x * y)
+        return _pearson(np.stack([(weights * each).sum(axis=1) for each in terms], axis=-1))
+
+    return scores
+
+
+def _ranker(values: Labels) -> Scorer:
+    """Return a function from (resamples, rows) weights to ranks from 0 to 1, shared by ties."""
+    _, levels, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    order, starts = np.argsort(levels, kind="stable"), np.cumsum(sizes) - sizes
+
+    def ranks(weights: Floats) -> Floats:
+        totals = np.add.reduceat(weights[:, order], starts, axis=1)
+        middles = (totals.cumsum(axis=1) - totals / 2) / totals.sum(axis=1, keepdims=True)
+        return np.asarray(middles[:, levels])
+
+    return ranks
 
 
 def _pearson(sums: Floats) -> Floats:
@@ -53,7 +73,7 @@ def _pearson(sums: Floats) -> Floats:
 
 _METRICS: dict[MetricName, Metric] = {
     "pearson": Metric("Pearson", of_sums(_pearson_terms, _pearson)),
-    "spearman": Metric("Spearman", of_sums(_spearman_terms, _pearson)),
+    "spearman": Metric("Spearman", _spearman),
 }
 
 

@@ -52,5 +52,5 @@ def score(metric: MetricName, examples: Examples, predictions: Predictions) -> f
 def weighted_scores(
     metric: MetricName, examples: Examples, predictions: Predictions, weights: Floats
 ) -> Floats:
-    """Score under (resamples, rows) row weights. Spearman keeps the whole set's ranks."""
+    """Score under (resamples, rows) row weights."""
     return METRICS[metric].scorer(examples.gold, answers(metric, examples, predictions))(weights)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import spearmanr
 from sklearn.metrics import f1_score
 
 from taskpick.spaces.examples import Decoding, Examples
@@ -95,3 +96,10 @@ def test_a_rare_class_needs_less_probability_unless_the_metric_is_accuracy(metri
     decoding = decoding_for(SearchData(rows, None, (), {}, metric), Defaults())
     chances = np.array([[0.6, 0.4], [0.95, 0.05]])
     assert decode(replace(rows, decoding=decoding), chances) == [wanted, "common"]
+
+
+def test_spearman_under_weights_is_that_of_the_rows_repeated():
+    generator = np.random.default_rng(0)
+    gold, predicted, weights = generator.integers(0, 4, (3, 30))
+    [ours] = METRICS["spearman"].scorer(gold, predicted)(1.0 * weights[None])
+    assert ours == pytest.approx(spearmanr(gold.repeat(weights), predicted.repeat(weights))[0])
