@@ -11,6 +11,7 @@ _SECTIONS = {
     "Spec": "Top level",
     "Target": "`target`",
     "HeldOut": "`target.validation`, `target.test` and `target.held_out.NAME`",
+    "Threshold": "`target.threshold`",
     "Source": "`sources.NAME`",
     "Encoder": "`encoders`",
     "Training": "`training`",

@@ -160,7 +160,7 @@ def test_impossible_pins_are_refused(pins, message):
 
 def test_what_would_stop_the_stage_is_found_before_training(stored, tmp_path):
     spec, data, *_ = stored([], lexicon=tmp_path / "missing.tsv")
-    with pytest.raises(InputError, match=r"ensemble\.lexicon: cannot read"):
+    with pytest.raises(InputError, match=r"ensemble\.lexicon: .* cannot be read"):
         check_ensemble(spec, data)
     pin = {"name": "a", "members": ["x"], "features": ["tfidf"], "combiner": "ridge"}
     spec, data, *_ = stored([], Examples("text_class", [("a",)], ["x"], ("x",)), pins=[pin])
