@@ -167,7 +167,9 @@ def unseeded(data: SearchData, predictions: Predictions, score: float) -> Quanti
     """Give the score of a learner that uses no seed, in which only the rows leave doubt."""
     units = Units.of(data.scored)
     shifts = _shifts_of(data, predictions, units, units.resample(_RESAMPLES, seed=0))
-    return Quantity(score, 0.0, float(shifts.var()), _RESAMPLES)
+    # Resamples of a perfect score are all perfect, yet 3 in n unseen units may still go wrong.
+    least = 3 / len(units) / float(ndtri(1 - TAIL))
+    return Quantity(score, 0.0, max(float(shifts.var()), least**2), _RESAMPLES)
 
 
 def _shifts(

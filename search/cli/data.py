@@ -131,10 +131,17 @@ def check(
         for name, handle in prepared.shelf.items()
         if name not in audit.sources
     }
+    cut = {}
+    if any(each.training.max_length for each in (loaded, *loaded.encoders)):
+        from taskpick.search.pipeline.preflight import cut_rows  # It loads the tokenizers.
+
+        cut = cut_rows(prepared)
     if as_json:
-        print_json({**audit.model_dump(mode="json"), "unread": unread})
-    else:
-        _print_lines(audit_lines(audit, unread, everything))
+        print_json({**audit.model_dump(mode="json"), "unread": unread, "cut": cut})
+        return
+    counts = ", ".join(f"{rows:,} in {split}" for split, rows in cut.items())
+    about_cuts = ["", f"Rows that `max_length` cuts: {counts}."] if cut else []
+    _print_lines([*audit_lines(audit, unread, everything), *about_cuts])
 
 
 def _prepare_quickly(spec: "Spec") -> "Prepared":

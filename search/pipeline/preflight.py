@@ -160,6 +160,26 @@ def _untried(spec: Spec, records: Sequence[TrialRecord]) -> str | None:
     )
 
 
+def cut_rows(prepared: Prepared) -> dict[str, int]:
+    """Count each split's rows that `max_length` cuts, for the encoder that cuts most."""
+    spec, data = prepared.spec, prepared.search
+    if not spec.encoders and spec.training.max_length:
+        defaults = suitable_encoders(spec.target, data.train, gpu=False)[0]
+        spec = spec.model_copy(update={"encoders": defaults})
+    recipes = (spec.recipe(encoder, ()) for encoder in spec.encoders)
+    cuts = [
+        (locate(each.checkpoint), each.mode, each.training.max_length, prompt_of(each))
+        for each in recipes
+        if each.training.max_length
+    ]
+    sets = {"train": data.train, "validation": data.validation, "test": prepared.test}
+    return {
+        name: max(count_truncated(cut[0], examples, *cut[1:]) for cut in cuts)
+        for name, examples in (sets | dict(prepared.held_out)).items()
+        if examples and cuts
+    }
+
+
 def _describe_encoder(spec: Spec, encoder: Encoder, data: SearchData, folder: Path) -> str:
     recipe = spec.recipe(encoder, spec.sources)
     training = resolve_training(recipe, data, folder)

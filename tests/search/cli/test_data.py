@@ -63,3 +63,13 @@ def test_check_is_short_for_many_sources_and_downloads_none(taskpick, tmp_path, 
     monkeypatch.setattr("taskpick.search.cli.data._CHECKED_ROWS", 50)
     facts = json.loads(taskpick("check", "taskpick.yaml", "sources=shelf", "--json"))
     assert (len(facts["sources"]), len(facts["unread"])) == (20, 21)
+
+
+def test_check_counts_the_rows_that_a_set_length_cuts(tmp_path, cli, tiny_encoder):
+    rows = "".join(f"note {n} {'and so on ' * 9 * (n % 2)},{'ab'[n % 3 == 0]}\n" for n in range(40))
+    (tmp_path / "notes.csv").write_text(f"text,label\n{rows}")
+    spec = tmp_path / "spec.yaml"
+    spec.write_text(f"{{target: notes.csv, sources: {{}}, encoders: [{tiny_encoder}]}}")
+    assert json.loads(cli("check", spec, "--json").stdout)["cut"] == {}
+    cut = json.loads(cli("check", spec, "training.max_length=16", "--json").stdout)["cut"]
+    assert cut["train"] + cut["test"] == 20
