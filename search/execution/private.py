@@ -20,6 +20,7 @@ from ray._common.utils import get_default_system_temp_dir
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from taskpick.search.console import NO_TELEMETRY
+from taskpick.search.execution.signals import children_ignore_sigterm
 
 # If Ray renames one of these, `patch` raises, so none comes back unnoticed.
 SWITCHED_OFF = (
@@ -115,6 +116,7 @@ def _start(folder: Path) -> None:
         for name in SET_FALSE:
             patches.enter_context(mock.patch(name, False))
         patches.enter_context(mock.patch.dict(os.environ, environment))
+        patches.enter_context(children_ignore_sigterm())
         AuthenticationTokenLoader.instance().reset_cache()
         ray.init(
             address="local",

@@ -1,6 +1,7 @@
 """Makes SIGTERM, which Slurm and Kubernetes send, stop a run as Ctrl-C does."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,23 @@ def sigterm_interrupts() -> Iterator[None]:
         yield
     finally:
         handle_sigterm(signal.SIG_DFL if before is None else before)
+
+
+@contextmanager
+def children_ignore_sigterm() -> Iterator[None]:
+    """Hold SIGTERM back within the block, and for good in the processes that it starts.
+
+    A batch system signals every process at once. If Ray's went first, Ray would end the driver
+    before it had said what was kept.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def handle_sigterm(handler: Any = signal.default_int_handler) -> None:

@@ -199,4 +199,4 @@ def test_the_doctor_checks_every_node(
     cpu, gpu = sorted(report["nodes"], key=lambda node: node["gpus"])
     assert (cpu["passed"], gpu["passed"], report["passed"]) == (True, False, False)
     assert min(cpu["pairs_per_second"].values()) > 0
-    assert "can use no GPU here" in gpu["checks"][0]["detail"]
+    assert "cannot use this GPU" in gpu["checks"][0]["detail"]

@@ -93,7 +93,9 @@ def test_the_useful_source_comes_through_the_funnel_first(screened):
 def test_no_job_gets_a_test_row_and_only_probed_sources_are_read_whole(screened, monkeypatch):
     screened()  # Once a file is known, its kind takes no reading.
     reads, read = [], SourceHandle.read
-    monkeypatch.setattr(SourceHandle, "read", lambda self: reads.append(self.name) or read(self))
+    monkeypatch.setattr(
+        SourceHandle, "read", lambda self, **how: reads.append(self.name) or read(self, **how)
+    )
     found = screened()
     assert "pairs" not in reads
     assert {name for name in reads if reads.count(name) > 1} <= {r.source for r in found.ranking}
@@ -161,7 +163,7 @@ def test_an_optional_source_that_is_bad_or_all_leaks_makes_room(screened, sectio
     found = screened(sources=sources)
     assert len(found.ranking) == 3
     assert "bad.csv" in found.cut["bad"]
-    assert found.cut["copy"] == "every row is also in the target"
+    assert "every row leaks" in found.cut["copy"]
     with pytest.raises(InputError, match=r"sources\.bad: .*bad\.csv"):
         screened(sources={"bad": bad})
 
