@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from taskpick.search.planning.stopping import was_too_slow
 from taskpick.search.store.study import TrialRecord
 from taskpick.spaces.spec.model import Spec
 
@@ -127,7 +128,7 @@ class Budget:
         self._has_untried_encoder = any(each.label not in tried for each in spec.encoders)
         trials = spec.search.trials
         self._trials_left = math.inf if trials is None else max(trials - len(counted), 0)
-        tuned = [record for record in records if record.recipe.learner != "linear"]
+        tuned = [r for r in records if r.recipe.learner != "linear" and not was_too_slow(r)]
         timed = [record.seconds for record in tuned if record.status == "complete"]
         timed = timed or [record.seconds for record in tuned if record.status != "running"]
         self._typical_seconds = statistics.fmean(timed[-50:]) if timed else 0.0

@@ -118,6 +118,8 @@ class Planner:
 
         history = recent.history
         yield from self._pins_to_run(records)
+        if budget.trials_left():
+            yield from self._without_their_stages(records, recent.records)
         in_vain = history.failed.sum() >= _MOST_FAILURES and not recent.complete.any()
         if (in_vain and self._spec.search.trials is None) or nothing_fits(
             self._spec, recent.records
@@ -148,6 +150,16 @@ class Planner:
                 or search()
                 or self._plan(plain, _next_number(records))
             )
+
+    def _without_their_stages(
+        self, records: Sequence[TrialRecord], tuned: Sequence[TrialRecord]
+    ) -> Iterator[Plan]:
+        """Plan each trial that was too slow once more, with no source that it can do without."""
+        required = [name for name, source in self._spec.sources.items() if source.required]
+        for record in filter(was_too_slow, tuned):
+            plain = self.space.with_sources(record.recipe, required)
+            if all(each.recipe != plain for each in tuned):
+                yield self._plan(plain, _next_number(records))
 
     def _best_less_retired(self, evidence: Evidence, number: int) -> Plan | None:
         """Plan the safest trial that could be shipped. The sampler would rather explore."""

@@ -16,7 +16,7 @@ from taskpick.trainers.stages.stage import Stage, run_stage, stage_tokens
 from taskpick.trainers.steps.loop import Log, train
 from taskpick.trainers.steps.schedule import target_schedule
 
-_PASSES_IN_A_STEP = 3.5
+_PASSES_IN_A_STEP = 3
 """Learning from a token takes about as long as reading it this many times."""
 _LEAST_SHARE_OF_EPOCHS = 0.3
 

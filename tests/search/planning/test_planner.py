@@ -268,9 +268,10 @@ def test_an_encoder_too_slow_for_the_time_is_left_and_tried_again_with_more():
     spec = spec_with(minutes=5, encoders=("slow",))
     linear = linear_for(spec)[:1]
     records = run(spec, linear=linear)
-    assert [record.status for record in records] == ["complete", "pruned"]
+    assert [record.status for record in records] == ["complete", "pruned", "pruned"]
+    assert records[1].recipe.sources and not records[2].recipe.sources
     longer = run(spec_with(minutes=10, encoders=("slow",)), records, linear=linear)
-    assert longer[2].status == "complete"
+    assert longer[3].status == "complete"
 
 
 def test_a_slow_encoder_does_not_end_the_search_of_a_quick_one():
