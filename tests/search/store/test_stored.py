@@ -24,7 +24,7 @@ STORED = Path(__file__).with_name("stored")
 write_search = runpy.run_path(str(STORED / "make.py"))["write_search"]
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=[1, 2, 3])
 def stored(request, tmp_path):
     return shutil.copytree(STORED / f"format-{request.param}", tmp_path / "run")
 
@@ -46,6 +46,7 @@ def test_a_summary_has_every_setting_and_one_role_for_each_baseline(stored):
     assert {"recommended recipe", "no sources"} <= {each.name for each in summary.baselines}
 
 
+@pytest.mark.parametrize("stored", [1, 2], indirect=True)  # Those that cut at 128 by default.
 @pytest.mark.parametrize(
     "written", [[], ["training.max_length=128"], ["encoders.0.training={max_length: 128}"]]
 )
