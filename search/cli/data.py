@@ -132,7 +132,7 @@ def check(
         if name not in audit.sources
     }
     cut = {}
-    if any(each.training.max_length for each in (loaded, *loaded.encoders)):
+    if loaded.training.max_length or any(each.training.max_length for each in loaded.encoders):
         from taskpick.search.pipeline.preflight import cut_rows  # It loads the tokenizers.
 
         cut = cut_rows(prepared)
