@@ -1,6 +1,6 @@
 """`prepare` turns a spec into the data of a run: read, split, cleared of leaks and audited."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from taskpick.spaces.audit import distributions, old_rules
@@ -14,7 +14,7 @@ from taskpick.spaces.audit.findings import (
     split_warnings,
 )
 from taskpick.spaces.audit.groups import number_alike
-from taskpick.spaces.audit.id_columns import IdColumns
+from taskpick.spaces.audit.id_columns import IdColumns, Ids
 from taskpick.spaces.audit.keys import id_hash
 from taskpick.spaces.audit.leaks import Rows, TargetIndex
 from taskpick.spaces.audit.report import Audit, TargetAudit
@@ -35,7 +35,8 @@ from taskpick.spaces.reading.read import Reading, read_examples
 from taskpick.spaces.reading.tags import tag_classes
 from taskpick.spaces.search_data import Fold, SearchData
 from taskpick.spaces.sources import SourceHandle
-from taskpick.spaces.spec.data import HeldOut, Target, group_columns
+from taskpick.spaces.spec.data import UNLABELLED, HeldOut, Target, group_columns
+from taskpick.spaces.spec.defaults import with_default_sources
 from taskpick.spaces.spec.model import Spec
 
 _ALL_LEAKED = "every row leaks the target's texts or patients"
@@ -74,6 +75,11 @@ class Prepared:
         findings.raise_any()
         return _assemble(self._target, read)
 
+    def ids_of(self, split: str) -> Sequence[Ids] | None:
+        """Give each row of a split the ids of its patient and documents, if the target has any."""
+        ids = self._target.index.splits[split].ids
+        return ids and ids[: len(self._target.examples[split])]
+
 
 def prepare(
     spec: Spec,
@@ -94,7 +100,12 @@ def prepare(
     with findings.about("target", spec.target):
         splitter = old_rules.SPLITTERS.get(rules, Splitter)(spec.target, spec.search.seed, earlier)
         target = _prepare_target(splitter, first_rows, findings)
-    shelf = {name: SourceHandle(name, source) for name, source in spec.sources.items()}
+    if target is not None:
+        spec = with_default_sources(spec, target.reading.examples.kind)
+    shelf = {name: SourceHandle(name, source) for name, source in spec.labelled_sources.items()}
+    if target is not None and (unlabelled := spec.target.unlabelled):
+        spec = spec.model_copy(update={"sources": {**spec.sources, UNLABELLED: unlabelled}})
+        shelf[UNLABELLED] = SourceHandle(UNLABELLED, unlabelled, target.reading)
     # The sources are read even after a bad target, so that one error lists every problem.
     read = _ReadSources(spec, rules, shelf).extended(
         shelf if sources is None else sources, target, findings
@@ -106,6 +117,7 @@ def prepare(
 
 @dataclass(frozen=True)
 class _SplitTarget:
+    reading: Reading
     examples: dict[str, Examples]
     folds: tuple[Fold, ...]
     splits: Splits
@@ -136,7 +148,8 @@ class _ReadSources:
             if name in cleared or name in skipped:
                 continue
             handle, needed = self.shelf[name], self._is_needed(name)
-            with findings.about(f"sources.{name}", handle.source):
+            key = "sources" if name in self.spec.labelled_sources else "target"
+            with findings.about(f"{key}.{name}", handle.source):
                 try:
                     found = clear_source(handle, *against, self.rules, self.spec.search.seed)
                 except InputError as error:
@@ -295,7 +308,7 @@ def _prepare_target(splitter: Splitter, first_rows: int | None, findings: Findin
     splits = {name: _rewritten(each, target.preprocess) for name, each in splits.items()}
     index = TargetIndex({name: guarded[name] for name in splits})
     return _SplitTarget(
-        splits, folds, record, metric, index, division.columns, unshared, audit, warnings
+        reading, splits, folds, record, metric, index, division.columns, unshared, audit, warnings
     )
 
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import MetricName
 
+STAGE_GROWTH = 4
+"""A longer stage goes on from the stored one, until it has this many times its steps."""
+
 
 @dataclass(frozen=True)
 class Fold:
@@ -42,6 +45,8 @@ class SearchData:
     """The sources read so far, cleared of leaks and cut to `max_rows`."""
     metric: MetricName
     defaults: Defaults = field(default_factory=Defaults)
+    stage_factors: Mapping[str, int] = field(default_factory=dict)
+    """By source: how many times the usual steps its own stage has, where that is not once."""
 
     @property
     def scored(self) -> Examples:

@@ -44,9 +44,11 @@ class SourceHandle:
     them only once. Whatever has to read the source raises `InputError` if it is bad or missing.
     """
 
-    def __init__(self, name: str, source: Source) -> None:
+    def __init__(self, name: str, source: Source, like: Reading | None = None) -> None:
+        """Unlabelled rows are read `like` their target's."""
         self.name = name
         self.source = source
+        self._like = like
         self._preview: tuple[Examples, NDArray[np.uint64]] | None = None
 
     def __repr__(self) -> str:
@@ -79,8 +81,12 @@ class SourceHandle:
     def read(self, *, with_ids: bool = False) -> Reading:
         """Read every row, with the facts of how they were read. A public set has no patients."""
         named = group_columns(self.source.group) if with_ids else ()
-        reading = read_examples(self.source, extra=named, with_ids=with_ids and not self.source.use)
-        check_learnable(reading.where, reading.examples)
+        with_ids, is_labelled = with_ids and not self.source.use, self._like is None
+        reading = read_examples(
+            self.source, self._like, named, with_ids=with_ids, with_labels=is_labelled
+        )
+        if is_labelled:
+            check_learnable(reading.where, reading.examples)
         return reading
 
     def examples(self) -> Examples:
@@ -111,7 +117,7 @@ class SourceHandle:
     def _facts(self) -> _Facts:
         if facts := _catalog_facts(self.source):
             return facts
-        cached = _cache_file(self.source)
+        cached = None if self._like else _cache_file(self.source)
         if cached is not None:
             with contextlib.suppress(OSError, ValidationError):
                 return _Facts.model_validate_json(cached.read_bytes())

@@ -1,5 +1,6 @@
 """Measures what sources add to real targets of 200 training rows. See docs/benchmarks.md.
 
+    python experiments/benchmarks/transfer.py defaults         # what a default run adds to MiniLM
     python experiments/benchmarks/transfer.py choose           # variants, on the choosing half
     python experiments/benchmarks/transfer.py record           # writes the screen's record.csv
     python experiments/benchmarks/transfer.py report tiny      # baselines, on the reporting half
@@ -14,12 +15,12 @@ import argparse
 import csv
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 
 from scipy.stats import rankdata, sem
-from transfer_support import data
+from transfer_support import data, default_encoders
 from transfer_support.fits import ENCODERS, Fits, Settings
 
 from taskpick.search.console import quiet_libraries
@@ -38,7 +39,7 @@ Arm = Callable[[str], float]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("step", choices=("choose", "record", "report"))
+    parser.add_argument("step", choices=("defaults", "choose", "record", "report"))
     parser.add_argument("encoder", nargs="?", choices=ENCODERS, default="tiny")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=[*KINDS])
     parser.add_argument("--only", default="", help="only the rows whose name holds this text")
@@ -48,13 +49,22 @@ def main() -> None:
     study = Study(Fits(given.scores), given.encoder)
     if given.step == "record":
         with (HERE.parents[1] / "trainers/screening/record.csv").open("w", newline="") as file:
-            rows = [resemblance.Recorded._fields, *study.record()]
-            csv.writer(file, lineterminator="\n").writerows(rows)
-        return
+            record = [resemblance.Recorded._fields, *study.record()]
+            csv.writer(file, lineterminator="\n").writerows(record)
+        return None
+    if given.step == "defaults":
+        targets = [name for name in data.MORE_REPORTING if kind_of(name) in given.kinds]
+        arm = partial(default_encoders.arm_score, study.fits)
+        rows = {
+            name: (partial(arm, own), partial(arm, rival))
+            for name, (own, rival) in default_encoders.COMPARISONS.items()
+            if given.only in name
+        }
+        return print_table(partial(arm, default_encoders.tuned), rows, targets)
     half = data.CHOOSING if given.step == "choose" else data.REPORTING
     arms = study.variants() if given.step == "choose" else study.baselines()
-    arms = {name: arm for name, arm in arms.items() if given.only in name}
-    print_table(study.no_sources, arms, [name for name in half if kind_of(name) in given.kinds])
+    rows = {name: (arm, study.no_sources) for name, arm in arms.items() if given.only in name}
+    return print_table(study.no_sources, rows, [n for n in half if kind_of(n) in given.kinds])
 
 
 class Study:
@@ -147,19 +157,21 @@ def fitting(target: str) -> list[str]:
 
 
 def default_six(target: str) -> list[str]:
-    return [name for name in DEFAULT_SOURCES if name in data.allowed(target)]
+    return [name for name in DEFAULT_SOURCES["pair"] if name in data.allowed(target)]
 
 
-def print_table(no_sources: Arm, arms: Mapping[str, Arm], targets: Sequence[str]) -> None:
-    """Print each arm's mean gain by kind, its standard error, and the targets where it led."""
+def print_table(
+    no_sources: Arm, arms: Mapping[str, tuple[Arm, Arm]], targets: Sequence[str]
+) -> None:
+    """Print each arm's mean gain over its rival, its standard error, and how often it led."""
     kinds = {kind_of(target): [] for target in targets}
     for target in targets:
         kinds[kind_of(target)].append(target)
     groups = [*kinds.values(), targets]
     print_row("Start from", [*kinds, "all"])
     print_row("no sources", (f"{fmean(map(no_sources, group)):.3f}" for group in groups))
-    for name, arm in arms.items():
-        gains = ([arm(target) - no_sources(target) for target in group] for group in groups)
+    for name, (arm, rival) in arms.items():
+        gains = ([arm(target) - rival(target) for target in group] for group in groups)
         print_row(
             name,
             (f"{fmean(g):+.3f} ± {sem(g):.3f}, {sum(x > 0 for x in g)} of {len(g)}" for g in gains),

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 
 from taskpick.search.analysis.uncertainty import Quantity
-from taskpick.search.store.findings import NO_SOURCES, Effect, Finalist, Findings, Recommendation
+from taskpick.search.store.findings import (
+    NO_SOURCES,
+    CheckpointGain,
+    Effect,
+    Finalist,
+    Findings,
+    Recommendation,
+)
 from taskpick.spaces.search_data import SearchData
 from taskpick.trainers.labels.table import METRICS
 
@@ -32,6 +39,8 @@ def write_answer(
     else:
         untried = ", so no source was tried" * has_sources
         sentences.append(f"No fine-tuning trial was completed{untried}.")
+    helping = [pair for pair in findings.checkpoints.items() if pair[1].verdict == "helps"]
+    sentences += (_on_checkpoint(*pair) for pair in helping[:1])
     sentences.append(f"Recommended: {best.recipe.label}.")
     if not (findings.after_screen and best.recipe.sources):
         title = METRICS[data.metric].title
@@ -76,6 +85,12 @@ def _on_sources(
         return [claim, bound, hurting]
     lacking = rows if doubt.row_variance > doubt.seed_variance else "trials"
     return [f"There are too few {lacking} to tell whether any source helps.", hurting]
+
+
+def _on_checkpoint(name: str, gain: CheckpointGain) -> str:
+    if gain.credit == "source" and gain.learned:
+        return f"Having learned {gain.learned} helps {name} ({gain.mean:+.3f} over its base)."
+    return f"The checkpoint {name} helps ({gain.mean:+.3f} over {gain.against})."
 
 
 def _named(effects: Mapping[str, Effect], verdict: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from taskpick.search.analysis.answer import nothing_learned, write_answer
+from taskpick.search.analysis.checkpoint_gains import checkpoint_gains
 from taskpick.search.analysis.effects import judged, source_effects
 from taskpick.search.analysis.recommend import recommended_row, rows_of, without_gainless_sources
 from taskpick.search.analysis.uncertainty import Quantity, Uncertainty, unseeded
@@ -97,6 +98,7 @@ def conclude(
         recommended=best,
         effects=effects,
         effects_encoder=(tuned.reference or best.recipe).encoder_label,
+        checkpoints=checkpoint_gains(spec, data, complete, predictions, learned=learned),
         finalists=tuned.finalists,
         encoders=dict(sorted(encoders.items(), key=lambda item: -item[1].score)),
         estimates=own_scores | tuned.estimates,

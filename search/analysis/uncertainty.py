@@ -172,6 +172,14 @@ def unseeded(data: SearchData, predictions: Predictions, score: float) -> Quanti
     return Quantity(score, 0.0, max(float(shifts.var()), least**2), _RESAMPLES)
 
 
+def unseeded_lead(data: SearchData, own: Predictions, other: Predictions, lead: float) -> Quantity:
+    """Give the lead of one such learner over another, paired by row."""
+    units = Units.of(data.scored)
+    weights = units.resample(_RESAMPLES, seed=0)
+    ours, theirs = (_shifts_of(data, each, units, weights) for each in (own, other))
+    return Quantity(lead, 0.0, float((ours - theirs).var()), _RESAMPLES)
+
+
 def _shifts(
     evidence: Evidence, data: SearchData, predictions: Callable[[int], Predictions]
 ) -> Floats:

@@ -80,9 +80,9 @@ def fetch_data(
     """Download catalog data sets and check their hashes."""
     from taskpick.search.pipeline.fetching import fetch_sets
     from taskpick.spaces.catalog.fetch import data_folders
-    from taskpick.spaces.spec.model import DEFAULT_SOURCES
+    from taskpick.spaces.spec.defaults import default_sources
 
-    default = None if everything or kinds or domains else DEFAULT_SOURCES
+    default = None if everything or kinds or domains else default_sources(None)
     fetched = fetch_sets([*_choose(names or default, kinds, domains)], to or data_folders()[-1])
     if as_json:
         print_json(fetched)

@@ -148,7 +148,10 @@ def _prepare_quickly(spec: "Spec") -> "Prepared":
     """Read the sources that the spec lists one by one, and of the others those near to hand."""
     from taskpick.spaces.prepare import prepare
 
-    prepared = prepare(spec, sources=[n for n, each in spec.sources.items() if not each.optional])
+    listed = [name for name, each in spec.sources.items() if not each.optional]
+    is_all = len(listed) == len(spec.sources)
+    prepared = prepare(spec, sources=None if is_all else listed)
+    prepared = prepared.with_sources(prepared.shelf.keys() - prepared.spec.labelled_sources.keys())
     waiting = [n for n, each in prepared.shelf.items() if each.source.optional and each.present]
     while waiting and sum(each.rows for each in prepared.audit.sources.values()) < _CHECKED_ROWS:
         prepared = prepared.with_sources(waiting[:_SOURCES_AT_ONCE])

@@ -115,7 +115,7 @@ def has_gpu(nodes: Sequence[Node]) -> bool:
 
 
 def may_use_gpus(spec: Spec) -> bool:
-    return any(_given_gpus(spec, encoder) != 0 for encoder in _encoders(spec))
+    return any(_given_gpus(spec, encoder) != 0 for encoder in spec.every_encoder)
 
 
 def place(spec: Spec, nodes: Sequence[Node], folders: Mapping[str, Path] = {}) -> Placement:
@@ -124,8 +124,10 @@ def place(spec: Spec, nodes: Sequence[Node], folders: Mapping[str, Path] = {}) -
     Ray would wait for ever on a request that no node can meet, so that is refused here.
     """
     share = _default_share(spec, _with_cards(nodes), folders)
-    demands = {encoder.label: _demand(spec, encoder, share) for encoder in _encoders(spec)}
-    users = {n: each.label for each in _encoders(spec)[::-1] for n in (each.checkpoint, *each.fuse)}
+    demands = {encoder.label: _demand(spec, encoder, share) for encoder in spec.every_encoder}
+    users = {
+        n: each.label for each in spec.every_encoder[::-1] for n in (each.checkpoint, *each.fuse)
+    }
     placement = Placement(demands, nodes, spec.resources, users)
     if placement.unmet and not spec.resources.autoscale:
         label, demand = next(iter(placement.unmet.items()))
@@ -141,13 +143,6 @@ def place(spec: Spec, nodes: Sequence[Node], folders: Mapping[str, Path] = {}) -
 
 def _with_cards(nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node.get("GPU", 0) > 0 and node.get(CARD_BYTES) != 0]
-
-
-def _encoders(spec: Spec) -> list[Encoder]:
-    """List the spec's encoders, then those that only pins use."""
-    pinned = (pin.encoder for pin in spec.pins if pin.encoder)
-    labels = {encoder.label for encoder in spec.encoders}
-    return [*spec.encoders, *(encoder for encoder in pinned if encoder.label not in labels)]
 
 
 def _given_gpus(spec: Spec, encoder: Encoder) -> float | None:
@@ -175,7 +170,7 @@ def _default_share(spec: Spec, nodes: Sequence[Node], folders: Mapping[str, Path
     All encoders get the share of the largest. A worker keeps its share for life, so with several
     sizes most trials would have to wait for a new process.
     """
-    encoders = [each for each in _encoders(spec) if _given_gpus(spec, each) is None]
+    encoders = [each for each in spec.every_encoder if _given_gpus(spec, each) is None]
     if not nodes or not encoders:
         return 0.0
     if not folders or not all(CARD_BYTES in node for node in nodes):

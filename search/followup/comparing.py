@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from taskpick.search.console import quiet_libraries
 from taskpick.search.followup.renaming import rename, renamed_classes
-from taskpick.search.followup.run_rows import RunRows
+from taskpick.search.pipeline.run_rows import RunRows
 from taskpick.search.store.findings import Effect
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.learned import Hashes, row_hashes

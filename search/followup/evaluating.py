@@ -8,7 +8,7 @@ from typing import Any
 
 from taskpick.search.analysis.scorecard import Scorecard, scorecard
 from taskpick.search.console import quiet_libraries
-from taskpick.search.followup.run_rows import RunRows
+from taskpick.search.pipeline.run_rows import RunRows
 from taskpick.search.store.folder import RunFolder
 from taskpick.spaces.audit.id_columns import IdColumns
 from taskpick.spaces.audit.units import with_units

@@ -12,6 +12,7 @@ from taskpick.search.execution.cluster import Cluster
 from taskpick.search.execution.trials import Trials
 from taskpick.search.execution.workers import Workers
 from taskpick.search.pipeline import preflight
+from taskpick.search.pipeline.checkpoints import with_checkpoints
 from taskpick.search.pipeline.run_data import Start
 from taskpick.search.pipeline.scope import Scope
 from taskpick.search.pipeline.screening import screen
@@ -59,6 +60,7 @@ def open_run(
         study = stack.enter_context(claim(folder, spec.tracking.storage))
         cluster = stack.enter_context(closing(Cluster(address)))
         encoders = preflight.choose_encoders(start, folder, lambda: cluster.has_gpu(spec.resources))
+        start = with_checkpoints(start, encoders, folder)
         scope = Scope.of(start, encoders, study, folder)
         folders = preflight.locate_encoders(scope.whole)
         workers = stack.enter_context(Workers(scope.whole, cluster, folders))
@@ -253,6 +255,7 @@ class Driver:
             include={
                 "search": True,
                 "pins": True,
+                "checkpoints": True,
                 "ensemble": True,
                 "target": {"slices", "threshold"},
             },

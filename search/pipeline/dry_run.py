@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from taskpick.search.console import say
 from taskpick.search.execution.placement import CARD_BYTES, place
 from taskpick.search.pipeline import preflight
+from taskpick.search.pipeline.checkpoints import with_checkpoints
 from taskpick.search.pipeline.run_data import read_data
 from taskpick.search.pipeline.scope import Scope
 from taskpick.search.planning.linear import linear_recipes
@@ -60,6 +61,7 @@ def estimate_cost(
     check_claimable(folder)
     check_storage(folder, given.tracking.storage)
     encoders = preflight.choose_encoders(start, folder, lambda: cards.count > 0)
+    start = with_checkpoints(start, encoders, folder)
     with open_study(folder) if folder.study.exists() else nullcontext() as study:
         scope, records = Scope.of(start, encoders, study, folder), study.records if study else []
     warnings = []

@@ -13,11 +13,13 @@ from rich import progress as bars
 from taskpick.search.console import progress, quiet_libraries, say
 from taskpick.spaces.catalog.entries import PinnedFile, catalog
 from taskpick.spaces.catalog.fetch import Progress, fetch_entry, fetch_hub_set
+from taskpick.spaces.encoders.listing import listed, suited_checkpoints
 from taskpick.spaces.errors import InputError, RunError
 from taskpick.spaces.kinds import Kind
 from taskpick.spaces.papers.paper import PAPERS, Paper, load_paper, select_rows
+from taskpick.spaces.spec.checkpoints import AUTO
 from taskpick.spaces.spec.data import DataReference, as_tuple
-from taskpick.spaces.spec.defaults import possible_encoders
+from taskpick.spaces.spec.defaults import default_sources, possible_encoders, with_default_sources
 from taskpick.spaces.spec.load import SpecLike, load_spec
 from taskpick.spaces.spec.model import Spec
 
@@ -48,6 +50,8 @@ class _Needs:
         for part in (target.validation, target.test, *target.held_out.values()):
             if part is not None and not part.carved:
                 self._add_data(part.within(target))
+        if target.unlabelled:
+            self._add_data(target.unlabelled)
         for name in sources:
             self._add_data(spec.sources[name], spec.sources[name].optional)
         for checkpoint in spec.encoder_names:
@@ -85,6 +89,23 @@ class _Needs:
             self.add_encoder(encoder.checkpoint)
         for encoder in possible_encoders(kind, gpu=True) if hardware is None else ():
             self.add_encoder(encoder.checkpoint, optional=True)
+
+    def add_default_sources(self, spec: Spec) -> None:
+        """Add those for the target's kind. If the spec does not say it, add every kind's."""
+        kind = spec.target.kind
+        for name in (with_default_sources(spec, kind) if kind else spec).sources:
+            self.add_set(name)
+        for name in default_sources(kind):
+            self.add_set(name, optional=True)
+
+    def add_checkpoints(self, spec: Spec) -> None:
+        """Add what `auto` could choose, and the listed bases of the checkpoints that are named."""
+        for each in spec.checkpoints:
+            if each.name == AUTO:
+                for name in suited_checkpoints(spec.target.kind):
+                    self.add_encoder(name, optional=True)
+            elif not each.automatic and (entry := listed(each.name)) and entry.base:
+                self.add_encoder(each.base or entry.base, optional=True)
 
     def add_encoder(self, checkpoint: str, optional: bool = False) -> None:
         if Path(checkpoint).is_absolute() or checkpoint.startswith((".", "~")):
@@ -152,9 +173,12 @@ def fetch(
         raise InputError(f"--open goes with a paper's name ({', '.join(PAPERS)}), not a spec.")
     else:
         checked = _load_spec(spec, overrides)
-        needs.add_spec(checked, checked.sources)
+        needs.add_spec(checked, checked.sources if "sources" in checked.model_fields_set else ())
+        if "sources" not in checked.model_fields_set:
+            needs.add_default_sources(checked)
         if not checked.encoders:
             needs.add_default_encoders(checked.target.kind, hardware)
+        needs.add_checkpoints(checked)
     return _gather(needs, Path(to))
 
 

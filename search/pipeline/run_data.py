@@ -1,6 +1,7 @@
 """Reads the data of a run that starts or goes on, with the rows and settings that it began with."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from taskpick.search.pipeline.screening import is_screened
@@ -16,6 +17,7 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import Prepared, prepare
 from taskpick.spaces.run_defaults import with_defaults
 from taskpick.spaces.search_data import Defaults
+from taskpick.spaces.spec.checkpoints import Checkpoint
 from taskpick.spaces.spec.model import Spec
 
 
@@ -28,6 +30,8 @@ class Start:
     """The splits that this run's respect."""
     origin: FinishedRun | None
     """The run that `--from` names."""
+    checkpoints: tuple[Checkpoint, ...] = ()
+    """The spec's, once they have been filled in."""
 
 
 def read_data(spec: Spec, folder: RunFolder, from_run: RunFolder | None = None) -> Start:
@@ -42,6 +46,8 @@ def read_data(spec: Spec, folder: RunFolder, from_run: RunFolder | None = None) 
             )
         origin = FinishedRun.load(from_run)
         earlier = earlier or splits_of(from_run)
+    if folder.spec.exists() and "sources" not in spec.model_fields_set:
+        spec = _with_first_defaults(spec, folder)
     sources = () if is_screened(spec) else None
     prepared = prepare(spec, sources=sources, rules=rules, earlier=earlier)
     if origin and origin.summary.audit.target.kind != prepared.test.kind:
@@ -50,6 +56,14 @@ def read_data(spec: Spec, folder: RunFolder, from_run: RunFolder | None = None) 
             f"and this one is {prepared.test.kind}. Name a run on the same task."
         )
     return Start(prepared, earlier, origin)
+
+
+def _with_first_defaults(spec: Spec, folder: RunFolder) -> Spec:
+    """Keep the sources for pairs, which were once every kind's default, in a run that has them."""
+    with suppress(InputError):  # A damaged spec is written again.
+        if stored_spec(folder).labelled_sources == spec.sources:
+            return spec.model_copy(update={"sources": spec.sources})
+    return spec
 
 
 def stored_data(folder: RunFolder, sources: Iterable[str] = ()) -> Prepared:
@@ -78,7 +92,7 @@ def stored_data(folder: RunFolder, sources: Iterable[str] = ()) -> Prepared:
             f"the data that {folder.spec} names has changed since the run ({changed[0]}), so its "
             "test rows may have been trained on. Restore the files, or run the search again."
         )
-    return replace(prepared, spec=with_mixing(prepared.spec, conditions))
+    return replace(with_factors(prepared, conditions), spec=with_mixing(spec, conditions))
 
 
 def splits_of(folder: RunFolder) -> Splits:
@@ -91,6 +105,11 @@ def with_mixing(spec: Spec, conditions: Conditions) -> Spec:
         return spec
     training = spec.training.model_copy(update={"mixing": conditions.mixing})
     return spec.model_copy(update={"training": training})
+
+
+def with_factors(prepared: Prepared, conditions: Conditions) -> Prepared:
+    search = replace(prepared.search, stage_factors=conditions.stage_factors)
+    return replace(prepared, search=search)
 
 
 def as_begun(

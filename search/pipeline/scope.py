@@ -3,10 +3,12 @@
 import hashlib
 import math
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from taskpick.search.pipeline.run_data import Start, as_begun, with_mixing
+from taskpick.search.pipeline.run_data import Start, as_begun, with_factors, with_mixing
+from taskpick.search.pipeline.screening import FIRST_MERGED
 from taskpick.search.sampling.evidence import RecipeSpace
 from taskpick.search.store.conditions import Conditions, HeadStart, continued, stored_conditions
 from taskpick.search.store.folder import RunFolder
@@ -16,6 +18,7 @@ from taskpick.search.store.summary import FinishedRun
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
+from taskpick.spaces.search_data import STAGE_GROWTH
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Setting, Spec
 from taskpick.trainers.encoders.files import locate, needed_files
@@ -55,16 +58,22 @@ class Scope:
                 for name in each.recipe.sources
             ),
             *(screening.shortlist if screening else ()),
+            *(spec.sources.keys() - spec.labelled_sources.keys()),
         }
         wanted.update(*(group for group in spec.search.together if wanted.intersection(group)))
         prepared = start.prepared.with_sources(name for name in spec.sources if name in wanted)
         prepared = as_begun(prepared, old if study and study.has_results else None, start.earlier)
-        whole = prepared.spec.model_copy(update={"encoders": encoders})
+        whole = prepared.spec.model_copy(
+            update={"encoders": encoders, "checkpoints": start.checkpoints}
+        )
         present = Conditions.of(whole, prepared, _local_checkpoints(whole))
         conditions = present if study is None else continued(study, present, folder)
-        scope = cls(whole, prepared, conditions)
+        scope = cls(whole, with_factors(prepared, conditions), conditions)
+        tuned = [each for each in study.records if each.stage != "linear"] if study else []
         if screening is not None:
-            scope = scope._after(screening, has_trials=bool(study and study.has_results))
+            scope = scope._after(screening, [each for each in tuned if each.status != "failed"])
+        elif not (study and study.has_results) and not (scope.needs_screen or scope._has_a_start):
+            scope = scope._unscreened()
         return scope._after_run(origin) if origin and not conditions.head_start.prior else scope
 
     @property
@@ -88,25 +97,55 @@ class Scope:
         has_more_time = had and (self.whole.search.minutes or math.inf) >= 2 * had
         return bool(unread if has_more_time else unread - set(self.conditions.considered))
 
-    def _after(self, screening: Screening, *, has_trials: bool) -> "Scope":
-        is_open = self.whole.training.mixing is None and "mixing" not in self.whole.ranges
+    def _after(self, screening: Screening, trials: Sequence[TrialRecord]) -> "Scope":
+        # Trials that have run settle the mixing and their stages, since later ones must compare.
+        used = {name for each in trials for name in each.recipe.sources}
+        longer = {name: n for name, n in screening.stage_factors.items() if name not in used}
         scope = self._with(
             screening=screening,
             considered=tuple(dict.fromkeys([*self.conditions.considered, *self.whole.sources])),
-            # Trials that have run settle it, since later ones must compare with them.
-            mixing="merged" if is_open and not has_trials else self.conditions.mixing,
+            mixing="merged" if self._may_merge and not trials else self.conditions.mixing,
+            stage_factors=self.conditions.stage_factors | longer,
         )
-        spec = scope.spec
+        return scope._starting_with(screening.first)
+
+    def _unscreened(self) -> "Scope":
+        """Merge the stages unless the target has pairs. A tagger starts from long ones."""
+        shape, names = self.prepared.test.form.shape, [*self.spec.labelled_sources]
+        if shape == "pair" or not (names and self._may_merge):
+            return self._starting_with({})
+        few = names if shape == "words" and len(names) <= FIRST_MERGED else []
+        scope = self._with(mixing="merged", stage_factors=dict.fromkeys(few, STAGE_GROWTH))
+        return scope._starting_with({each.label: few for each in self.whole.encoders[:1]})
+
+    @property
+    def _has_a_start(self) -> bool:
+        return bool(self.conditions.screening or self.conditions.head_start.prior)
+
+    @property
+    def _may_merge(self) -> bool:
+        spec = self.whole
+        recipes = (
+            *(spec.recipe(e, ()) for e in spec.encoders),
+            *map(spec.pinned_recipe, spec.pins),
+        )
+        is_open = spec.training.mixing is None and not {"mixing", "target_in_stage"} & {
+            *spec.ranges
+        }
+        return is_open and not any(each.training.target_in_stage for each in recipes)
+
+    def _starting_with(self, sources: Mapping[str, Sequence[str]]) -> "Scope":
+        """Set each encoder's first trial, by its label. Unlabelled rows join any such sources."""
+        spec = self.spec
         required = [name for name, source in spec.sources.items() if source.required]
+        unlabelled = spec.sources.keys() - spec.labelled_sources.keys()
+        wanted = [(each, {*sources.get(each.label, ()), *unlabelled}) for each in spec.encoders]
         first = [
-            (
-                spec.recipe(encoder, [*required, *screening.first[encoder.label]], _middles(spec)),
-                None,
-            )
-            for encoder in spec.encoders
-            if screening.first.get(encoder.label)
+            (spec.recipe(encoder, [*required, *names], _middles(spec)), None)
+            for encoder, names in wanted
+            if names
         ]
-        return scope._with(
+        return self._with(
             head_start=self.conditions.head_start.model_copy(update={"first": tuple(first)})
         )
 
@@ -139,7 +178,8 @@ class Scope:
         return self._with(head_start=head_start)
 
     def _with(self, **changes: object) -> "Scope":
-        return replace(self, conditions=self.conditions.model_copy(update=changes))
+        conditions = self.conditions.model_copy(update=changes)
+        return Scope(self.whole, with_factors(self.prepared, conditions), conditions)
 
 
 def _leaders(run: FinishedRun) -> list[TrialRecord]:

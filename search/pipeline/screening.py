@@ -3,7 +3,7 @@
 1. `kind`: sources whose inputs have another shape than the target's are set aside, unread.
 2. `promise`: a small sample of each is weighed against the target, and a dozen or two are kept.
 3. `probed`: each of those gets a stage for each encoder, and a probe scores its frozen features.
-4. `shortlist`: the best go to the sampler.
+4. `shortlist`: the best go to the sampler, after longer stages for those that gain by them.
 
 Of the target, only the training rows are read.
 """
@@ -11,6 +11,7 @@ Of the target, only the training rows are read.
 import math
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -23,6 +24,7 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.kinds import KINDS
 from taskpick.spaces.prepare import Prepared
+from taskpick.spaces.search_data import STAGE_GROWTH
 from taskpick.spaces.sources import SourceHandle
 from taskpick.spaces.spec.model import Spec
 from taskpick.trainers.screening.jobs import probe_stage
@@ -42,6 +44,7 @@ _SHARE_FOR_A_WIDER_SCREEN = 1 / 10
 _LARGEST_SHARE = 0.4
 """Stages and probes that are still running then are stopped."""
 _OUT_OF_TIME = "the screen's share of the time ran out"
+_LEAST_RISE = 0.002
 _PROBED_WORDS = 128
 """The probe reads the target once for every stage, so of a long text it reads only the start."""
 
@@ -49,8 +52,8 @@ _PROBED_WORDS = 128
 def is_screened(spec: Spec) -> bool:
     """Say whether a run of this spec starts with a screen."""
     if spec.search.screen == "auto":
-        return len(spec.sources) > _MOST_UNSCREENED
-    return spec.search.screen == "always" and bool(spec.sources)
+        return len(spec.labelled_sources) > _MOST_UNSCREENED
+    return spec.search.screen == "always" and bool(spec.labelled_sources)
 
 
 def screen(
@@ -68,6 +71,7 @@ def screen(
     `also_stored` ranks, beyond the budget, any source of a fitting kind whose stages are in the
     cache. A run does without it, so that its result does not depend on what the cache holds.
     """
+    spec = spec.model_copy(update={"sources": spec.labelled_sources})
     seconds = 60 * (spec.search.minutes or math.inf) if seconds is None else seconds
     funnel = _Funnel(spec, prepared, workers, say or (lambda line: None), seconds)
     count = _probed_count(spec)
@@ -76,6 +80,7 @@ def screen(
     funnel.probe_within_budget(waiting, count)
     for name in waiting:
         funnel.cut[name] = "other sources promised more"
+    funnel.lengthen_leaders(count)
     if also_stored:
         funnel.probe_stored([name for name in fitting if name in funnel.sampled])
 
@@ -108,6 +113,7 @@ def screen(
         ranking=ranking,
         shortlist=shortlist,
         first=first,
+        stage_factors={name: funnel.factors[name] for name in shortlist if name in funnel.factors},
         cut={name: funnel.cut[name] for name in spec.sources if name in funnel.cut},
         probed_rows=len(funnel.target),
         seconds=time.monotonic() - funnel.started,
@@ -135,6 +141,9 @@ class _Funnel:
         self.sampled: set[str] = set()
         self.scores: dict[str | None, dict[str, float]] = {}
         """By source and encoder label. `None` stands for the pretrained encoders."""
+        self.factors: dict[str, int] = {}
+        self._slowest = 0.0
+        """The most seconds that one source's short stages and probes have taken."""
 
     def by_kind(self, wanted: int) -> list[str]:
         """Keep the sources of the target's shape, or all of them if those are too few."""
@@ -163,6 +172,29 @@ class _Funnel:
         """Probe `count` sources, or as many as the screen's share of the time allows."""
         self._probe(self._within_budget(waiting, count), train=True)
 
+    def lengthen_leaders(self, allowance: int) -> None:
+        """Give the leaders longer stages while their probes rise, for `allowance` short ones."""
+        recipes = [self.spec.recipe(encoder, ()) for encoder in self.spec.encoders]
+        if any(each.training.source_steps or each.training.source_epochs for each in recipes):
+            return
+        waiting = deque(each.source for each in self.ranking()[:FIRST_MERGED] if each.score > 0)
+        while waiting:
+            name = waiting.popleft()
+            factor = STAGE_GROWTH * self.factors.get(name, 1)
+            work = factor - self.factors.get(name, 1)
+            end = time.monotonic() + work * self._slowest
+            if work > allowance or end > self.started + _SHARE_OF_TIME * self.seconds:
+                return
+            allowance -= work
+            self.say(f"Screen   probing {name} after a stage {factor} times as long")
+            [(_, rows)], before = self._read([name]), self.scores[name]
+            answers = [*self.workers.run_jobs(self._jobs(name, rows, True, factor))]
+            are_scores = all(isinstance(answer, float) for answer in answers)
+            if are_scores and fmean(answers) > fmean(before.values()) + _LEAST_RISE:
+                self.scores[name] = dict(zip(before, answers, strict=True))
+                self.factors[name] = factor
+                waiting.append(name)
+
     def probe_stored(self, names: Iterable[str]) -> None:
         self._probe(self._read(name for name in names if name not in self.scores), train=False)
 
@@ -170,15 +202,15 @@ class _Funnel:
         search = self.spec.search
         enough = search.probed or max(FEWEST_PROBED, search.shortlist)
         # A source that its leaks leave empty makes room for the next.
-        sources, slowest = islice(self._read(waiting), count), 0.0
+        sources = islice(self._read(waiting), count)
         for tried, source in enumerate(sources, start=1):
             self.say(f"Screen   probing {source[0]}, {tried} of {count}")
             began = time.monotonic()
             yield source
             # A cached stage takes a fraction of a new one's time, so the mean would mislead.
-            slowest = max(slowest, time.monotonic() - began)
+            self._slowest = max(self._slowest, time.monotonic() - began)
             share = _SHARE_OF_TIME if tried < enough else _SHARE_FOR_A_WIDER_SCREEN
-            is_late = time.monotonic() + slowest > self.started + share * self.seconds
+            is_late = time.monotonic() + self._slowest > self.started + share * self.seconds
             if is_late:
                 for name in islice(waiting, count - tried):
                     self.cut[name] = _OUT_OF_TIME
@@ -214,6 +246,15 @@ class _Funnel:
             else:
                 self.cut[name] = read.audit.skipped[name]
 
+    def _jobs(
+        self, name: str | None, rows: Examples | None, train: bool, factor: int = 1
+    ) -> Iterator[Job]:
+        for encoder in self.spec.encoders:
+            recipe = self.spec.recipe(encoder, () if name is None else (name,))
+            cut = None if rows is None else stage_rows(rows, recipe.training)
+            arguments = (recipe, self.target, cut, train, factor)
+            yield Job(probe_stage, arguments, recipe, deadline=self.deadline)
+
     def _probe(self, sources: Iterable[tuple[str, Examples]], *, train: bool) -> None:
         pretrained: list[tuple[str | None, Examples | None]] = [] if self.scores else [(None, None)]
         labels = [encoder.label for encoder in self.spec.encoders]
@@ -222,11 +263,7 @@ class _Funnel:
         def jobs() -> Iterator[Job]:
             for name, rows in chain(pretrained, sources):
                 asked.append(name)
-                for encoder in self.spec.encoders:
-                    recipe = self.spec.recipe(encoder, () if name is None else (name,))
-                    cut = None if rows is None else stage_rows(rows, recipe.training)
-                    arguments = (recipe, self.target, cut, train)
-                    yield Job(probe_stage, arguments, recipe, deadline=self.deadline)
+                yield from self._jobs(name, rows, train)
 
         answers = [*self.workers.run_jobs(jobs())]
         for position, name in enumerate(asked):

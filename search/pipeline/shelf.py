@@ -40,7 +40,7 @@ def screen_spec(
 ) -> Screening:
     """Screen a spec's sources, however few they are, without starting a run."""
     prepared = prepare(with_default_budget(load_spec(path, overrides)), sources=())
-    if not prepared.spec.sources:
+    if not prepared.spec.labelled_sources:
         raise InputError(f"{path} has no sources to screen. Add some, or write `sources: auto`.")
     with _workers(prepared.spec, prepared.search.train, address) as (spec, workers):
         return screen(spec, prepared, workers, say, also_stored=True)
@@ -83,7 +83,7 @@ def _build(
     skipped: list[BuiltStage] = []
 
     def jobs(spec: Spec) -> Iterator[Job]:
-        for name in spec.sources:
+        for name in spec.labelled_sources:
             rows = read(name)
             for encoder in spec.encoders:
                 if isinstance(rows, str):

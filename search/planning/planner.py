@@ -9,6 +9,7 @@ import numpy as np
 
 from taskpick.search.planning.budget import Budget
 from taskpick.search.planning.confirmation import confirmation_plans
+from taskpick.search.planning.linear import promoted_checkpoints
 from taskpick.search.planning.stopping import has_choices, is_settled, nothing_fits, was_too_slow
 from taskpick.search.sampling.evidence import Evidence, RecipeSpace, running_means
 from taskpick.search.sampling.history import CostModel, History
@@ -26,6 +27,7 @@ _MOST_RECENT = 400
 """A proposal reads only this many trials, so that its cost stops growing. Findings read all."""
 _PRIOR_WEIGHT = 0.5
 _MORE_TIME = 1.5
+_SHARE_FOR_A_CHECKPOINT = 0.7
 _TRIES_FOR_A_MEMBER = 3
 _MOSTLY_IN = 0.75
 """Finalists are not chosen until this share of the trials before them has ended."""
@@ -69,7 +71,7 @@ class Planner:
             # A pin runs as it is written, and a run must end with a model however late.
             is_sized = has_a_model and not owed and plan.stage != "pin"
             provenance = self._provenance and self._provenance(plan.recipe)
-            allowed = seconds_left if is_sized else None
+            allowed = self._allowed(plan.recipe, seconds_left) if is_sized else None
             return plan.model_copy(update={"provenance": provenance, "time_allowed": allowed})
         return "wait" if any(record.status == "running" for record in records) else "done"
 
@@ -120,6 +122,7 @@ class Planner:
         yield from self._pins_to_run(records)
         if budget.trials_left():
             yield from self._without_their_stages(records, recent.records)
+            yield from self._from_checkpoints(records, recent.records)
         in_vain = history.failed.sum() >= _MOST_FAILURES and not recent.complete.any()
         if (in_vain and self._spec.search.trials is None) or nothing_fits(
             self._spec, recent.records
@@ -161,6 +164,23 @@ class Planner:
             if all(each.recipe != plain for each in tuned):
                 yield self._plan(plain, _next_number(records))
 
+    def _from_checkpoints(
+        self, records: Sequence[TrialRecord], tuned: Sequence[TrialRecord]
+    ) -> Iterator[Plan]:
+        """Plan one fine-tuning of each checkpoint that led the frozen pass."""
+        spec, tried = self._spec, {record.recipe.encoder_label for record in tuned}
+        required = [name for name, source in spec.sources.items() if source.required]
+        for encoder in promoted_checkpoints(spec, records):
+            if encoder.label not in tried:
+                alike = encoder.model_copy(update={"refit": spec.encoders[0].refit})
+                yield self._plan(spec.recipe(alike, required), _next_number(records))
+
+    def _allowed(self, recipe: Recipe, seconds_left: float | None) -> float | None:
+        """A frozen pass that the user did not ask for may not take most of the run."""
+        automatic = {each.name for each in self._spec.checkpoints if each.automatic}
+        is_extra = recipe.learner == "linear" and recipe.encoder in automatic
+        return seconds_left and seconds_left * (_SHARE_FOR_A_CHECKPOINT if is_extra else 1)
+
     def _best_less_retired(self, evidence: Evidence, number: int) -> Plan | None:
         """Plan the safest trial that could be shipped. The sampler would rather explore."""
         failed = [record.recipe for record in evidence.records if record.status == "failed"]
@@ -182,7 +202,11 @@ class Planner:
     def _linear_to_run(
         self, records: Sequence[TrialRecord], seconds_left: float | None
     ) -> list[Plan]:
-        done = [each.recipe for each in records if not _may_fit_now(each, seconds_left)]
+        done = [
+            each.recipe
+            for each in records
+            if not _may_fit_now(each, self._allowed(each.recipe, seconds_left))
+        ]
         wanted = (recipe for recipe in self._linear if recipe not in done)
         return [Plan(stage="linear", recipe=each, seed=self._spec.search.seed) for each in wanted]
 

@@ -36,6 +36,7 @@ def print_result(summary: Summary, console: Console, errors: Analysis | None = N
             steps = (f"{each.name} {each.sources:,}" for each in summary.screening.funnel)
             prose(f"Sources screened: {', '.join(steps)}", "")
         table(_effects(summary))
+        table(_checkpoints(summary))
         table(_finalists(summary))
         notes = [
             e.note for e in summary.effects.values() if e.note and e.note not in findings.answer
@@ -100,6 +101,14 @@ def _effects(summary: Summary) -> Table:
     ]
     rows += [(f"({len(rest):,} more in the report)", "", "", "")] if rest else []
     return plain_table(("source", ">effect", ">90% interval", "verdict"), rows)
+
+
+def _checkpoints(summary: Summary) -> Table:
+    rows = (
+        (name, wording.change(each), each.against, wording.credited(each), each.verdict)
+        for name, each in summary.findings.checkpoints.items()
+    )
+    return plain_table(("frozen checkpoint", ">gain", "over", "credit", "verdict"), rows)
 
 
 def _finalists(summary: Summary) -> Table:

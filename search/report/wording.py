@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from taskpick.search.store.findings import NO_SOURCES, RECOMMENDED, Effect, Findings, ScoredEnsemble
+from taskpick.search.store.findings import (
+    NO_SOURCES,
+    RECOMMENDED,
+    CheckpointGain,
+    Effect,
+    Findings,
+    ScoredEnsemble,
+)
 from taskpick.search.store.study import Provenance
 from taskpick.search.store.summary import Baseline, CutRows, FinishedRun, Summary
 from taskpick.spaces.encoders.listing import seen_sets
@@ -287,3 +294,8 @@ def scale_lines(scale: ScaleBreakdown) -> Iterator[tuple[str, str]]:
 
 def _side(side: Side) -> str:
     return f"mean {figure(side.mean)}, median {figure(side.median)} ({count(side.n, 'row')})"
+
+
+def credited(gain: CheckpointGain) -> str:
+    """Name what a checkpoint's gain is due to."""
+    return (gain.learned or "its data") if gain.credit == "source" else "the checkpoint"

@@ -67,7 +67,9 @@ class Conditions(BaseModel, frozen=True):
     considered: tuple[str, ...] = ()
     """Every source that has been searched or screened."""
     mixing: Literal["multitask", "merged"] | None = None
-    """What a screen set `training.mixing` to."""
+    """What a screen or the target's kind set `training.mixing` to."""
+    stage_factors: dict[str, int] = {}
+    """As in `SearchData`."""
     screening: Screening | None = None
     head_start: HeadStart = HeadStart()
 
@@ -114,7 +116,7 @@ class Conditions(BaseModel, frozen=True):
 
     def fingerprint(self, recipe: Recipe) -> str:
         """Hash what a trial of this recipe uses: no other source or encoder affects it."""
-        used = {
+        used: dict[str, object] = {
             "recipe": given_settings(recipe, self.defaults),
             "sources": [self.sources[name].rows for name in recipe.sources],
             "target": {
@@ -123,6 +125,8 @@ class Conditions(BaseModel, frozen=True):
                 if key.startswith(("the rows", "target.")) and key != "the rows of target.test"
             },
         }
+        if longer := {n: f for n, f in self.stage_factors.items() if n in recipe.sources}:
+            used["stage factors"] = longer
         return hashlib.sha256(json.dumps(used, sort_keys=True).encode()).hexdigest()[:32]
 
     def following_moves(self, present: "Conditions", trials: int) -> "Conditions":

@@ -36,6 +36,17 @@ class Effect(Difference):
     """What a reader must know to take the verdict rightly."""
 
 
+class CheckpointGain(Difference):
+    """What a checkpoint's frozen pass gains over another linear learner's."""
+
+    learned: str | None
+    against: str
+    """That learner's label: the checkpoint's base if it was run, else the best plain encoder."""
+    credit: Literal["source", "checkpoint"]
+    """Only against its base is the gain due to what it learned, and not to its size or make."""
+    verdict: Verdict
+
+
 class Estimate(_Result):
     """The score to expect with a new seed. The interval covers new rows too.
 
@@ -71,6 +82,8 @@ class Findings(_Result):
     """By source."""
     effects_encoder: str
     """The label of the encoder that the effects are for: as a rule, the best fine-tuned one."""
+    checkpoints: dict[str, CheckpointGain] = {}
+    """By name, best first."""
     finalists: list[Finalist]
     """Best first, baselines included."""
     encoders: dict[str, Estimate]

@@ -124,33 +124,33 @@ class TargetIndex:
     """Holds the rows and sentences of every target split."""
 
     def __init__(self, splits: Mapping[str, Rows]) -> None:
-        self._rows = splits
-        self._splits = {name: RowSet([rows]) for name, rows in splits.items()}
+        self.splits = splits
+        self._sets = {name: RowSet([rows]) for name, rows in splits.items()}
 
     def repeats(self) -> dict[str, int]:
         """Count the distinct rows that two splits have in common, where they have any."""
         counts = {
-            f"{a} and {b}": len(self._splits[a].keys & self._splits[b].keys)
-            for a, b in combinations(self._splits, 2)
+            f"{a} and {b}": len(self._sets[a].keys & self._sets[b].keys)
+            for a, b in combinations(self._sets, 2)
         }
         return {names: count for names, count in counts.items() if count}
 
     def near_repeats(self) -> dict[str, int]:
         """Count the rows of one split that nearly copy an earlier split's, where there are any."""
         counts = {
-            f"{a} and {b}": len(self._splits[a].copies(self._rows[b])[0].near)
-            for a, b in combinations(self._splits, 2)
-            if len(self._rows[a].keys) <= MOST_ROWS_COMPARED
+            f"{a} and {b}": len(self._sets[a].copies(self.splits[b])[0].near)
+            for a, b in combinations(self._sets, 2)
+            if len(self.splits[a].keys) <= MOST_ROWS_COMPARED
         }
         return {names: count for names, count in counts.items() if count}
 
     def sentences_from_training(self) -> dict[str, int]:
         """Count the sentences that each split has from training, in pairs that are not repeats."""
-        train = self._splits["train"].keys
+        train = self._sets["train"].keys
         seen = {sentence for key in train for sentence in key if sentence}
         counts = {
             name: len(seen.intersection(each for key in split.keys - train for each in key))
-            for name, split in self._splits.items()
+            for name, split in self._sets.items()
         }
         return {f"train and {name}": count for name, count in counts.items() if count}
 
@@ -159,7 +159,7 @@ class TargetIndex:
         seen = self.ids.get("train", set())
         counts = {
             name: len({ids[0] for ids in rows.ids or () if not seen.isdisjoint(ids)})
-            for name, rows in self._rows.items()
+            for name, rows in self.splits.items()
             if name != "train"
         }
         return {f"train and {name}": count for name, count in counts.items() if count}
@@ -188,7 +188,7 @@ class TargetIndex:
         """Find the rows that are exact copies of the target's, or `near` ones."""
         found = {}
         for position, keys in self._all.copies(rows, near)[1].items():
-            names = {name for name, each in self._splits.items() if not each.keys.isdisjoint(keys)}
+            names = {name for name, each in self._sets.items() if not each.keys.isdisjoint(keys)}
             found[position] = Leak("exact" if rows.keys[position] in keys else "near", names)
         return found
 
@@ -203,24 +203,24 @@ class TargetIndex:
     @cached_property
     def ids(self) -> dict[str, set[str]]:
         """The patients and documents of each split that has any."""
-        found = {name: set().union(*rows.ids or ()) for name, rows in self._rows.items()}
+        found = {name: set().union(*rows.ids or ()) for name, rows in self.splits.items()}
         return {name: ids for name, ids in found.items() if ids}
 
     @cached_property
     def without_signs(self) -> "TargetIndex":
-        rows = self._rows.items()
+        rows = self.splits.items()
         return TargetIndex({name: Rows.of(r.kind, r.texts, signs=False) for name, r in rows})
 
     @cached_property
     def _long_texts(self) -> tuple[list[str], LongTexts]:
         """Each row's split, and the texts of all of them."""
-        every = [(name, r, i) for name, r in self._rows.items() for i in range(len(r.keys))]
+        every = [(name, r, i) for name, r in self.splits.items() for i in range(len(r.keys))]
         ids = [rows.ids[i] if rows.ids else () for _, rows, i in every]
         return [name for name, _, _ in every], LongTexts((r.sentences(i) for _, r, i in every), ids)
 
     @cached_property
     def _all(self) -> RowSet:
-        return RowSet(self._rows.values())
+        return RowSet(self.splits.values())
 
     @cached_property
     def _sentences(self) -> set[bytes]:

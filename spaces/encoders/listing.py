@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from taskpick.spaces.kinds import Kind
 from taskpick.spaces.recipe import Mode, Recipe, split_revision
 
 
@@ -28,10 +29,19 @@ class Listed(BaseModel, frozen=True, extra="forbid"):
     licence: str
     seen: tuple[str, ...] = ()
     """The catalog's sets that it was trained on, in whole or in part."""
+    learned: str | None = None
+    """The labelled data that it learned in full, if that is all that parts it from `base`."""
+    base: str | None = None
+    suits: tuple[Kind, ...] = ()
+    """The kinds of target for which `checkpoints: auto` offers it."""
     tested: bool
     """Whether these weights have been run. If not, only their architecture has."""
     reference: str | None = None
     """A key of the file's references."""
+
+    @property
+    def megabytes(self) -> int:
+        return 4 * self.millions
 
 
 class _Listing(BaseModel, frozen=True, extra="forbid"):
@@ -43,6 +53,12 @@ class _Listing(BaseModel, frozen=True, extra="forbid"):
 def known_encoders() -> dict[str, Listed]:
     """Return the listed encoders by hub id."""
     return _listing().encoders
+
+
+def suited_checkpoints(kind: Kind | None) -> dict[str, Listed]:
+    """Give the checkpoints for a kind of target, or for any. Few are, to bound the download."""
+    entries = known_encoders().items()
+    return {name: each for name, each in entries if each.suits and kind in (None, *each.suits)}
 
 
 def listed(checkpoint: str) -> Listed | None:

@@ -43,13 +43,15 @@ def read_examples(
     extra: Sequence[Column] = (),
     *,
     with_ids: bool = False,
+    with_labels: bool = True,
 ) -> Reading:
     """Read every row; `max_rows` is left to the caller.
 
     A held-out set is read `like` its target: with that kind and those classes, and the same
     columns where it has them. `extra` columns go to `Examples.columns`, empty where a held-out
     set lacks them. `with_ids` adds every other column that could name a row's patient or
-    document, among them the `document` of formats that know it.
+    document, among them the `document` of formats that know it. Unless `with_labels`, every row
+    is kept and none has a label.
     """
     reference = with_catalog_columns(reference)
     kind = reference.kind or (like.examples.kind if like else None)
@@ -59,7 +61,7 @@ def read_examples(
     request = Request(reference, kind, like.layout if like else None, extra, with_ids, known)
     labelled = reference.label_file is None and (like is None or like.form.startswith(LABEL_LINES))
     parts: list[Part] = []
-    for table in open_tables(reference, kind, labelled):
+    for table in open_tables(reference, kind, labelled, notes=not with_labels):
         if parts and reference.label_file is not None:
             raise InputError(f"{reference.label_file}: a label file fits one file, not several.")
         parts.append(read_table(table, request))
@@ -68,7 +70,7 @@ def read_examples(
             request = replace(request, kind=parts[0].kind)
         _check_part(parts[-1], parts[0], () if like else extra)
         request = replace(request, like=request.like or parts[0].layout)
-    return _pooled(parts, like, extra)
+    return _pooled(parts, like, extra, with_labels)
 
 
 def _check_part(part: Part, first: Part, required: Sequence[Column]) -> None:
@@ -89,7 +91,9 @@ def _check_part(part: Part, first: Part, required: Sequence[Column]) -> None:
             raise InputError(f"{where}: there is no column {column!r}. {hint}")
 
 
-def _pooled(parts: Sequence[Part], like: Reading | None, extra: Sequence[Column]) -> Reading:
+def _pooled(
+    parts: Sequence[Part], like: Reading | None, extra: Sequence[Column], with_labels: bool
+) -> Reading:
     first = parts[0]
     where = ", ".join(part.table.where for part in parts)
     texts = list(chain.from_iterable(part.texts for part in parts))
@@ -98,7 +102,7 @@ def _pooled(parts: Sequence[Part], like: Reading | None, extra: Sequence[Column]
         name: [cell for part in parts for cell in part.columns.get(name) or [""] * len(part.texts)]
         for name in chain(map(str, extra), *(part.columns for part in parts))
     }
-    has_labels = any(label is not None for label in labels)
+    has_labels = with_labels and any(label is not None for label in labels)
     examples = Examples(first.kind, texts, labels if has_labels else None, columns=columns)
     chosen = [wanted for part in parts for wanted in part.chosen or [True] * len(part.texts)]
     usable = list(compress(range(len(texts)), chosen))

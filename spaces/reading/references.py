@@ -8,6 +8,7 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.kinds import Kind
 from taskpick.spaces.reading import typed_tables
 from taskpick.spaces.reading.folders import open_path
+from taskpick.spaces.reading.note_files import FOLDER, note_files
 from taskpick.spaces.reading.table import Table, Wanted
 from taskpick.spaces.spec.data import DataReference, as_tuple
 
@@ -24,7 +25,10 @@ def with_catalog_columns(reference: DataReference) -> DataReference:
     return reference.model_copy(update=missing)
 
 
-def open_tables(reference: DataReference, kind: Kind | None, labelled: bool) -> Iterator[Table]:
+def open_tables(
+    reference: DataReference, kind: Kind | None, labelled: bool, *, notes: bool = False
+) -> Iterator[Table]:
+    """With `notes`, each `.txt` file of a folder is one text."""
     splits = as_tuple(reference.split) or (None,)
     if reference.use is not None:
         entry = catalog()[reference.use]
@@ -44,6 +48,11 @@ def open_tables(reference: DataReference, kind: Kind | None, labelled: bool) -> 
         )
     else:
         for path in as_tuple(reference.path):
+            if notes and path.is_dir() and (table := note_files(path, Wanted(kind), ())):
+                # Under this name, a subfolder counts as a patient's id.
+                table.names = tuple("patient" if n == FOLDER else n for n in table.names or ())
+                yield table
+                continue
             for split in splits:
                 yield from open_path(path, Wanted(kind, split, labelled, reference.tags))
 

@@ -23,6 +23,8 @@ from taskpick.spaces.spec.threshold import Threshold
 
 Column = str | int
 NO_GROUP = "none"
+UNLABELLED = "unlabelled"
+"""The name that `target.unlabelled` has among the sources."""
 
 _PLACES = ("path", "hub", "use", "data")
 _OF_HUB = ("config", "revision")
@@ -176,6 +178,9 @@ class Target(DataReference):
     """Scored once, at the end. Without it, `test_share` of the target is sealed off."""
     held_out: dict[str, HeldOut] = Field(default_factory=dict)
     """Further sets by name, which are only reported."""
+    unlabelled: Source | None = None
+    """More texts like the target's, with no labels. They become the source `unlabelled`, whose
+    rows each fold labels for itself."""
     test_share: float = Field(0.2, gt=0, lt=1)
     """The share of rows sealed off when there is no `test`."""
     folds: int = Field(3, ge=2)

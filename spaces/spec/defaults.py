@@ -1,8 +1,12 @@
 """The defaults that depend on the hardware, on the target or on one another."""
 
+from itertools import chain
+
 from taskpick.spaces.kinds import KINDS, Kind
+from taskpick.spaces.spec.data import Source
 from taskpick.spaces.spec.encoders import Encoder
-from taskpick.spaces.spec.model import Spec
+from taskpick.spaces.spec.model import DEFAULT_SOURCES, Spec
+from taskpick.spaces.spec.source_lists import own_sets
 
 DEFAULT_TRIALS = 24
 
@@ -25,6 +29,25 @@ def with_default_budget(spec: Spec) -> Spec:
     return spec.model_copy(update={"search": search.model_copy(update=changes)})
 
 
+def with_default_sources(spec: Spec, kind: Kind) -> Spec:
+    """Give a spec that leaves `sources` out those for its target, and any that it refers to."""
+    if "sources" in spec.model_fields_set:
+        return spec
+    if KINDS[kind].shape == "pair":
+        return spec
+    own = own_sets(spec.target)
+    sources = {n: Source(use=n, optional=True) for n in default_sources(kind) if n not in own}
+    named = chain(*spec.search.together, *(pin.sources for pin in spec.pins))
+    sources |= {name: spec.sources[name] for name in named if name in spec.sources}
+    return spec.model_copy(update={"sources": sources})
+
+
+def default_sources(kind: Kind | None) -> tuple[str, ...]:
+    """Name the default sources for a kind of target, or for any."""
+    shapes = [KINDS[kind].shape] if kind else DEFAULT_SOURCES
+    return tuple(dict.fromkeys(name for shape in shapes for name in DEFAULT_SOURCES[shape]))
+
+
 def default_encoders(kind: Kind, *, gpu: bool) -> tuple[Encoder, ...]:
     """Give the encoders for an English target.
 
@@ -37,6 +60,15 @@ def default_encoders(kind: Kind, *, gpu: bool) -> tuple[Encoder, ...]:
     if form.is_score:
         return (MINILM, *larger, _E5, _SCORER if gpu else _RERANKER)
     return (_ENTAILMENT, MINILM, *larger)
+
+
+def for_kind(encoder: Encoder, kind: Kind) -> Encoder:
+    """Fit an encoder that taskpick chose to the target.
+
+    A head for classes or tags starts from nothing, so one model that has seen every row beats the
+    mean of models that each lack a fold.
+    """
+    return encoder if KINDS[kind].is_score else encoder.model_copy(update={"refit": True})
 
 
 def possible_encoders(kind: Kind | None, *, gpu: bool) -> tuple[Encoder, ...]:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.reading.decoding import encoding_of
+from taskpick.spaces.spec.checkpoints import AUTO, Checkpoint
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Spec
 from taskpick.spaces.spec.problems import reference_problems, validation_problems
@@ -209,6 +210,9 @@ def _anchor(value: Any, base: Path) -> Any:
     if isinstance(value, Encoder):
         name, *fused = (_anchor_encoder(each, base) for each in (value.name, *value.fuse))
         return value.model_copy(update={"name": name, **({"fuse": tuple(fused)} if fused else {})})
+    if isinstance(value, Checkpoint) and value.name != AUTO:
+        names = {"name": value.name, "base": value.base}
+        return value.model_copy(update={k: _anchor_encoder(v, base) for k, v in names.items() if v})
     if isinstance(value, BaseModel):
         given = value.model_fields_set
         return value.model_copy(update={k: _anchor(v, base) for k, v in value if k in given})

@@ -1,6 +1,7 @@
 """These classes define the whole spec, with its `ranges` and `pins` sections."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import (
@@ -10,8 +11,10 @@ from pydantic import (
     model_validator,
 )
 
+from taskpick.spaces.kinds import Shape
 from taskpick.spaces.recipe import Recipe
-from taskpick.spaces.spec.data import Source, Target
+from taskpick.spaces.spec.checkpoints import AUTO, Checkpoint
+from taskpick.spaces.spec.data import UNLABELLED, Source, Target
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.ensemble import Ensemble
 from taskpick.spaces.spec.running import Resources, Tracking
@@ -19,7 +22,12 @@ from taskpick.spaces.spec.search import Search
 from taskpick.spaces.spec.section import Section
 from taskpick.spaces.spec.training import Training
 
-DEFAULT_SOURCES = ("stsb", "sick", "rqe", "mqp", "snli", "phee")
+DEFAULT_SOURCES: dict[Shape, tuple[str, ...]] = {
+    "pair": ("stsb", "sick", "rqe", "mqp", "snli", "phee"),
+    "text": (),
+    "words": ("bc5cdr", "phee"),
+}
+"""By the shape of the target's input. For one text, no source has paid for its time."""
 
 Setting = bool | int | float | str | None
 
@@ -80,12 +88,17 @@ class Spec(Section):
     target: Target
     """The data set to do well on, or just its path."""
     sources: dict[str, Source] = Field(
-        default_factory=lambda: {name: Source(use=name) for name in DEFAULT_SOURCES}
+        default_factory=lambda: {name: Source(use=name) for name in DEFAULT_SOURCES["pair"]}
     )
     """Candidate data sets by name. Or one or a list of: a catalog name, a file, a folder, a glob,
-    or `auto` for the catalog's sets that suit the target."""
+    or `auto` for the catalog's sets that suit the target. The default is for pairs. A tagger gets
+    `bc5cdr` and `phee` instead, and a target of single texts gets none."""
     encoders: tuple[Encoder, ...] = ()
     """Candidate encoders. By default they are chosen for the hardware."""
+    checkpoints: tuple[Checkpoint, ...] = ()
+    """Models that have learned other data, to screen by a frozen pass. `auto` stands for the known
+    ones that suit the target. It is the default where `encoders` is left out, and `sources` is
+    left out or has `auto`."""
     training: Training = Training()
     """Settings for every trial."""
     ranges: dict[str, Range | tuple[Setting, ...]] = Field(default_factory=dict)
@@ -109,6 +122,13 @@ class Spec(Section):
         if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
             return {name: {"use": name} for name in value}
         return value
+
+    @field_validator(
+        "checkpoints", mode="before", json_schema_input_type=list[Checkpoint | str] | str
+    )
+    @classmethod
+    def _checkpoint_names_alone(cls, value: Any) -> Any:
+        return cls._names_alone(value)
 
     @field_validator("encoders", mode="before", json_schema_input_type=list[Encoder | str] | str)
     @classmethod
@@ -134,11 +154,42 @@ class Spec(Section):
                 )
         return encoders
 
+    @model_validator(mode="after")
+    def _unlabelled_has_its_name(self) -> Self:
+        if self.target.unlabelled and self.sources.get(UNLABELLED) not in (
+            None,
+            self.target.unlabelled,
+        ):
+            raise ValueError(
+                f"target.unlabelled becomes the source {UNLABELLED!r}; rename the other source"
+            )
+        return self
+
+    @property
+    def labelled_sources(self) -> dict[str, Source]:
+        """The sources that a stage can learn: all but the target's unlabelled rows."""
+        left_out = UNLABELLED if self.target.unlabelled else None
+        return {name: source for name, source in self.sources.items() if name != left_out}
+
+    @property
+    def screened_encoders(self) -> list[Encoder]:
+        """The checkpoints, and then their bases."""
+        named = [each for each in self.checkpoints if each.name != AUTO]
+        return [*(each.encoder for each in named), *filter(None, (e.base_encoder for e in named))]
+
+    @property
+    def every_encoder(self) -> list[Encoder]:
+        """The candidates, and then those that only pins or the frozen pass use."""
+        pinned = (pin.encoder for pin in self.pins if pin.encoder)
+        labels = {encoder.label for encoder in self.encoders}
+        others = (each for each in (*pinned, *self.screened_encoders) if each.label not in labels)
+        return [*self.encoders, *others]
+
     @property
     def encoder_names(self) -> list[str]:
-        """Every encoder that a trial may load, pinned ones too."""
+        """Every model that a trial may load."""
         pinned = (pin.encoder for pin in self.pins if pin.encoder)
-        uses = (self.recipe(each, ()) for each in (*self.encoders, *pinned))
+        uses = (self.recipe(each, ()) for each in (*self.every_encoder, *pinned))
         names = (name for recipe in uses for name in recipe.encoder_names)
         return list(dict.fromkeys(names))
 
@@ -161,7 +212,7 @@ class Spec(Section):
 
 
 def _encoder_mapping(value: Any) -> Any:
-    return {"name": value} if isinstance(value, str) else value
+    return {"name": str(value)} if isinstance(value, str | Path) else value
 
 
 def _given(training: Training) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from taskpick.spaces.errors import suggest_name
+from taskpick.spaces.spec.data import UNLABELLED
 from taskpick.spaces.spec.model import DEFAULT_SOURCES, Spec
 from taskpick.spaces.spec.training import Training
 
@@ -108,7 +109,8 @@ def _entries(value: Any, key: str | None = None) -> list[Any]:
 
 
 def _unknown_sources(content: Mapping[str, Any]) -> Iterator[str]:
-    known = [*map(str, _entries(content.get("sources", list(DEFAULT_SOURCES))))]
+    known = [*map(str, _entries(content.get("sources", [*DEFAULT_SOURCES["pair"]])))]
+    known += [UNLABELLED] * (UNLABELLED in _entries(content, "target"))
     uses = {
         f"pins.{i}.sources": _entries(pin, "sources")
         for i, pin in enumerate(_entries(content, "pins"))

@@ -6,7 +6,7 @@ It works on the spec as written, so everything after it sees a mapping from name
 import glob
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,8 @@ from pydantic import ValidationError
 from taskpick.spaces.catalog.entries import Entry, catalog
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.kinds import KINDS, Kind
+from taskpick.spaces.spec.checkpoints import AUTO
 from taskpick.spaces.spec.data import DataReference, Source, Target, as_tuple
-
-AUTO = "auto"
 
 _MOST_AUTO_ROWS = 100_000
 """A larger set is a long download, of which a stage would use a small part."""
@@ -29,13 +28,17 @@ def with_named_sources(content: dict[str, Any], base: Path) -> dict[str, Any]:
     """Return the spec with its `sources` as a mapping. Paths in it are relative to `base`."""
     given = content.get("sources")
     items = [given] if isinstance(given, str | Path) else given
+    # Whoever names the encoders or the sources has said what the model may be made of.
+    is_open = "sources" not in content or (isinstance(items, list) and AUTO in items)
+    if is_open and not content.get("encoders"):
+        content = {"checkpoints": [AUTO], **content}
     if not isinstance(items, list) or not all(isinstance(i, str | Path | Mapping) for i in items):
         return content
     try:
         target = Target.model_validate(content.get("target"))
     except ValidationError:
         target = None  # Its problems are listed with all the others, later.
-    own_files = _own_files(target, base)
+    own_files = _own_files([*_references(target), target and target.unlabelled], base)
 
     named: dict[str, Any] = {}
     files: dict[Path, bool] = {}
@@ -139,17 +142,17 @@ def _references(target: Target | None) -> list[DataReference]:
     return [part for part in parts if part is not None]
 
 
-def _own_files(target: Target | None, base: Path) -> set[Path]:
+def _own_files(parts: Iterable[DataReference | None], base: Path) -> set[Path]:
     return {
         Path(os.path.realpath(_absolute(path, base)))
-        for part in _references(target)
+        for part in filter(None, parts)
         for path in (*as_tuple(part.path), *as_tuple(part.label_file))
     }
 
 
 def own_sets(target: Target, base: Path = Path()) -> set[str]:
     """Name the catalog's sets that the target is taken from, and those of their families."""
-    files = _own_files(target, base)
+    files = _own_files(_references(target), base)
     own = {name for name, entry in catalog().items() if _is_own(name, entry, target, files)}
     families = {catalog()[name].family for name in own} - {None}
     return own | {name for name, entry in catalog().items() if entry.family in families}

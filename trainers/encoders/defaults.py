@@ -7,7 +7,7 @@ from taskpick.spaces.encoders.listing import seen_sets
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.spec.data import Target
-from taskpick.spaces.spec.defaults import MINILM, MULTILINGUAL, default_encoders
+from taskpick.spaces.spec.defaults import MINILM, MULTILINGUAL, default_encoders, for_kind
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.source_lists import own_sets
 from taskpick.trainers.encoders.coverage import tokenizer_fit
@@ -27,7 +27,7 @@ def suitable_encoders(
         wanted = (*[MULTILINGUAL] * fit.is_doubtful, *(() if fit.is_poor else wanted))
     # One that was trained on the target's data set would flatter every score.
     unspoilt = [each for each in wanted if not own_sets(target) & seen_sets(each.checkpoint)]
-    return fetchable(unspoilt or wanted)
+    return fetchable(for_kind(each, train.kind) for each in unspoilt or wanted)
 
 
 def fetchable(wanted: Iterable[Encoder]) -> tuple[tuple[Encoder, ...], list[str]]:

@@ -6,11 +6,12 @@ import shutil
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from taskpick.spaces.catalog.fetch import data_folders, is_offline
 from taskpick.spaces.errors import InputError
 from taskpick.spaces.files import replacing
-from taskpick.spaces.recipe import split_revision
+from taskpick.spaces.recipe import checkpoint_name, split_revision
 from taskpick.trainers.encoders.settings import (
     CONFIGS,
     INPUT_FILES,
@@ -51,8 +52,31 @@ _WEIGHTS = (
 )
 
 
+class ShippedTransformer(NamedTuple):
+    folder: Path
+    mode: str
+    base: str
+    """The encoder that it was trained from."""
+
+
+def shipped_transformer(run: Path) -> ShippedTransformer | None:
+    """Find the best fine-tuned encoder of a run or of its model. Any other folder gives `None`."""
+    model = next((each for each in (run / "model", run) if (each / "members").is_dir()), None)
+    if model is None or not (members := read_settings(model / "model.json").get("members")):
+        return None
+    for member in sorted(members, key=lambda each: -(each.get("validation") or 0)):
+        recipe = member["recipe"]
+        if recipe.get("learner") != "linear" and not recipe.get("fuse"):
+            base = checkpoint_name(recipe["encoder"], recipe.get("revision"))
+            return ShippedTransformer(model / member["folder"] / "fold0", recipe["mode"], base)
+    raise InputError(
+        f"The model in {run} has no fine-tuned encoder to start from. Name another run, or repeat "
+        "that one with search.linear=false."
+    )
+
+
 def locate(checkpoint: str) -> Path:
-    """Return the folder of a path, a hub id or `id@revision`.
+    """Return the folder of a path, a finished run, a hub id or `id@revision`.
 
     A hub id is looked for in `TASKPICK_DATA_DIR`, then in the hub's cache, then downloaded.
     """
@@ -65,6 +89,8 @@ def locate(checkpoint: str) -> Path:
             )
         mirrored = (mirror_path(root, checkpoint) for root in data_folders()[:-1])
         folder = next(filter(Path.is_dir, mirrored), None) or _from_hub(checkpoint)
+    elif member := shipped_transformer(folder):
+        folder = member.folder
     if missing := _missing_part(folder):
         raise InputError(
             f"Encoder {checkpoint}: found no {missing}. Give a folder as `save_pretrained` writes "

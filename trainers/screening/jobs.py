@@ -1,5 +1,6 @@
 """Defines the shelf's jobs for a worker's engine. The driver can import this without torch."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from taskpick.spaces.examples import Examples
@@ -22,18 +23,24 @@ class Built(NamedTuple):
 
 
 def probe_stage(
-    engine: "Engine", recipe: Recipe, target: Examples, source: Examples | None, train: bool
+    engine: "Engine",
+    recipe: Recipe,
+    target: Examples,
+    source: Examples | None,
+    train: bool,
+    factor: int = 1,
 ) -> float | str | None:
     """Probe the stage of the recipe's one source, or with no source the pretrained encoder.
 
     Returns the probe's score, or why the stage failed. A stage that is not in the cache is
-    trained, or if `train` is false gives `None`.
+    trained, or if `train` is false gives `None`. It has `factor` times the usual steps.
     """
     from taskpick.trainers.screening.probe import probe
     from taskpick.trainers.stages.source_stage import merge, stored_bytes
     from taskpick.trainers.steps.loop import FailedTrainingError, Log
 
-    setup = engine.setup(recipe, _data(recipe, target, source))
+    factors = dict.fromkeys(recipe.sources, factor)
+    setup = engine.setup(recipe, replace(_data(recipe, target, source), stage_factors=factors))
     if not train and not all(stored_bytes(setup, name) for name in recipe.sources):
         return None
     try:

@@ -17,17 +17,17 @@ def stage_rows(source: Examples, training: Training) -> Examples:
     if training.source_epochs:
         return source
     wanted = max(_STAGE_ROWS, (training.source_steps or 0) * training.source_batch_size)
-    return source if len(source) <= wanted else source.take(np.sort(_by_hash(source)[:wanted]))
+    return source if len(source) <= wanted else source.take(np.sort(by_hash(source)[:wanted]))
 
 
 def probe_rows(train: Examples) -> Examples:
     """Take 200 of the target's training rows, or more if their texts are short."""
-    order = _by_hash(train)
+    order = by_hash(train)
     words = np.cumsum([sum(len(text.split()) for text in train.texts[i]) for i in order])
     return train.take(np.sort(order[: max(_PROBE_ROWS, int((words <= _PROBE_WORDS).sum()))]))
 
 
-def _by_hash(examples: Examples) -> np.ndarray:
+def by_hash(examples: Examples) -> np.ndarray:
     """Order the rows by a hash of their text.
 
     Unlike a seeded sample, the head of this order stays the same when a leak is removed from

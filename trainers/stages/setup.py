@@ -71,6 +71,11 @@ class Setup:
         return self.resident.pretrained
 
     @property
+    def staged_sources(self) -> list[str]:
+        """The recipe's sources that have labels, and rows left once their leaks are removed."""
+        return [name for name in self.recipe.sources if self.data.sources[name].labels]
+
+    @property
     def precision(self) -> torch.dtype | None:
         return precision_of(self.training, self.device)
 

@@ -6,10 +6,14 @@ start from the same weights can be averaged (Wortsman et al. 2022).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 from statistics import fmean
+from typing import NamedTuple
 
 from taskpick.spaces.examples import Examples
+from taskpick.spaces.search_data import STAGE_GROWTH
 from taskpick.spaces.spec.training import Training
 from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.heads import Head, head_for
@@ -18,7 +22,7 @@ from taskpick.trainers.stages.defaults import own_stage_length
 from taskpick.trainers.stages.samples import stage_rows
 from taskpick.trainers.stages.setup import Setup
 from taskpick.trainers.steps.loop import Curve, Log, train
-from taskpick.trainers.steps.schedule import stage_schedule
+from taskpick.trainers.steps.schedule import Step, stage_schedule
 from taskpick.trainers.steps.task import new_task
 
 _VERSION = 2
@@ -50,27 +54,46 @@ class SourceStage:
     curve: Curve
 
 
+class _Round(NamedTuple):
+    """Holds one stretch of a stage's training, and the key under which its result is stored."""
+
+    training: Training
+    key: str
+
+
 def source_stage(setup: Setup, name: str, log: Log) -> SourceStage:
-    """Fetch the named source's stage from the cache, or else train and store it."""
-    rows, training, key = _plan(setup, name)
-    entry = stage_cache.read(key)
-    if entry is None:
-        entry = _train(setup, f"source/{name}", rows, training, log)
-        stage_cache.write(key, entry)
-    head = head_for(setup.pretrained, rows)
-    head.load_state_dict({part: entry.weights[_HEAD + part] for part in head.state_dict()})
-    return SourceStage(entry.weights, head.to(setup.device), entry.losses[_TASK])
+    """Fetch the named source's stage from the cache, or else train what it lacks and store it."""
+    rows, rounds = _plan(setup, name)
+
+    def after(count: int) -> stage_cache.Entry:
+        entry = stage_cache.read(rounds[count - 1].key)
+        if entry is None:
+            before = _unpacked(setup, rows, after(count - 1)) if count > 1 else None
+            seed = _SEED + count - 1
+            entry = _train(setup, f"source/{name}", rows, rounds[count - 1], before, seed, log)
+            stage_cache.write(rounds[count - 1].key, entry)
+        return entry
+
+    return _unpacked(setup, rows, after(len(rounds)))
 
 
 def stored_bytes(setup: Setup, name: str) -> int:
     """Return the size of the source's stage in the cache, or 0 if it is not there."""
-    return stage_cache.size_of(_plan(setup, name)[2])
+    return stage_cache.size_of(_plan(setup, name)[1][-1].key)
+
+
+def tokens_to_learn(setup: Setup, name: str) -> float:
+    """Estimate how many tokens the source's stage has yet to learn from."""
+    rows, rounds = _plan(setup, name)
+    missing = takewhile(lambda each: not stage_cache.size_of(each.key), reversed(rounds))
+    steps = [step for each in missing for step in _schedule(rows, each.training, _SEED)]
+    tokenized = setup.rows(rows) if steps else []
+    return sum(tokenized[row].tokens for step in steps for row in step.rows)
 
 
 def merge(setup: Setup, log: Log) -> tuple[Body, dict[str, Head]]:
     """Average the stages of the recipe's sources, by their weights. The heads are by task."""
-    # A source can be left with no rows once its leaks are removed.
-    names = [name for name in setup.recipe.sources if len(setup.data.sources[name])]
+    names = setup.staged_sources
     weights = {name: setup.recipe.weights.get(name, 1.0) for name in names}
     body, heads = setup.copy_of(setup.pretrained), {}
     for name in names:
@@ -80,51 +103,79 @@ def merge(setup: Setup, log: Log) -> tuple[Body, dict[str, Head]]:
     return body, heads
 
 
-def _plan(setup: Setup, name: str) -> tuple[Examples, Training, str]:
-    """Work out the stage's rows, its settings and its key in the cache."""
+def _unpacked(setup: Setup, rows: Examples, entry: stage_cache.Entry) -> SourceStage:
+    head = head_for(setup.pretrained, rows)
+    head.load_state_dict({part: entry.weights[_HEAD + part] for part in head.state_dict()})
+    return SourceStage(entry.weights, head.to(setup.device), entry.losses[_TASK])
+
+
+def _plan(setup: Setup, name: str) -> tuple[Examples, list[_Round]]:
+    """Work out the stage's rows, and the rounds that lead up to it."""
     given = setup.recipe.training
-    rows = stage_rows(setup.data.sources[name], given)
-    steps = None if given.source_epochs else given.source_steps or _default_steps(setup, rows)
-    # Decay would change every embedding row, and all would have to be stored.
-    training = setup.training.model_copy(update={"source_steps": steps, "weight_decay": 0.0})
-    inputs = {
-        "source stage": _VERSION,
-        "encoder": [setup.fingerprint, setup.recipe.mode, setup.recipe.fusion],
-        "rows": rows.fingerprint,
-        "training": training.model_dump(include=_SETTINGS),
-    }
-    return rows, training, stage_cache.key_of(inputs)
+    rows, rounds = stage_rows(setup.data.sources[name], given), list[_Round]()
+    lengths: Sequence[int | None] = [None if given.source_epochs else given.source_steps]
+    if not (given.source_epochs or given.source_steps):
+        lengths = _default_lengths(setup, rows, setup.data.stage_factors.get(name, 1))
+    for steps in lengths:
+        # Decay would change every embedding row, and all would have to be stored.
+        training = setup.training.model_copy(update={"source_steps": steps, "weight_decay": 0.0})
+        inputs = {
+            "source stage": _VERSION,
+            "encoder": [setup.fingerprint, setup.recipe.mode, setup.recipe.fusion],
+            "rows": rows.fingerprint,
+            "training": training.model_dump(include=_SETTINGS),
+            **({"after": rounds[-1].key} if rounds else {}),
+        }
+        rounds.append(_Round(training, stage_cache.key_of(inputs)))
+    return rows, rounds
 
 
-def _default_steps(setup: Setup, rows: Examples) -> int:
-    """Choose a length without the target, on which the multi-task stage's default depends."""
+def _default_lengths(setup: Setup, rows: Examples, factor: int) -> list[int]:
+    """Give each round's steps, without the target, on which the multi-task stage's depend."""
     training, length = setup.training, own_stage_length(setup.folder)
     most = training.max_length or math.inf
     words = fmean(min(len(" ".join(texts).split()), most) for texts in rows.texts)
     steps = math.ceil(length.steps[setup.recipe.mode] * min(1, length.words / max(words, 1)))
-    return min(steps, _MOST_PASSES * math.ceil(len(rows) / training.source_batch_size))
+    limit = _MOST_PASSES * math.ceil(len(rows) / training.source_batch_size)
+    powers = range(round(math.log(factor, STAGE_GROWTH)) + 1)
+    totals = sorted({min(steps * STAGE_GROWTH**power, limit) for power in powers})
+    return [end - start for start, end in pairwise([0, *totals])]
+
+
+def _schedule(rows: Examples, training: Training, seed: int) -> list[Step]:
+    # The order of the rows must not depend on what this spec calls the source.
+    return stage_schedule({_TASK: len(rows)}, {}, training, seed)
 
 
 def _train(
-    setup: Setup, name: str, rows: Examples, training: Training, log: Log
+    setup: Setup,
+    name: str,
+    rows: Examples,
+    own: _Round,
+    before: SourceStage | None,
+    seed: int,
+    log: Log,
 ) -> stage_cache.Entry:
-    body = setup.copy_of(setup.pretrained)
+    body, training = setup.copy_of(setup.pretrained), own.training
     task = new_task(body, rows, setup.rows(rows))
-    task.calibrate(body, setup.precision)
-    # The order of the rows must not depend on what this spec calls the source.
-    steps = stage_schedule({_TASK: len(rows)}, {}, training, _SEED)
-    schedule = [step._replace(task=name) for step in steps]
-    rate = training.source_learning_rate or 0
+    if before is None:
+        task.calibrate(body, setup.precision)
+    else:
+        difference.add(body, before.change, 1.0)
+        task.head.load_state_dict(before.head.state_dict())
     train(
         body,
         {name: task},
-        schedule,
+        [step._replace(task=name) for step in _schedule(rows, training, seed)],
         training,
-        rate=rate,
-        seed=_SEED,
+        rate=training.source_learning_rate or 0,
+        seed=seed,
         log=log,
         resident=setup.resident,
     )
     head = {_HEAD + part: tensor.cpu() for part, tensor in task.head.state_dict().items()}
     weights = {**difference.subtract(body, setup.pretrained), **head}
-    return stage_cache.Entry(weights, {_TASK: log.losses[name]})
+    earlier = before.curve if before else ()
+    done = earlier[-1][0] if earlier else 0
+    curve = (*earlier, *((done + step, loss) for step, loss in log.losses[name]))
+    return stage_cache.Entry(weights, {_TASK: curve})

@@ -16,7 +16,7 @@ from taskpick.trainers.encoders.body import Body
 from taskpick.trainers.heads import Head
 from taskpick.trainers.stages import stage_cache
 from taskpick.trainers.stages.setup import Setup
-from taskpick.trainers.stages.source_stage import merge
+from taskpick.trainers.stages.source_stage import merge, tokens_to_learn
 from taskpick.trainers.steps.loop import Log, train
 from taskpick.trainers.steps.schedule import Step, stage_schedule
 from taskpick.trainers.steps.task import Task
@@ -46,7 +46,7 @@ class Stage:
 
 def run_stage(setup: Setup, target_rows: Sequence[int], seed: int, log: Log) -> Stage:
     """Train on the recipe's sources and on `target_rows`, or fetch the result from the cache."""
-    if not setup.recipe.sources and not target_rows:
+    if not setup.staged_sources and not target_rows:
         return Stage(setup.pretrained, {})
     if setup.training.mixing == "merged" and not target_rows:
         body, merged_heads = merge(setup, log)
@@ -80,9 +80,7 @@ def run_stage(setup: Setup, target_rows: Sequence[int], seed: int, log: Log) -> 
 
 
 def stage_tasks(setup: Setup, body: Body, target_rows: Sequence[int]) -> dict[str, Task]:
-    # A source can be left with no rows once its leaks are removed.
-    names = [name for name in setup.recipe.sources if len(setup.data.sources[name])]
-    tasks = {f"source/{name}": setup.source_task(body, name) for name in names}
+    tasks = {f"source/{name}": setup.source_task(body, name) for name in setup.staged_sources}
     return {**tasks, TARGET: setup.target_task(body, target_rows)} if target_rows else tasks
 
 
@@ -92,9 +90,11 @@ def stage_steps(setup: Setup, tasks: Mapping[str, Task], seed: int) -> list[Step
     return stage_schedule(sizes, weights, setup.training, seed) if tasks else []
 
 
-def stage_tokens(setup: Setup) -> int:
-    """Count the tokens that the recipe's multi-task stage learns from. Merged ones are stored."""
-    tasks = {} if setup.training.mixing == "merged" else stage_tasks(setup, setup.pretrained, ())
+def stage_tokens(setup: Setup) -> float:
+    """Count the tokens that the recipe's stage learns from, less those of stored merged ones."""
+    if setup.training.mixing == "merged":
+        return sum(tokens_to_learn(setup, name) for name in setup.staged_sources)
+    tasks = stage_tasks(setup, setup.pretrained, ())
     steps = stage_steps(setup, tasks, 0)
     return sum(tasks[name].rows[row].tokens for name, rows in steps for row in rows)
 
@@ -110,7 +110,7 @@ def _key(setup: Setup, target_rows: Sequence[int], seed: int) -> str:
         else [setup.device.type, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()],
         "precision": str(setup.precision),
         "encoder": [setup.fingerprint, recipe.mode, recipe.fusion],
-        "sources": [(name, data.sources[name].fingerprint) for name in recipe.sources],
+        "sources": [(name, data.sources[name].fingerprint) for name in setup.staged_sources],
         "weights": recipe.weights,
         "target": data.train.take(target_rows).fingerprint if target_rows else None,
         "training": setup.training.model_dump(exclude=_FINE_TUNING_ONLY),

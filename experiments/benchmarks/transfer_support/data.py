@@ -1,10 +1,11 @@
 """Cuts the benchmark's targets out of the catalog, and clears the sources of their rows."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from taskpick.spaces.audit.leaks import sentence_key
+from taskpick.spaces.audit.leaks import Rows, TargetIndex, sentence_key
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.examples import Examples, Texts
 from taskpick.spaces.reading.read import read_examples
@@ -20,6 +21,8 @@ REPORTING = (
     *("bio_simlex", "stsb", "umnsrs_similarity", "answers_students", "mqp", "qqp_sample"),
     *("health_advice", "sst2", "bc5cdr_chem", "wnut17"),
 )
+# The default encoders are reported on one more of each kind that has only two.
+MORE_REPORTING = (*REPORTING, "scifact", "causal_claims", "phee")
 TRAINING_ROWS = 200
 TEST_ROWS = 500
 _SENTENCE_WORDS = 5
@@ -31,6 +34,15 @@ def split(target: str) -> tuple[Examples, Examples]:
     examples = _read(target)
     order = np.random.default_rng(0).permutation(len(examples))
     return examples.take(order[:TRAINING_ROWS]), examples.take(order[TRAINING_ROWS:][:TEST_ROWS])
+
+
+def unlabelled(target: str) -> Examples:
+    """Give the rest of a target's set without labels, less the rows that a run would remove."""
+    examples, (train, test) = _read(target), split(target)
+    used = {"train": train, "test": test}
+    index = TargetIndex({name: Rows.of(each.kind, each.texts) for name, each in used.items()})
+    leaks = index.leaks(Rows.of(examples.kind, examples.texts))
+    return replace(examples.take(i for i in range(len(examples)) if i not in leaks), labels=None)
 
 
 def allowed(target: str) -> list[str]:
@@ -47,17 +59,12 @@ def allowed(target: str) -> list[str]:
 
 
 @cache
-def source(name: str) -> Examples:
+def source(name: str, targets: tuple[str, ...] = (*CHOOSING, *REPORTING)) -> Examples:
     """Read a source, less any row or sentence of any target that it may serve.
 
     One stage of it can then serve them all.
     """
-    taken = {
-        key
-        for target in (*CHOOSING, *REPORTING)
-        if name in allowed(target)
-        for key in _target_keys(target)
-    }
+    taken = {key for target in targets if name in allowed(target) for key in _target_keys(target)}
     examples = _read(name)
     return examples.take(
         i for i, texts in enumerate(examples.texts) if taken.isdisjoint(_keys(examples, texts))

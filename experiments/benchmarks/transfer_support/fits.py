@@ -54,7 +54,7 @@ class Fits:
                 raise RuntimeError(f"{target} with {sources}: {outcome.reason}")
             return outcome.fold_scores[0]  # A model that always gives one class has a score too.
 
-        return self._recorded((encoder, target, sources, settings, seed), run)
+        return self.recorded((encoder, target, sources, settings, seed), run)
 
     def probe(self, encoder: str, target: str, sources: Sequence[str], settings: Settings) -> float:
         def run() -> float:
@@ -62,9 +62,9 @@ class Fits:
             setup = Setup.of(_recipe(encoder, sources, settings), seen, "cpu", {})
             return probe(setup, run_stage(setup, (), 0, Log()).body)
 
-        return self._recorded((encoder, target, sources, settings, "probe"), run)
+        return self.recorded((encoder, target, sources, settings, "probe"), run)
 
-    def _recorded(
+    def recorded(
         self, cell: tuple[str, str, Sequence[str], Settings, int | str], run: Callable[[], float]
     ) -> float:
         encoder, target, sources, settings, seed = cell

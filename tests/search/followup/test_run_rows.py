@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from taskpick.search import evaluate
-from taskpick.search.followup.run_rows import RunRows
 from taskpick.search.pipeline.run_data import stored_data
+from taskpick.search.pipeline.run_rows import RunRows
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.learned import row_hashes
 from taskpick.search.store.splits import stored_splits

@@ -207,7 +207,8 @@ class RunRows:
                     found[name] = stored_data(self.folder, [name]).search.sources[name]
             if name not in found and name in self.spec.sources:
                 with suppress(InputError):
-                    handle = SourceHandle(name, self.spec.sources[name])
+                    like = None if name in self.spec.labelled_sources else self.target
+                    handle = SourceHandle(name, self.spec.sources[name], like)
                     found[name] = handle.read(with_ids=True).examples
             if name not in found:
                 checked = "only exact copies of its rows were" if hashed else "its rows were not"
