@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from taskpick.spaces.examples import Examples, Predictions
 from taskpick.spaces.reading.words import Word, sentence_spans, split_words
-from taskpick.trainers.labels.tags import spans
+from taskpick.trainers.labels.tags import allowed_steps, spans
 
 
 class Entity(TypedDict):
@@ -16,7 +16,7 @@ class Entity(TypedDict):
     type: str
     text: str
     score: float
-    """The mean probability of its words' tags."""
+    """The mean probability of its words' tags, each among those that may follow the last."""
 
 
 def holds_documents(train: Examples) -> bool:
@@ -43,7 +43,10 @@ def entities_in(
     classes: Sequence[str],
 ) -> Iterator[Entity]:
     """Find one row's entities, given its words' tags and their (words, classes) probabilities."""
-    chances = outputs[range(len(tags)), [*map(classes.index, tags)]]
+    chosen = [*map(classes.index, tags)]
+    allowed = allowed_steps(classes)[[-1, *chosen[:-1]]]
+    allowed[range(len(tags)), chosen] = True
+    chances = outputs[range(len(tags)), chosen] / (outputs * allowed).sum(axis=1)
     for first, after, name in sorted(spans(tags)):
         start, end = words[first].start, words[after - 1].end
         score = float(f"{chances[first:after].mean():.4g}")

@@ -17,6 +17,7 @@ from taskpick.trainers.stages.setup import Setup
 from taskpick.trainers.stages.stage import Stage, run_stage
 from taskpick.trainers.steps.loop import Log, train
 from taskpick.trainers.steps.schedule import target_schedule
+from taskpick.trainers.steps.sequence_loss import for_sequences
 from taskpick.trainers.steps.task import Task, new_task
 
 
@@ -52,8 +53,10 @@ class FineTuning:
         body = resident.start_from(stage.body)
         task = setup.target_task(body.eval(), rows)
         stage.start(task, body, setup.precision)
+        task = for_sequences(task, setup.data.train)
         if taught is not None:
-            own = replace(new_task(body, taught, setup.rows(taught)), head=task.head)
+            own = for_sequences(new_task(body, taught, setup.rows(taught)), taught)
+            own = replace(own, head=task.head)
             self._train(body, own, f"model-labelled/{name.partition('/')[2]}", 1)
         self._train(body, task, name, self.training.epochs or 0)
         settings = MemberSettings.of(setup.recipe, setup.data, self.training)

@@ -90,6 +90,5 @@ def _data(target: str, sources: Sequence[str], *, with_test: bool) -> SearchData
     scored = test if with_test else train
     fold = Fold(tuple(range(len(train))), tuple(range(len(scored))))
     rows = {name: data.source(name) for name in sources}
-    return SearchData(
-        train, replace(scored, decoding=_AS_RECORDED), (fold,), rows, train.form.metrics[0]
-    )
+    train, scored = (replace(each, decoding=_AS_RECORDED) for each in (train, scored))
+    return SearchData(train, scored, (fold,), rows, train.form.metrics[0])
