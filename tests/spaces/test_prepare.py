@@ -238,3 +238,15 @@ def test_an_encoder_that_was_trained_on_the_target_is_named(data_dir):
     encoder = "cross-encoder/stsb-roberta-base"
     assert warnings("headlines", [encoder])[0].startswith(f"The encoder {encoder} was trained on")
     assert not warnings("biosses", [encoder])
+
+
+def test_default_sources_follow_the_targets_shape(table, tmp_path):
+    def names(target, **keys):
+        return [*prepare(load_spec({"target": target, **keys}), sources=()).spec.sources]
+
+    texts = table("t", [(f"Text {n}.", "ab"[n % 2]) for n in range(40)], ("text", "label"))
+    (tmp_path / "t.conll").write_text("".join(f"take O\nd{n} B-drug\n\n" for n in range(40)))
+    assert names(table("p", pairs(range(40)))) == ["stsb", "sick", "rqe", "mqp", "snli", "phee"]
+    assert names(tmp_path / "t.conll") == ["bc5cdr", "phee"]
+    assert names(texts) == []
+    assert names(texts, pins=[{"sources": ["mqp"]}]) == ["mqp"]

@@ -17,6 +17,7 @@ from taskpick.search import run
 from taskpick.search.execution.cluster import Cluster
 from taskpick.search.store.folder import RunFolder
 from taskpick.search.store.study import open_study
+from taskpick.spaces.errors import InputError
 from taskpick.trainers import load_model
 
 STORED = Path(__file__).parents[1] / "store" / "stored"
@@ -127,6 +128,31 @@ def test_more_labels_keep_the_old_test_rows_sealed_and_count_their_look(mine, tm
     assert (first.recipe, first.seed) in [(each.recipe, each.seed) for each in searched(old)]
     again = run(mine / "taskpick.yaml", new, overrides=changes)
     assert again["finished_at"] == summary["finished_at"]
+
+
+def test_an_earlier_run_and_unlabelled_rows_serve_another_target(tmp_path):
+    spec = write_search(tmp_path, resources={"parallel": 1}, sources={})
+    for name in ("train", "test", "similar_orders"):
+        rows = read_csv(tmp_path / f"{name}.csv")
+        # Other words, so that the earlier run has learned none of these rows.
+        new = [r | {k: r[k].replace("e", "u") for k in ("sentence1", "sentence2")} for r in rows]
+        write_csv(tmp_path / f"new_{name}.csv", new)
+    earlier = tmp_path / "earlier"
+    run(spec, earlier, overrides=["search.trials=1"])
+    changes = [f"checkpoints=[{earlier}]", "search.trials=3", "search.linear=true"]
+    with pytest.raises(InputError, match="has learned from"):
+        run(spec, tmp_path / "refused", overrides=changes)
+
+    changes += ["target.path=new_train.csv", "target.test.path=new_test.csv"]
+    changes += ["target.unlabelled=new_similar_orders.csv"]
+    summary = run(spec, out := tmp_path / "run", overrides=changes)
+    gain = summary["findings"]["checkpoints"][str(earlier)]
+    assert (gain["credit"], gain["against"]) == ("source", "encoder+ngrams-linear")
+    assert "the data of earlier" in (out / "report.html").read_text()
+    assert [*summary["effects"]] == ["unlabelled"]
+    assert {(), ("unlabelled",)} == {each.recipe.sources for each in searched(out)}
+    assert {each.status for each in records(out)} == {"complete"}
+    assert run(spec, out, overrides=changes)["finished_at"] == summary["finished_at"]
 
 
 def test_a_time_budget_ends_a_search_that_would_run_far_longer(tmp_path):

@@ -12,6 +12,7 @@ from taskpick.search.store.conditions import HeadStart
 from taskpick.search.store.study import Plan, TrialRecord
 from taskpick.spaces.examples import Examples
 from taskpick.spaces.search_data import Defaults, SearchData
+from taskpick.spaces.spec.checkpoints import Checkpoint
 from taskpick.spaces.spec.model import Spec
 
 GAINS = {"stsb": 0.05, "sick": 0.03, "rqe": -0.04, "mqp": -0.03}
@@ -262,6 +263,28 @@ def test_linear_learners_stay_out_of_pinned_runs_and_stored_ones_unless_asked_fo
     assert not linear_for(spec_with(trials=4), linear=False)
     assert not linear_for(spec_with(trials=4, linear=False))
     assert linear_for(spec_with(trials=4, linear=True), linear=False)
+
+
+def with_checkpoints(spec, *names, **keys):
+    named = tuple(Checkpoint(name=name, **keys) for name in names)
+    return spec.model_copy(update={"checkpoints": named})
+
+
+def test_a_checkpoint_is_fine_tuned_only_if_its_frozen_pass_leads():
+    spec = with_checkpoints(spec_with(trials=8), "poor", "guest")
+    records = run(spec, linear=linear_for(spec))
+    assert [each.recipe.encoder for each in records[:5]] == [
+        *("ngrams", "good", "poor", "guest", "guest")
+    ]
+    assert {each.recipe.encoder for each in records[4:]} == {"good", "guest"}
+    assert len(records) == 4 + 8
+
+
+def test_an_automatic_checkpoint_may_not_take_most_of_the_time():
+    spec = with_checkpoints(spec_with(minutes=10), "slow", automatic=True)
+    slow = [each for each in run(spec, linear=linear_for(spec)) if each.recipe.encoder == "slow"]
+    assert [each.status for each in slow] == ["pruned"]
+    assert not linear_for(with_checkpoints(spec_with(linear=False), "slow", automatic=True))
 
 
 def test_an_encoder_too_slow_for_the_time_is_left_and_tried_again_with_more():

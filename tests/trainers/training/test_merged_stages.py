@@ -143,3 +143,26 @@ def test_the_recorded_length_is_that_of_the_stage(recipe, search_data):
     setup = Engine().setup(chosen, many)
     last_step, _ = source_stage.source_stage(setup, "many", Log()).curve[-1]
     assert last_step == setup.training.source_steps == 300
+
+
+def test_a_longer_stage_goes_on_from_the_stored_one(
+    search_data, made_up, recipe, small_encoder, trained, stages
+):
+    long_rows = made_up("text_class", 400)
+    data = replace(search_data(), sources={"long": long_rows})
+    merged = recipe("bi", ("long",), mixing="merged", source_steps=None, source_batch_size=4)
+    merged = merged.model_copy(update={"encoder": small_encoder})
+
+    def stage(factor):
+        setup = Engine().setup(merged, replace(data, stage_factors={"long": factor}))
+        owed, log = source_stage.tokens_to_learn(setup, "long"), Log()
+        return owed, flat(run_stage(setup, (), 0, log).body), log.losses["source/long"][-1][0]
+
+    (first, short, steps), (rest, longer, all_steps) = stage(1), stage(4)
+    assert (steps, all_steps, len(trained)) == (300, 400, 2)
+    assert rest == pytest.approx(first / 3, rel=0.05)
+    assert not torch.equal(short, longer)
+    assert stage(16)[0] == 0 and len(trained) == 2
+    for path in stages.iterdir():
+        path.unlink()
+    assert torch.equal(stage(4)[1], longer)

@@ -113,9 +113,12 @@ class Model:
                     spans[-1][1].append(at)
                 elif name != "O":
                     spans.append((name[2:], [at]))
+            allowed = np.array(self.settings["may_follow"])[[-1, *tags[:-1]]]
             for name, own in spans:
                 a, b = words[own[0]][0], words[own[-1]][1]
-                score = float(np.mean([chances[at, tags[at]] for at in own]))
+                score = float(
+                    np.mean([chances[i, tags[i]] / (chances[i] @ allowed[i]) for i in own])
+                )
                 yield {"start": a, "end": b, "type": name, "text": note[a:b], "score": score}
 
 

@@ -1,0 +1,119 @@
+import csv
+
+import numpy as np
+import pytest
+
+from taskpick.search.analysis.checkpoint_gains import checkpoint_gains
+from taskpick.search.pipeline import checkpoints
+from taskpick.search.pipeline.run_data import read_data
+from taskpick.search.planning.linear import frozen
+from taskpick.search.store.folder import RunFolder
+from taskpick.search.store.opening import save_spec
+from taskpick.search.store.study import TrialRecord
+from taskpick.spaces.demo.sample import write_sample
+from taskpick.spaces.encoders.listing import suited_checkpoints
+from taskpick.spaces.errors import InputError
+from taskpick.spaces.examples import Examples
+from taskpick.spaces.kinds import KINDS
+from taskpick.spaces.search_data import SearchData
+from taskpick.spaces.sources import SourceHandle
+from taskpick.spaces.spec.data import Source
+from taskpick.spaces.spec.defaults import MINILM, MULTILINGUAL
+from taskpick.spaces.spec.load import load_spec
+
+ENTAILMENT = "cross-encoder/nli-deberta-v3-xsmall"
+SIMILARITY = "cross-encoder/stsb-distilroberta-base"
+
+
+@pytest.fixture
+def chosen(tmp_path, monkeypatch):
+    """Gives the checkpoints of a new run. Those in `missing` cannot be downloaded."""
+    monkeypatch.setenv("TASKPICK_OFFLINE", "1")
+    write_sample(tmp_path)
+
+    def choose(given="auto", target=tmp_path / "train.csv", encoder=MINILM, missing=()):
+        def locate(name):
+            if name in missing:
+                raise InputError(f"Encoder {name}: no network.")
+
+        monkeypatch.setattr(checkpoints, "locate", locate)
+        spec = load_spec({"target": target, "sources": [], "checkpoints": given})
+        folder = RunFolder(tmp_path / "run")
+        return checkpoints.with_checkpoints(read_data(spec, folder), [encoder], folder).checkpoints
+
+    return choose
+
+
+@pytest.mark.parametrize(
+    ("keys", "wanted"),
+    [
+        ({}, ["auto"]),
+        ({"sources": ["auto", "stsb"]}, ["auto"]),
+        ({"sources": ["stsb"]}, []),
+        ({"sources": "auto", "encoders": ["a/b"]}, []),
+        ({"checkpoints": []}, []),
+    ],
+)
+def test_auto_is_the_default_unless_the_spec_says_what_to_use(keys, wanted):
+    spec = load_spec({"target": {"use": "sick", "kind": "similarity"}, **keys})
+    assert [each.name for each in spec.checkpoints] == wanted
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_has_checkpoints_and_their_download_is_bounded(kind):
+    assert 0 < sum(each.megabytes for each in suited_checkpoints(kind).values()) <= 750
+
+
+def test_downloads_are_announced_and_one_out_of_reach_is_skipped(chosen, capsys):
+    found = chosen(missing=[SIMILARITY])
+    assert [(each.name, each.base) for each in found] == [(ENTAILMENT, None)]
+    said = capsys.readouterr().err
+    assert "284 MB" in said and "no network" in said
+    assert chosen(encoder=MULTILINGUAL) == ()
+
+
+def test_one_that_saw_the_targets_rows_under_another_name_is_not_chosen(chosen, data_dir, tmp_path):
+    rows = SourceHandle("stsb", Source(use="stsb")).sample(100)
+    with (tmp_path / "mine.csv").open("w", newline="") as file:
+        labelled = ((*pair, label) for pair, label in zip(rows.texts, rows.gold, strict=True))
+        csv.writer(file).writerows([("a", "b", "score"), *labelled])
+    assert SIMILARITY not in [each.name for each in chosen(target=tmp_path / "mine.csv")]
+    assert SIMILARITY in [each.name for each in chosen()]
+
+
+def test_a_named_one_brings_its_base_if_that_can_be_had(chosen):
+    [named] = chosen([SIMILARITY])
+    assert (named.learned, named.base) == ("STS-B", "distilbert/distilroberta-base")
+    assert chosen([SIMILARITY], missing=[named.base])[0].base is None
+
+
+def test_a_run_that_began_without_checkpoints_gets_none(chosen, tmp_path):
+    (tmp_path / "run").mkdir()
+    save_spec(load_spec({"target": "train.csv", "sources": []}), RunFolder(tmp_path / "run"))
+    assert chosen() == ()
+
+
+def test_the_data_has_the_credit_only_against_the_same_base():
+    draw = np.random.default_rng(0)
+    gold = draw.normal(size=200)
+    rows = Examples("similarity", [(str(n), "") for n in range(200)], [*gold])
+    given = [{"name": "a/tuned", "base": "a/base", "learned": "NLI"}, "b/other"]
+    spec = load_spec({"target": "t", "encoders": "c/plain", "checkpoints": given})
+    noises = {"c/plain": 1.0, "a/tuned": 0.3, "b/other": 1.0, "a/base": 3.0}
+    outputs = [gold + draw.normal(0, noises[each.name], 200) for each in spec.every_encoder]
+    scores = [np.corrcoef(gold, each)[0, 1] for each in outputs]
+    records = [
+        TrialRecord(stage="linear", recipe=frozen(spec, each), seed=0, number=n, score=scores[n])
+        for n, each in enumerate(spec.every_encoder)
+    ]
+
+    def gains(complete):
+        data = SearchData(rows, None, (), {}, "pearson")
+        return checkpoint_gains(spec, data, complete, outputs.__getitem__, learned=True)
+
+    tuned, other = gains(records).values()
+    assert (tuned.credit, tuned.verdict) == ("source", "helps")
+    assert tuned.low < tuned.mean == pytest.approx(scores[1] - scores[3])
+    assert (other.credit, other.verdict) == ("checkpoint", "unclear")
+    alone = gains(records[:3])["a/tuned"]
+    assert (alone.credit, alone.mean) == ("checkpoint", pytest.approx(scores[1] - scores[0]))

@@ -1,0 +1,67 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from taskpick.spaces.examples import Decoding, Examples
+from taskpick.trainers.heads import new_head
+from taskpick.trainers.steps.sequence_loss import for_sequences
+from taskpick.trainers.steps.task import Task
+
+TAGS = ("O", "B-a", "I-a", "B-b", "I-b")
+
+
+def task_for(rows, **decoding):
+    """Its head passes features on as logits. A tag of `None` is that of a word with no tokens."""
+    head = new_head("tagging", "bi", len(TAGS), len(TAGS))
+    head.weight.data = torch.eye(len(TAGS))
+    targets = [np.array([TAGS.index(tag) if tag else -1 for tag in row]) for row in rows]
+    examples = Examples("tagging", [], None, TAGS, decoding=Decoding(**decoding))
+    return for_sequences(Task(head, [], targets), examples)
+
+
+def loss(task, logits, padding=0):
+    targets = torch.from_numpy(np.concatenate([*task.targets, np.full(padding, -100)]))
+    return task.head.loss(torch.cat([logits, torch.ones(padding, len(TAGS))])[:, None], targets)
+
+
+def by_enumeration(logits, gold):
+    def total(tags):
+        return sum(own[TAGS.index(tag)] for own, tag in zip(logits, tags, strict=True))
+
+    valid = [
+        tags
+        for tags in product(TAGS, repeat=len(gold))
+        if all(b[0] != "I" or a[2:] == b[2:] for a, b in zip(("O", *tags), tags, strict=False))
+    ]
+    return torch.stack([*map(total, valid)]).logsumexp(0) - total(gold)
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+def test_the_loss_is_that_of_each_row_among_its_valid_sequences(padding):
+    rows = [("O", "B-a", "I-a"), ("B-a", "I-a", "B-b", "I-b"), ("O",)]
+    logits = 3 * torch.randn(8, len(TAGS), generator=torch.Generator().manual_seed(0))
+    logits.requires_grad_()
+    wanted = sum(map(by_enumeration, logits.split([3, 4, 1]), rows))
+    found = loss(task_for(rows), logits, padding)
+    assert found.item() == pytest.approx(wanted.item(), rel=1e-5)
+    gradients = [torch.autograd.grad(each, logits)[0] for each in (found, wanted)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_span_whose_first_word_has_no_tokens_starts_at_the_next():
+    logits = torch.randn(3, len(TAGS), generator=torch.Generator().manual_seed(1))
+    found = loss(task_for([(None, "I-a", "I-a")]), logits)
+    assert found.item() == pytest.approx(by_enumeration(logits[1:], ("B-a", "I-a")).item())
+
+
+def test_a_long_note_of_very_sure_words_has_a_finite_loss():
+    logits = 40 * torch.randn(3000, len(TAGS), generator=torch.Generator().manual_seed(2))
+    assert 0 < loss(task_for([("O",) * 3000]), logits).item() < np.inf
+
+
+def test_a_run_that_decodes_word_by_word_learns_so_too():
+    logits = torch.zeros(2, len(TAGS))
+    found = loss(task_for([("B-a", "I-a")], best_sequence=False), logits)
+    assert found.item() == pytest.approx(2 * np.log(len(TAGS)))
