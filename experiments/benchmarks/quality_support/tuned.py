@@ -4,14 +4,17 @@ import tempfile
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
 from datasets import Dataset
 
 from quality_support.readers import Row
 from quality_support.scoring import MINILM, MOST_TOKENS, encoder_for, labels, pieces, score
 from quality_support.targets import Split, texts_of
+from taskpick.trainers.hardware.devices import half_precision
 
 _IGNORED = -100
+_PRECISION = half_precision(torch.device("cpu"))
 _QUIET = {"save_strategy": "no", "report_to": "none", "seed": 0}
 
 
@@ -28,7 +31,10 @@ def setfit(split: Split) -> float:
         arguments = TrainingArguments(
             scratch, batch_size=16, num_iterations=pairs, show_progress_bar=False, **_QUIET
         )
-        Trainer(model=model, args=arguments, train_dataset=rows).train()
+        fitting = Trainer(model=model, args=arguments, train_dataset=rows)
+        with torch.autocast("cpu", _PRECISION, _PRECISION is not None, cache_enabled=False):
+            fitting.train_embeddings(*fitting.dataset_to_parameters(rows), args=arguments)
+        fitting.train_classifier(*fitting.dataset_to_parameters(rows), args=arguments)
     return score(split, np.asarray(model.predict(test, as_numpy=True)))
 
 
@@ -68,11 +74,15 @@ def trainer(split: Split, english: str = MINILM) -> float:
             warmup_steps=0.1,
             weight_decay=0.01,
             use_cpu=True,
+            # These two change little but the time, which they cut to a fraction.
+            bf16=_PRECISION is not None,
+            train_sampling_strategy="group_by_length",
             disable_tqdm=True,
             **_QUIET,
         )
         fitting = transformers.Trainer(model, arguments, collator, [dict(row) for row in train])
         fitting.train()
+        fitting.args.train_sampling_strategy = "random"  # Or the test rows are reordered too.
         logits = fitting.predict([dict(row) for row in test]).predictions
     if kind == "multi_label":
         return score(split, (logits > 0).astype(int))
