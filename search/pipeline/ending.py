@@ -159,6 +159,7 @@ class Ending:
             operating_point=point,
             cut=_cut_rows(prepared, [records[trial] for trial in chosen.trials]),
             screening=self.scope.conditions.screening,
+            stage_factors=self.scope.conditions.stage_factors,
             settings=settings,
             errors=details.errors.without_text(),
             audit=prepared.audit,

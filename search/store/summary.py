@@ -113,6 +113,8 @@ class Summary(BaseModel):
     """`None` unless a member of the model cuts its inputs."""
     screening: Screening | None = None
     """How a large shelf was cut to the sources that were searched."""
+    stage_factors: dict[str, int] = {}
+    """By source: how many times the usual steps its own stage had, where that is not once."""
     settings: dict[str, Provenance] = {}
     """By encoder label: what that encoder's best recipe used."""
     errors: Analysis | None = None

@@ -14,6 +14,7 @@ target:
 {target}
   # test: {{path: test.csv}}      # without it, a fifth of the rows is sealed off
   # validation: {{share: 0.15}}   # without it, trials are scored on out-of-fold predictions
+  # unlabelled: all_notes.csv   # more texts like these, with no labels
   # group: patient_id           # by default found from the columns; none turns that off
 
 # Candidate data sets. `auto` is the catalog's sets that suit the target; `taskpick data list` shows

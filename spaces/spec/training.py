@@ -25,7 +25,7 @@ class Training(Section):
     """Rows in a step of target fine-tuning."""
     mixing: Literal["multitask", "merged"] | None = None
     """`multitask` trains one stage on all of a recipe's sources. `merged` averages the weights of
-    one stored stage for each. By default `merged` after a screen, else `multitask`."""
+    one stored stage for each. By default `multitask` for pairs with no screen, else `merged`."""
     source_learning_rate: PositiveFloat | None = None
     """Peak learning rate of a stage."""
     source_steps: PositiveInt | None = None
