@@ -19,6 +19,7 @@ from taskpick.spaces.errors import InputError
 from taskpick.spaces.prepare import Prepared
 from taskpick.spaces.recipe import Recipe
 from taskpick.spaces.search_data import STAGE_GROWTH
+from taskpick.spaces.spec.defaults import MULTILINGUAL
 from taskpick.spaces.spec.encoders import Encoder
 from taskpick.spaces.spec.model import Setting, Spec
 from taskpick.trainers.encoders.files import locate, needed_files
@@ -114,7 +115,9 @@ class Scope:
         shape, names = self.prepared.test.form.shape, [*self.spec.labelled_sources]
         if shape == "pair" or not (names and self._may_merge):
             return self._starting_with({})
-        few = names if shape == "words" and len(names) <= FIRST_MERGED else []
+        # The catalog is in English, so its sets may not repay the time in another language.
+        is_english = self.whole.encoders[0].name != MULTILINGUAL.name
+        few = names if shape == "words" and is_english and len(names) <= FIRST_MERGED else []
         scope = self._with(mixing="merged", stage_factors=dict.fromkeys(few, STAGE_GROWTH))
         return scope._starting_with({each.label: few for each in self.whole.encoders[:1]})
 
