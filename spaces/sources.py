@@ -83,7 +83,7 @@ class SourceHandle:
         named = group_columns(self.source.group) if with_ids else ()
         with_ids, is_labelled = with_ids and not self.source.use, self._like is None
         reading = read_examples(
-            self.source, self._like, named, with_ids=with_ids, with_labels=is_labelled
+            self.source, like=self._like, extra=named, with_ids=with_ids, with_labels=is_labelled
         )
         if is_labelled:
             check_learnable(reading.where, reading.examples)

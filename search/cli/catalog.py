@@ -67,7 +67,7 @@ def list_sets(
 @data_commands.command("fetch")
 def fetch_data(
     names: Annotated[
-        list[str] | None, typer.Argument(help="Catalog names. By default, the default sources.")
+        list[str] | None, typer.Argument(help="Catalog names. By default, those that pairs get.")
     ] = None,
     to: Annotated[
         Path | None, typer.Option(help="A folder for TASKPICK_DATA_DIR, instead of the cache.")
@@ -82,7 +82,7 @@ def fetch_data(
     from taskpick.spaces.catalog.fetch import data_folders
     from taskpick.spaces.spec.defaults import default_sources
 
-    default = None if everything or kinds or domains else default_sources(None)
+    default = None if everything or kinds or domains else default_sources("similarity")
     fetched = fetch_sets([*_choose(names or default, kinds, domains)], to or data_folders()[-1])
     if as_json:
         print_json(fetched)

@@ -167,8 +167,13 @@ class Planner:
     def _from_checkpoints(
         self, records: Sequence[TrialRecord], tuned: Sequence[TrialRecord]
     ) -> Iterator[Plan]:
-        """Plan one fine-tuning of each checkpoint that led the frozen pass."""
+        """Plan one fine-tuning of each checkpoint that led the frozen pass.
+
+        They are larger than the candidate encoders, whose first trials must not wait for them.
+        """
         spec, tried = self._spec, {record.recipe.encoder_label for record in tuned}
+        if not tried.issuperset(self.space.encoders):
+            return
         required = [name for name, source in spec.sources.items() if source.required]
         for encoder in promoted_checkpoints(spec, records):
             if encoder.label not in tried:

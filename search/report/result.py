@@ -105,10 +105,10 @@ def _effects(summary: Summary) -> Table:
 
 def _checkpoints(summary: Summary) -> Table:
     rows = (
-        (name, wording.change(each), each.against, wording.credited(each), each.verdict)
+        (name.rpartition("/")[2], wording.change(each), wording.credited(each), each.verdict)
         for name, each in summary.findings.checkpoints.items()
     )
-    return plain_table(("frozen checkpoint", ">gain", "over", "credit", "verdict"), rows)
+    return plain_table(("frozen checkpoint", ">gain", "credit", "verdict"), rows)
 
 
 def _finalists(summary: Summary) -> Table:

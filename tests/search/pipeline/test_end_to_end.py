@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import runpy
 import shutil
 import sqlite3
@@ -132,10 +133,16 @@ def test_more_labels_keep_the_old_test_rows_sealed_and_count_their_look(mine, tm
 
 def test_an_earlier_run_and_unlabelled_rows_serve_another_target(tmp_path):
     spec = write_search(tmp_path, resources={"parallel": 1}, sources={})
+    # Each word becomes another, so that the earlier run has learned none of these rows.
+    words = sorted(set(re.findall("[a-z]+", (tmp_path / "train.csv").read_text().lower())))
+    others = dict(zip(words, words[7:] + words[:7], strict=True))
+
+    def reworded(text):
+        return re.sub("[a-z]+", lambda word: others.get(word[0], word[0]), text.lower())
+
     for name in ("train", "test", "similar_orders"):
         rows = read_csv(tmp_path / f"{name}.csv")
-        # Other words, so that the earlier run has learned none of these rows.
-        new = [r | {k: r[k].replace("e", "u") for k in ("sentence1", "sentence2")} for r in rows]
+        new = [row | {k: reworded(row[k]) for k in ("sentence1", "sentence2")} for row in rows]
         write_csv(tmp_path / f"new_{name}.csv", new)
     earlier = tmp_path / "earlier"
     run(spec, earlier, overrides=["search.trials=1"])

@@ -273,8 +273,8 @@ def with_checkpoints(spec, *names, **keys):
 def test_a_checkpoint_is_fine_tuned_only_if_its_frozen_pass_leads():
     spec = with_checkpoints(spec_with(trials=8), "poor", "guest")
     records = run(spec, linear=linear_for(spec))
-    assert [each.recipe.encoder for each in records[:5]] == [
-        *("ngrams", "good", "poor", "guest", "guest")
+    assert [each.recipe.encoder for each in records[:6]] == [
+        *("ngrams", "good", "poor", "guest", "good", "guest")
     ]
     assert {each.recipe.encoder for each in records[4:]} == {"good", "guest"}
     assert len(records) == 4 + 8
