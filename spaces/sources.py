@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,7 @@ from taskpick.spaces.audit.keys import key_numbers, row_key
 from taskpick.spaces.audit.splits import lowest_lots
 from taskpick.spaces.catalog.entries import catalog
 from taskpick.spaces.catalog.fetch import is_present
+from taskpick.spaces.errors import InputError
 from taskpick.spaces.examples import Examples, check_learnable
 from taskpick.spaces.files import cache_folder, write_atomically
 from taskpick.spaces.kinds import Kind
@@ -85,9 +88,10 @@ class SourceHandle:
         reading = read_examples(
             self.source, like=self._like, extra=named, with_ids=with_ids, with_labels=is_labelled
         )
-        if is_labelled:
+        if self._like is None:
             check_learnable(reading.where, reading.examples)
-        return reading
+            return reading
+        return _with_texts(reading, self._like.examples)
 
     def examples(self) -> Examples:
         """Read the rows that a search uses if none of them leaks."""
@@ -128,6 +132,24 @@ class SourceHandle:
             with contextlib.suppress(OSError):
                 write_atomically(cached, facts.model_dump_json())
         return facts
+
+
+def _with_texts(reading: Reading, target: Examples) -> Reading:
+    """Drop empty rows. With no labels to go by, only the texts show that a column is wrong."""
+
+    def words(examples: Examples) -> float:
+        return median(len(" ".join(row).split()) for row in examples.texts)
+
+    found = reading.examples
+    kept = found.take(row for row, texts in enumerate(found.texts) if any(texts))
+    if not kept or words(kept) == 1 < words(target) / 2:
+        raise InputError(
+            f"{reading.where}: the text column {reading.layout.text[0]!r} "
+            f"{'holds single words, unlike the target' if kept else 'is empty'}. "
+            "Check the file, or name the column with `text`."
+        )
+    empty = {"no text": len(found) - len(kept)} if len(kept) < len(found) else {}
+    return replace(reading, examples=kept, dropped=empty)
 
 
 def _catalog_facts(source: Source) -> _Facts | None:

@@ -109,7 +109,7 @@ def _is_whole(name: str, values: Range) -> bool:
 class Evidence:
     """Presents records to the score model. Row i of `history` is `records[i]`.
 
-    To the model, a pin with an encoder or settings from outside the space is one more encoder.
+    To the model, a checkpoint or a pin from outside the space is one more encoder.
     """
 
     def __init__(self, space: RecipeSpace, records: Sequence[TrialRecord]) -> None:
@@ -147,11 +147,19 @@ class Evidence:
     def ranked(self) -> list[int]:
         """Rank the complete trials that could be recommended by the model's estimate, best first.
 
-        A baseline that breaks the spec's rules on sources is left out. A pin is left out only if it
-        has a retired source.
+        A baseline that breaks the spec's rules on sources is left out. A pin or a checkpoint is left
+        out only if it has a retired source.
         """
         points = self.history.points
-        pins = [record.recipe for record in self.records if record.stage == "pin"]
+        labels = {each.encoder.label for each in self.space.spec.checkpoints} - {
+            *self.space.encoders
+        }
+        pins = [
+            record.recipe
+            for record in self.records
+            if record.stage == "pin"
+            or (record.stage == "search" and record.recipe.encoder_label in labels)
+        ]
         allowed = zip(self.records, self.space.domain.allows(points), strict=True)
         eligible = self.complete & [fits or record.recipe in pins for record, fits in allowed]
         current = self.space.domain.switches(points) @ self.space.domain.retired == 0

@@ -73,3 +73,12 @@ def test_a_missing_file_and_a_taken_name_are_refused_by_their_keys(target, tmp_p
         pool(target, tmp_path / "gone.csv")
     with pytest.raises(InputError, match="rename the other source"):
         load_spec({"target": target | {"unlabelled": "a.csv"}, "sources": {"unlabelled": "b.csv"}})
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "cause"),
+    [(HEADER[:2], ("",), "is empty"), (HEADER[:1], (), "single words")],
+)
+def test_a_file_with_no_texts_is_refused(target, save, header, cells, cause):
+    with pytest.raises(InputError, match=cause):
+        pool(target, save("pool.csv", [(f"P90{n}", *cells) for n in range(5)], header))

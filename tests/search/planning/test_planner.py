@@ -278,6 +278,7 @@ def test_a_checkpoint_is_fine_tuned_only_if_its_frozen_pass_leads():
     ]
     assert {each.recipe.encoder for each in records[4:]} == {"good", "guest"}
     assert len(records) == 4 + 8
+    assert next(each for each in records if each.name == "finalist 1").recipe.encoder == "guest"
 
 
 def test_an_automatic_checkpoint_may_not_take_most_of_the_time():
