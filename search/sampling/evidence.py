@@ -147,8 +147,8 @@ class Evidence:
     def ranked(self) -> list[int]:
         """Rank the complete trials that could be recommended by the model's estimate, best first.
 
-        A baseline that breaks the spec's rules on sources is left out. A pin or a checkpoint is left
-        out only if it has a retired source.
+        A baseline that breaks the spec's rules on sources is left out. A pin or a checkpoint is
+        left out only if it has a retired source.
         """
         points = self.history.points
         labels = {each.encoder.label for each in self.space.spec.checkpoints} - {
