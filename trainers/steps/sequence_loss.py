@@ -37,7 +37,8 @@ class SequenceHead(ClassHead):
         steps = torch.where((targets >= count)[:, None, None], steps[:, :1], steps)
         stay = torch.eye(steps.shape[1], dtype=steps.dtype, device=steps.device)
         valid = _log_total(torch.where(known[:, None, None], steps, stay))
-        return by_word + valid.float()
+        total: Tensor = by_word + valid.float()
+        return total
 
 
 def for_sequences(task: Task, examples: Examples) -> Task:
@@ -63,7 +64,7 @@ def _steps(tags: Sequence[str]) -> NDArray[np.float32]:
     states, may_follow = sorted({"", *(tag[2:] for tag in tags)}), allowed_steps(tags)
     steps = np.zeros((len(tags), len(states), len(states)), np.float32)
     for before, allowed in zip((*tags, "O"), may_follow, strict=True):
-        for number in np.flatnonzero(allowed):
+        for number in np.flatnonzero(allowed).tolist():
             steps[number, states.index(before[2:]), states.index(tags[number][2:])] = 1
     return steps
 
