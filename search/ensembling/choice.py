@@ -147,8 +147,10 @@ class Judge:
         limit = self._pool.settings.max_transformers
         trials = (*bests, *sorted(further, key=[*encoders].index))[:_MOST_LEADERS][:limit]
         # Weaker members may pull a mean below its best one, which could have shipped alone.
-        while self._lead(first, Design(trials), _ERRORS_TO_DRAG) > 0:
-            weakest = max(trials, key=[*encoders].index)
+        # Its repeats are not weaker, since only their seeds differ.
+        repeats = tuple(trial for trial in trials if recipes[trial] == recipes[trials[0]])
+        while self._lead(Design(repeats), Design(trials), _ERRORS_TO_DRAG) > 0:
+            weakest = max({*trials} - {*repeats}, key=[*encoders].index)
             trials = tuple(trial for trial in trials if trial != weakest)
         return Design(trials)
 

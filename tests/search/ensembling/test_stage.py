@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from taskpick.search.ensembling.choice import search_ensemble
-from taskpick.search.ensembling.pool import Pool, pinned_design
+from taskpick.search.ensembling.choice import Judge, search_ensemble
+from taskpick.search.ensembling.pool import Design, Pool, pinned_design
 from taskpick.search.pipeline.preflight import check_ensemble
 from taskpick.search.store.findings import EnsembleResult
 from taskpick.search.store.folder import RunFolder
@@ -166,3 +166,15 @@ def test_what_would_stop_the_stage_is_found_before_training(stored, tmp_path):
     spec, data, *_ = stored([], Examples("text_class", [("a",)], ["x"], ("x",)), pins=[pin])
     with pytest.raises(InputError, match="the target is text_class"):
         check_ensemble(spec, data)
+
+
+@pytest.mark.parametrize(("encoders", "expected"), [("aaa", [0, 1, 2]), ("abc", [0])])
+def test_a_lucky_seed_does_not_ship_without_its_repeats(stored, encoders, expected):
+    spec, data, records, folder = stored([1, 1, 1], encoders=encoders)
+    lucky = folder.load_predictions(0)
+    # Three rows err a little more, which is clear of half a standard error and not of two.
+    other = lucky + 0.3 * np.sign(lucky - data.scored.gold) * (np.arange(len(lucky)) < 3)
+    pool = Pool(spec.ensemble, data, {0: lucky, 1: other, 2: other}, seed=0)
+    leaders = Judge(pool).leaders({each.number: each.recipe for each in records})
+    assert pool.score(Design((0, 1, 2))) < pool.score(Design((0,)))
+    assert sorted(leaders.trials) == expected
