@@ -62,12 +62,12 @@ def predict(
             raise InputError(
                 "--validation takes --out or --json, and no FILE, --text or --explain."
             )
-        _report(predicting.validation_predictions(folder, out), "rows", as_json)
+        _report(predicting.validation_predictions(folder, out), "row", as_json)
     elif file is None:
         raise InputError("there is no file to predict. Give it after DIR, or give --validation.")
     elif out or as_json:
         result = predicting.predict(folder, file, out, text=columns, explain=explain, device=device)
-        _report(result, "rows", as_json)
+        _report(result, "row", as_json)
     else:
         predictor = predicting.Predictor(load_model(folder, device), file, columns, explain=explain)
         for batch in predictor.batches(bar=not results.is_terminal):
@@ -116,7 +116,7 @@ def match(
         class_name=class_name,
         device=device,
     )
-    _report(result, "pairs", as_json)
+    _report(result, "pair", as_json)
 
 
 @commands.command()
@@ -198,11 +198,13 @@ def _rows(model: "Model", file: Path, text: list[str] | None) -> Iterator[tuple[
     return stream_texts(file, model.manifest.kind, as_columns(text), model.manifest.text_columns)
 
 
-def _report(result: dict[str, Any], what: str, as_json: bool) -> None:
+def _report(result: dict[str, Any], noun: str, as_json: bool) -> None:
+    from taskpick.search.report.wording import count
+
     if as_json:
         print_json(result)
     else:
-        results.print(f"Wrote {result['n']:,} {what} to {printable(result['out'])}")
+        results.print(f"Wrote {count(result['n'], noun)} to {printable(result['out'])}")
     for note in result["notes"]:
         say(note)
 

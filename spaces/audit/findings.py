@@ -98,12 +98,12 @@ def split_warnings(splits: Mapping[str, Examples], audit: TargetAudit) -> Iterat
 def _sharing_warning(name: str, audit: TargetAudit) -> str:
     split, both = audit.splits[name], f"train and {name}"
     counts = {
-        "patients or documents": audit.shared_ids.get(both),
-        "whole rows": audit.repeated.get(both),
-        "near copies": audit.near.get(both),
-        "sentences": audit.shared_sentences.get(both),
+        ("patient or document", "patients or documents"): audit.shared_ids.get(both),
+        ("whole row", "whole rows"): audit.repeated.get(both),
+        ("near copy", "near copies"): audit.near.get(both),
+        ("sentence", "sentences"): audit.shared_sentences.get(both),
     }
-    what = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    what = ", ".join(f"{count:,} {words[count > 1]}" for words, count in counts.items() if count)
     if name != "test":
         effect = "That may flatter its score."
     elif split.shared < split.rows:
