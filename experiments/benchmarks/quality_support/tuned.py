@@ -19,7 +19,7 @@ _QUIET = {"save_strategy": "no", "report_to": "none", "seed": 0}
 
 
 def setfit(split: Split) -> float:
-    """With the settings of its paper: 20 pairs of each sort a row, for one epoch."""
+    """With 5 pairs of each sort a row, for one epoch, so that long texts take minutes."""
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     several = {"multi_target_strategy": "one-vs-rest"} if split.target.kind == "multi_label" else {}
@@ -27,7 +27,7 @@ def setfit(split: Split) -> float:
     train, test = ([row["text"] for row in rows] for rows in (split.train, split.test))
     rows = Dataset.from_dict({"text": train, "label": labels(split, split.train).tolist()})
     with tempfile.TemporaryDirectory() as scratch:
-        pairs = 1 if split.quick else 20
+        pairs = 1 if split.quick else 5
         arguments = TrainingArguments(
             scratch, batch_size=16, num_iterations=pairs, show_progress_bar=False, **_QUIET
         )
