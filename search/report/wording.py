@@ -250,7 +250,7 @@ def linear_in_words(recipe: Recipe) -> str:
         return "a linear model over word n-grams that scores a text by its strongest sentences"
     ngrams = ["TF-IDF of word and letter n-grams"] * recipe.ngrams
     vectors = [f"the frozen vectors of {listed(recipe.encoder_names)}"] * bool(recipe.encoder_names)
-    return f"a ridge regression over {' and '.join([*ngrams, *vectors])}"
+    return f"a linear model over {' and '.join([*ngrams, *vectors])}"
 
 
 def model_in_brief(model: ScoredEnsemble) -> str:

@@ -96,6 +96,21 @@ def allowed_steps(tags: Sequence[str]) -> NDArray[np.bool_]:
     return np.array([[allowed(before, tag) for tag in tags] for before in (*tags, "O")])
 
 
+def made_valid(
+    row: NDArray[np.int64], tags: Sequence[str], may_follow: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    """Let an `I-` with nothing to continue open a span, as it does when spans are scored.
+
+    `row` numbers the tags, and is negative where there is none.
+    """
+    row, before = row.copy(), -1
+    for place in np.flatnonzero(row >= 0):
+        if not may_follow[before, row[place]]:
+            row[place] = tags.index("B" + tags[row[place]][1:])
+        before = row[place]
+    return row
+
+
 def _best_path(scores: Predictions, may_follow: NDArray[np.bool_]) -> NDArray[np.intp]:
     """Run Viterbi's algorithm over (words, tags) log probabilities."""
     steps = np.where(may_follow, 0.0, -np.inf)

@@ -23,6 +23,7 @@ from taskpick.trainers.labels.label_type import Floats
 from taskpick.trainers.labels.table import label_type
 from taskpick.trainers.learners.frozen import frozen_blocks, inputs_of
 from taskpick.trainers.learners.interface import MemberSettings, Saved, TooSlowError
+from taskpick.trainers.learners.linear_crf import fit_crf
 from taskpick.trainers.learners.ngrams import Counts, count_terms, ngram_blocks, rarities
 from taskpick.trainers.learners.outcome import TrialRequest
 from taskpick.trainers.learners.ridge import Block, Fit, Units, fit_ridge
@@ -121,11 +122,8 @@ class LinearLearner:
         counts = {sort: matrix[own_texts] for sort, matrix in self._counts.items()}
         arrays = {**rarities(counts), **self._heads}
         blocks = Linear(self._settings, self._bodies, arrays).blocks(train.texts, counts)
-        columns = label_type(train.kind).gold_columns(train)
-        fit = fit_ridge(blocks, columns, point_units(train))
-        scale, shift = (1.0, 0.0) if train.form.is_score else _calibration(train, columns, fit)
-        numbers = {_WEIGHTS + block: scale * each for block, each in fit.weights.items()}
-        numbers["bias"] = scale * fit.bias + shift
+        weights, bias = (fit_crf if train.form.shape == "words" else _regression)(blocks, train)
+        numbers = {_WEIGHTS + block: each for block, each in weights.items()} | {"bias": bias}
         arrays |= {key: each.astype(np.float32) for key, each in numbers.items()}
         return Linear(self._settings, self._bodies, arrays)
 
@@ -144,6 +142,13 @@ def point_units(examples: Examples) -> Units:
     units = np.unique(examples.units or [""], return_inverse=True)[1]
     units = units if units.any() else np.arange(len(examples))
     return np.repeat(units, [*map(len, examples.texts)] if examples.form.shape == "words" else 1)
+
+
+def _regression(blocks: Mapping[str, Block], train: Examples) -> tuple[dict[str, Floats], Floats]:
+    columns = label_type(train.kind).gold_columns(train)
+    fit = fit_ridge(blocks, columns, point_units(train))
+    scale, shift = (1.0, 0.0) if train.form.is_score else _calibration(train, columns, fit)
+    return {name: scale * each for name, each in fit.weights.items()}, scale * fit.bias + shift
 
 
 def _calibration(train: Examples, columns: Floats, fit: Fit) -> tuple[float, Floats]:

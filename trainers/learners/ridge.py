@@ -54,9 +54,8 @@ def left_out_r2(features: Floats, labels: Floats, units: Units) -> float:
 
 def fit_ridge(blocks: Mapping[str, Block], labels: Floats, units: Units) -> Fit:
     """Choose each block's share and the penalty on a sample of the points, and fit all points."""
-    means = {name: np.ravel(block.mean(axis=0)) for name, block in blocks.items()}
-    spreads = {name: _mean_square(blocks[name]) - mean @ mean for name, mean in means.items()}
-    names = [name for name in blocks if spreads[name] > 1e-6 * _mean_square(blocks[name])]
+    means, spreads = means_and_spreads(blocks)
+    names = [*spreads]
     judged = np.sort(np.random.default_rng(0).permutation(len(units))[:_MOST_JUDGED])
     level = labels.mean(axis=0)
     if not names or len(set(units[judged])) < 2:
@@ -80,6 +79,14 @@ def fit_ridge(blocks: Mapping[str, Block], labels: Floats, units: Units) -> Fit:
     weights = weights_of(dual.reshape(labels.shape))
     bias = level - sum(means[name] @ own for name, own in weights.items())
     return Fit(weights, bias, judged, labels[judged] - errors)
+
+
+def means_and_spreads(blocks: Mapping[str, Block]) -> tuple[dict[str, Floats], dict[str, float]]:
+    """Give each block's mean point, and the mean squared distance from it of those that vary."""
+    means = {name: np.ravel(block.mean(axis=0)) for name, block in blocks.items()}
+    squares = {name: _mean_square(block) for name, block in blocks.items()}
+    spreads = {name: squares[name] - mean @ mean for name, mean in means.items()}
+    return means, {name: each for name, each in spreads.items() if each > 1e-6 * squares[name]}
 
 
 def _choose_shares(kernels: Floats, y: Floats, units: Units) -> tuple[Floats, Floats, float]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from taskpick.spaces.examples import Examples
 from taskpick.trainers.heads import ClassHead, Head
-from taskpick.trainers.labels.tags import allowed_steps
+from taskpick.trainers.labels.tags import allowed_steps, made_valid
 from taskpick.trainers.steps.task import Task
 
 _MOST_TYPES = 32
@@ -47,14 +47,9 @@ def for_sequences(task: Task, examples: Examples) -> Task:
     is_tagger = examples.form.shape == "words" and examples.decoding.best_sequence
     if not is_tagger or len({tag[2:] for tag in tags}) > _MOST_TYPES + 1:
         return task
-    may_follow, targets = allowed_steps(tags), [row.copy() for row in task.targets]
+    may_follow = allowed_steps(tags)
+    targets = [made_valid(row, tags, may_follow) for row in task.targets]
     for row in targets:
-        before = -1
-        for place in np.flatnonzero(row >= 0):
-            # An `I-` with nothing to continue opens a span, as it does when spans are scored.
-            if not may_follow[before, row[place]]:
-                row[place] = tags.index("B" + tags[row[place]][1:])
-            before = row[place]
         row[np.flatnonzero(row >= 0)[:1]] += len(tags)
     return Task(SequenceHead(task.head, tags), task.rows, targets)
 

@@ -6,6 +6,8 @@ import torch
 
 from taskpick.spaces.examples import Decoding, Examples
 from taskpick.trainers.heads import new_head
+from taskpick.trainers.labels.tags import allowed_steps
+from taskpick.trainers.learners.linear_crf import fit_crf, sequence_loss
 from taskpick.trainers.steps.sequence_loss import for_sequences
 from taskpick.trainers.steps.task import Task
 
@@ -65,3 +67,36 @@ def test_a_run_that_decodes_word_by_word_learns_so_too():
     logits = torch.zeros(2, len(TAGS))
     found = loss(task_for([("B-a", "I-a")], best_sequence=False), logits)
     assert found.item() == pytest.approx(2 * np.log(len(TAGS)))
+
+
+@pytest.mark.parametrize("repeats", [1, 16, 37])
+def test_the_linear_tagger_has_the_same_loss(repeats):
+    row = ("B-a", "I-a", "I-a", "O") * repeats
+    logits = 3 * torch.randn(len(row), len(TAGS), generator=torch.Generator().manual_seed(3))
+    # Each of its pieces starts after an `O` here, as a row does.
+    pieces = [row[start : start + 64] for start in range(0, len(row), 64)]
+    wanted = loss(task_for(pieces), logits.requires_grad_())
+    gold = np.array([*map(TAGS.index, row)])
+    value, slopes = sequence_loss(logits.detach().double().numpy(), gold, allowed_steps(TAGS))
+    assert value == pytest.approx(wanted.item(), rel=1e-5)
+    np.testing.assert_allclose(slopes, torch.autograd.grad(wanted, logits)[0], atol=1e-5)
+
+
+def test_a_span_that_crosses_the_linear_taggers_pieces_costs_nothing():
+    gold = np.array([TAGS.index(tag) for tag in ("B-b", *["I-b"] * 199)])
+    value, _ = sequence_loss(30 * np.eye(len(TAGS))[gold], gold, allowed_steps(TAGS))
+    assert value == pytest.approx(0, abs=1e-6)
+
+
+def test_the_linear_tagger_opens_a_span_at_an_inner_tag_that_starts_a_row():
+    rows = [("I-a", "O", "B-a")] * 10
+    train = Examples("tagging", [("x", "y", "z")] * 10, rows, TAGS)
+    weights, bias = fit_crf({"word": np.tile(np.eye(3), (10, 1)), "same": np.ones((30, 2))}, train)
+    assert weights.keys() == {"word"}
+    assert [TAGS[tag] for tag in (weights["word"] + bias).argmax(1)] == ["B-a", "O", "B-a"]
+
+
+def test_with_nothing_to_go_by_the_linear_tagger_takes_the_commonest_tag():
+    train = Examples("tagging", [("x",) * 3] * 4, [("O", "O", "B-b")] * 4, TAGS)
+    weights, bias = fit_crf({"same": np.ones((12, 2))}, train)
+    assert not weights and TAGS[bias.argmax()] == "O"
