@@ -19,6 +19,8 @@ from taskpick.trainers.learners.ridge import Block, means_and_spreads
 
 _PENALTY = 0.1
 """With every block scaled to a spread of one."""
+_MARGIN = 2.0
+"""A span's words must beat `O` by this much in training, or most unseen ones are missed."""
 _BIAS_SCALE = 0.2
 """Every word pulls on the bias, so it would otherwise move far faster than the weights."""
 _ITERATIONS = 60
@@ -32,6 +34,8 @@ def fit_crf(blocks: Mapping[str, Block], train: Examples) -> tuple[dict[str, Flo
     gold = np.concatenate([made_valid(row, train.classes, may_follow) for row in rows])
     count, (means, spreads) = len(train.classes), means_and_spreads(blocks)
     level = np.log(np.bincount(gold, minlength=count) / len(gold) + 1e-6)
+    is_outside = np.array(train.classes) == "O"
+    margins = _MARGIN * np.outer(~is_outside[gold], is_outside)
     scales = {name: float(spread) ** -0.5 for name, spread in spreads.items()}
     ends = np.cumsum([0, *(blocks[name].shape[1] for name in scales)])
 
@@ -44,7 +48,7 @@ def fit_crf(blocks: Mapping[str, Block], train: Examples) -> tuple[dict[str, Flo
 
     def loss(flat: Floats) -> tuple[float, Floats]:
         weights, bias = unpacked(flat)
-        logits = np.tile(bias, (len(gold), 1)) + sum(blocks[n] @ w for n, w in weights.items())
+        logits = margins + bias + sum(blocks[n] @ w for n, w in weights.items())
         value, slopes = sequence_loss(logits, gold, may_follow)
         errors, total = slopes.astype(np.float32), slopes.sum(axis=0)
         parts = [s * (blocks[n].T @ errors - np.outer(means[n], total)) for n, s in scales.items()]

@@ -96,7 +96,8 @@ def test_the_linear_tagger_opens_a_span_at_an_inner_tag_that_starts_a_row():
     assert [TAGS[tag] for tag in (weights["word"] + bias).argmax(1)] == ["B-a", "O", "B-a"]
 
 
-def test_with_nothing_to_go_by_the_linear_tagger_takes_the_commonest_tag():
-    train = Examples("tagging", [("x",) * 3] * 4, [("O", "O", "B-b")] * 4, TAGS)
-    weights, bias = fit_crf({"same": np.ones((12, 2))}, train)
-    assert not weights and TAGS[bias.argmax()] == "O"
+@pytest.mark.parametrize(("length", "tag"), [(3, "B-b"), (30, "O")])
+def test_in_doubt_the_linear_tagger_leans_towards_a_span(length, tag):
+    train = Examples("tagging", [("x",) * length] * 4, [("B-b", *"O" * (length - 1))] * 4, TAGS)
+    weights, bias = fit_crf({"same": np.ones((4 * length, 2))}, train)
+    assert not weights and TAGS[bias.argmax()] == tag
