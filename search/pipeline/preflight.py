@@ -112,6 +112,8 @@ def describe_plan(
     )
     sizes = ", ".join(f"{name} {len(examples):,}" for name, examples in data.sources.items())
     yield f"Sources  {sizes or 'none'}"
+    if longer := [f"{name} x{n}" for name, n in data.stage_factors.items() if n > 1]:
+        yield f"Stages   longer than source_steps: {', '.join(longer)}"
     for encoder in spec.encoders:
         yield f"Encoder  {_describe_encoder(spec, encoder, data, folders[encoder.checkpoint])}"
     if linear := linear_recipes(spec, data):
@@ -183,7 +185,9 @@ def cut_rows(prepared: Prepared) -> dict[str, int]:
 def _describe_encoder(spec: Spec, encoder: Encoder, data: SearchData, folder: Path) -> str:
     recipe = spec.recipe(encoder, spec.sources)
     training = resolve_training(recipe, data, folder)
-    shown = {"learning_rate", "epochs", "source_learning_rate", "source_steps", "source_epochs"}
+    shown = {"learning_rate", "epochs"}
+    if spec.labelled_sources:
+        shown |= {"source_learning_rate", "source_steps", "source_epochs"}
     settings = ", ".join(
         f"{name} searched" if name in spec.ranges else f"{name} {value:g}"
         for name, value in training.model_dump(include=shown, exclude_none=True).items()

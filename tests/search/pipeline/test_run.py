@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import optuna
 import pytest
@@ -251,6 +252,18 @@ def test_the_plan_names_an_encoder_that_cannot_read_the_target(tiny_encoder, tmp
     spec = load_spec({"target": str(tmp_path / "a.csv"), "sources": {}, "encoders": tiny_encoder})
     plan = "\n".join(describe_plan(spec, prepare(spec), locate_encoders(spec)))
     assert "100% of its words are unknown" in plan and MULTILINGUAL.name in plan
+
+
+def test_the_plan_shows_stages_only_as_far_as_there_are_any(finished_run):
+    def plan(*overrides, **factors):
+        spec = load_spec(finished_run.spec, overrides)
+        prepared = prepare(spec)
+        prepared = replace(prepared, search=replace(prepared.search, stage_factors=factors))
+        return "\n".join(describe_plan(spec, prepared, locate_encoders(spec)))
+
+    assert "source_steps 10" in plan() and "Stages" not in plan()
+    assert "longer than source_steps: a x4\n" in plan(a=4, b=1)
+    assert "source_steps" not in plan("sources=[]")
 
 
 def test_a_dry_run_refuses_what_the_run_would(finished_run, copied_run, tmp_path):
