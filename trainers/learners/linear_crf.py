@@ -53,7 +53,7 @@ def fit_crf(blocks: Mapping[str, Block], train: Examples) -> tuple[dict[str, Flo
         errors, total = slopes.astype(np.float32), slopes.sum(axis=0)
         parts = [s * (blocks[n].T @ errors - np.outer(means[n], total)) for n, s in scales.items()]
         gradient = np.vstack([*parts, _BIAS_SCALE * total]).ravel()
-        return value + _PENALTY * (flat @ flat) / 2, gradient + _PENALTY * flat
+        return value + _PENALTY * float(flat @ flat) / 2, gradient + _PENALTY * flat
 
     start, options = np.zeros((ends[-1] + 1) * count), {"maxiter": _ITERATIONS, "maxcor": 5}
     return unpacked(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)

@@ -263,7 +263,7 @@ def test_the_plan_shows_stages_only_as_far_as_there_are_any(finished_run):
 
     assert "source_steps 10" in plan() and "Stages" not in plan()
     assert "longer than source_steps: a x4\n" in plan(a=4, b=1)
-    assert "source_steps" not in plan("sources=[]")
+    assert "source_steps" not in plan("sources=[]", "pins=[]")
 
 
 def test_a_dry_run_refuses_what_the_run_would(finished_run, copied_run, tmp_path):

@@ -96,8 +96,8 @@ def test_the_linear_tagger_opens_a_span_at_an_inner_tag_that_starts_a_row():
     assert [TAGS[tag] for tag in (weights["word"] + bias).argmax(1)] == ["B-a", "O", "B-a"]
 
 
-@pytest.mark.parametrize(("length", "tag"), [(3, "B-b"), (30, "O")])
-def test_in_doubt_the_linear_tagger_leans_towards_a_span(length, tag):
-    train = Examples("tagging", [("x",) * length] * 4, [("B-b", *"O" * (length - 1))] * 4, TAGS)
-    weights, bias = fit_crf({"same": np.ones((4 * length, 2))}, train)
-    assert not weights and TAGS[bias.argmax()] == tag
+def test_in_doubt_the_linear_tagger_leans_towards_a_span():
+    train = Examples("tagging", [("x", "x")] * 500, [("B-b", "O")] * 500, TAGS)
+    weights, bias = fit_crf({"same": np.ones((1000, 2))}, train)
+    # Each tag is as likely as the other, so they meet halfway across the margin.
+    assert not weights and bias[TAGS.index("B-b")] - bias[0] == pytest.approx(1, abs=0.05)
