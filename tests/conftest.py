@@ -10,6 +10,11 @@ settings.load_profile("seeded")
 PROJECT = Path(__file__).parents[1]
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     """Keep tests away from the user's cache, cluster and tracking server."""
@@ -17,6 +22,8 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("TASKPICK_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        # Beside a GPU, the stock models that tests compare with would fetch compiled code.
+        patch.setenv("USE_HUB_KERNELS", "NO")
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield

@@ -10,6 +10,7 @@ goes on from there. Scores are Pearson, macro F1 or span F1. Needs the `benchmar
 
 import argparse
 import json
+import os
 import sys
 import time
 import traceback
@@ -140,6 +141,7 @@ def main() -> None:
     parser.add_argument("--again", action="store_true", help="replace the results that exist")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check the script")
     given = parser.parse_args()
+    os.environ["USE_HUB_KERNELS"] = "NO"  # Or the peers might download and run compiled code.
     out = given.out.absolute() / "quick" if given.quick else given.out.absolute()
     names = [
         name

@@ -15,6 +15,7 @@ def statuses(report):
 
 def test_a_cpu_passes_with_no_network(monkeypatch, capsys):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.delenv("USE_HUB_KERNELS")
     kernels = []
     monkeypatch.setattr(PreTrainedModel, "set_use_kernels", lambda _, on, *__: kernels.append(on))
     report = examine("cpu")

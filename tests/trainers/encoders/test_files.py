@@ -117,7 +117,8 @@ def test_sharded_weights_load_with_their_head(random_encoder, tmp_path):
     )
 
 
-def test_no_kernels_are_taken_from_the_hub(old_bert):
+def test_no_kernels_are_taken_from_the_hub(old_bert, monkeypatch):
+    monkeypatch.delenv("USE_HUB_KERNELS")
     assert not Body(old_bert, "cross").transformer.use_kernels
 
 

@@ -1,4 +1,4 @@
-"""What a GPU asks of each family, as far as a CPU and the meta device can show."""
+"""What a GPU asks of each family. A CPU and the meta device show most of it."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ every_family = pytest.mark.parametrize("family", [*ARCHITECTURES, "qwen3", "gpt2
 def fit(random_encoder, scored):
     def make(family, **settings):
         rows = tuple(range(len(scored)))
-        training = Training(epochs=1, max_length=24, half_precision=True, **settings)
+        training = Training(**{"epochs": 1, "max_length": 24, "half_precision": True, **settings})
         recipe = Recipe(encoder=str(random_encoder(family)), mode="cross", training=training)
         return recipe, SearchData(scored, scored, (Fold(rows, rows),), {}, "pearson")
 
@@ -74,3 +74,16 @@ def test_every_family_trains_under_half_precision(fit, family, precision, fixed,
     outcome = Engine(fixed_shapes=fixed).run(TrialRequest(recipe, 0), data)
     assert outcome.reason is None
     assert outcome.training.half_precision == (family != "deberta")
+
+
+@pytest.mark.gpu
+@every_family
+@pytest.mark.parametrize("half", [False, True], ids=["full", "half"])
+def test_every_family_learns_on_a_card_what_it_does_on_a_cpu(fit, family, half):
+    settings = {"epochs": 6, "dropout": 0, "learning_rate": 1e-3}
+    recipe, data = fit(family, half_precision=False, **settings)
+    expected = Engine("cpu").run(TrialRequest(recipe, 0), data)
+    recipe, data = fit(family, half_precision=half, **settings)
+    found = Engine("cuda").run(TrialRequest(recipe, 0), data)
+    assert (found.reason, found.warning) == (None, None)
+    np.testing.assert_allclose(found.predictions, expected.predictions, atol=0.2 if half else 0.01)

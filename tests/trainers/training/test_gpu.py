@@ -12,10 +12,7 @@ from taskpick.trainers.learners.outcome import TrialRequest
 from taskpick.trainers.steps.schedule import target_schedule
 
 KINDS = ("similarity", "pair_class", "text_class", "tagging")
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-]
+pytestmark = pytest.mark.gpu
 
 
 def losses(outcome):
