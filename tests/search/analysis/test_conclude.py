@@ -318,3 +318,8 @@ def test_a_screen_on_the_scored_rows_widens_the_intervals():
     plain, screened = (run.findings(screened=count).effects["stsb"] for count in (0, 100))
     assert screened.mean == plain.mean
     assert 1.5 < (screened.high - screened.low) / (plain.high - plain.low) < 1.8
+
+
+def test_another_encoders_trial_is_no_reason_to_drop_a_source():
+    run = Run({"stsb": 0.05}, encoders=["e", "f"]).add(("stsb", "rqe")).add((), encoder="f")
+    assert run.findings().recommended.recipe == run.records[0].recipe
