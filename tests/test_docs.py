@@ -32,8 +32,9 @@ def blocks(page, *languages):
     return [text for language, text in BLOCK.findall(page.read_text()) if language in languages]
 
 
-def commands(page):
-    lines = (line for block in blocks(page, "sh", "bash") for line in block.splitlines())
+def commands(page, languages=("sh", "bash")):
+    """Tests run the `sh` blocks. Those in `bash` need a cluster, downloads or much time."""
+    lines = (line for block in blocks(page, *languages) for line in block.splitlines())
     found = (line.partition(">")[0] for line in lines if line.startswith("taskpick "))
     return [shlex.split(line, comments=True)[1:] for line in found]
 
@@ -196,7 +197,7 @@ def test_the_readmes_commands_work_on_a_file_of_ones_own(tmp_path, tiny_encoder,
     brief = [f"encoders=[{tiny_encoder}]", "search.trials=2", "training.source_steps=10"]
     printed = {}
     # The demo and the UI have tests of their own.
-    for words in (each for each in commands(README) if each[0] not in ("demo", "ui")):
+    for words in (each for each in commands(README, ["sh"]) if each[0] not in ("demo", "ui")):
         command = [Path(sys.executable).with_name("taskpick"), *words, *brief * (words[0] == "run")]
         printed[words[0]] = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert "Test Pearson" in printed["run"]
