@@ -26,8 +26,7 @@ def source_effects(
         domain.switches(points)[:] = switches
         return np.asarray(model.terms(points).mean(axis=0))
 
-    tried = evidence.history.points[evidence.history.scored]
-    own = domain.switches(tried[domain.encoders(tried) == domain.encoders(reference)])
+    own = evidence.tried_switches(reference)
 
     def effect(group: Floats) -> Quantity:
         terms = mean_terms(np.maximum(subsets, group)) - mean_terms(subsets * (1 - group))

@@ -35,8 +35,7 @@ def without_gainless_sources(evidence: Evidence, row: int) -> Recipe:
     if all(record.stage == "pin" for record in evidence.records) or not domain.allows(point):
         return recipe
     # Unless a trial of this encoder lacks a source, its gain may be taken for the encoder's.
-    scored = evidence.history.points[evidence.history.scored]
-    tried = domain.switches(scored[domain.encoders(scored) == domain.encoders(point)])
+    tried = evidence.tried_switches(point)
     enough = model.predict(point[None])[0] - NEGLIGIBLE
     while len(used := domain.groups[domain.groups @ domain.switches(point) > 0]):
         smaller = np.tile(point, (len(used), 1))

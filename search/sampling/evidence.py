@@ -144,6 +144,11 @@ class Evidence:
         domain.switches(point)[:] = np.isin(domain.sources, [*map(source_param, recipe.sources)])
         return point
 
+    def tried_switches(self, point: Floats) -> Floats:
+        """Give the sources of each scored trial that has `point`'s encoder."""
+        domain, scored = self.space.domain, self.history.points[self.history.scored]
+        return domain.switches(scored[domain.encoders(scored) == domain.encoders(point)])
+
     def ranked(self) -> list[int]:
         """Rank the complete trials that could be recommended by the model's estimate, best first.
 
