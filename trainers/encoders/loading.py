@@ -18,6 +18,7 @@ from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from transformers.utils import logging
 
 from taskpick.spaces.errors import InputError
+from taskpick.trainers.encoders.batch import round_up
 from taskpick.trainers.encoders.files import weight_files
 from taskpick.trainers.encoders.settings import (
     T5_TYPES,
@@ -137,8 +138,20 @@ def load_transformer(folder: Path) -> Any:
     if config.model_type in T5_TYPES:
         # Two modules share the embeddings. Training would make them one, unlike in copies.
         model.set_input_embeddings(model.get_input_embeddings())
+    if config.model_type == "deberta-v2" and config.relative_attention:
+        for layer in model.encoder.layer:
+            layer.attention.self.register_forward_pre_hook(_near_distances_only, with_kwargs=True)
     make_contiguous(model)
     return model
+
+
+def _near_distances_only(attention: Any, _: object, inputs: dict[str, Tensor]) -> None:
+    """Give DeBERTa only the distances that a batch has. Scoring all 512 is a third of its work."""
+    table = inputs["rel_embeddings"]
+    middle = span = len(table) // 2
+    if table.is_cpu and not torch.compiler.is_exporting():
+        span = min(round_up(int(inputs["relative_pos"].max()) + 1), middle)
+    attention.pos_ebd_size, inputs["rel_embeddings"] = span, table[middle - span : middle + span]
 
 
 def make_contiguous(model: nn.Module) -> None:

@@ -24,7 +24,7 @@ from taskpick.trainers.encoders.batch import (
 )
 from taskpick.trainers.encoders.loading import PoolingName, Vocabulary
 from taskpick.trainers.encoders.tokens import PART_TOKENS, Row, in_parts
-from taskpick.trainers.hardware.devices import project
+from taskpick.trainers.hardware.devices import fast_products
 
 _CPU_TOKENS = 1024  # Enough for matrix products at full rate, and the activations stay in cache.
 _GPU_TOKENS = 16_384
@@ -177,6 +177,7 @@ class Reader(Protocol):
 
 
 @torch.no_grad()
+@fast_products()
 def infer(
     body: Reader,
     rows: Sequence[Row],
@@ -284,15 +285,15 @@ def _embed(embeddings: Any, architecture: Architecture, batch: Batch) -> Tensor:
 
 
 def _layer(layer: Layer, attention: _Attention, states: Tensor) -> Tensor:
-    query, key, value = (project(each, states) for each in (layer.query, layer.key, layer.value))
+    query, key, value = layer.query(states), layer.key(states), layer.value(states)
     mixed = attention(query, key, value, rate_of(layer.attention_dropout))
     return _after_attention(layer, states, mixed)
 
 
 def _after_attention(layer: Layer, states: Tensor, mixed: Tensor) -> Tensor:
-    change = project(layer.mix, mixed)
+    change = layer.mix(mixed)
     states = layer.mix_norm(_drop_and_add(change, rate_of(layer.mix_dropout), states))
-    change = project(layer.narrow, layer.activation(project(layer.widen, states)))
+    change = layer.narrow(layer.activation(layer.widen(states)))
     result: Tensor = layer.narrow_norm(_drop_and_add(change, rate_of(layer.narrow_dropout), states))
     return result
 

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from taskpick.trainers.hardware.gpus import is_out_of_memory
-from taskpick.trainers.hardware.private_torch import cpu_capabilities, onednn_linear
+from taskpick.trainers.hardware.private_torch import cpu_capabilities
 
 _CPU = cpu_capabilities() if torch.backends.mkldnn.is_available() else {}
 _HAS_BFLOAT16 = bool(_CPU.get("avx512_bf16"))
-_MKL_IS_SLOW = bool(_CPU.get("avx512_f")) and "AMD" in _CPU["cpu_name"]
+_MKL_IS_SLOW = bool(_CPU.get("avx512_f")) and "AMD" in _CPU["cpu_name"] and not _CPU["amx_bf16"]
 """MKL, which torch multiplies float32 matrices with, does not use these processors' AVX-512."""
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _WORKING_BYTES = 256 * 2**20
@@ -75,12 +75,20 @@ def without_cudnn_attention(device: torch.device) -> AbstractContextManager[Any]
     return sdpa_kernel(_ATTENTION) if device.type == "cuda" else nullcontext()
 
 
-def project(layer: nn.Linear, states: Tensor) -> Tensor:
-    """Compute `layer(states)` with the faster kernel."""
-    plain = states.is_cpu and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
-    if _MKL_IS_SLOW and plain:
-        return onednn_linear(states, layer.weight, layer.bias)
-    return nn.functional.linear(states, layer.weight, layer.bias)
+@contextmanager
+def fast_products() -> Iterator[None]:
+    """Have oneDNN multiply a CPU's float32 matrices where it is faster. They keep their precision.
+
+    torch hands them to oneDNN only along with leave to round them, which that does only with AMX.
+    """
+    if not _MKL_IS_SLOW or (before := torch.backends.mkldnn.matmul.fp32_precision) == "bf16":
+        yield  # Another thread may have set it, and will set it back.
+        return
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.matmul.fp32_precision = before
 
 
 def wait_for(device: torch.device) -> None:

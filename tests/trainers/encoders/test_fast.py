@@ -1,12 +1,14 @@
 """The fast path is held to the stock model, and the plain path to unbatched calls of it."""
 
 import copy
+import shutil
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import AutoConfig, AutoModel
 
 from taskpick.trainers.encoders.batch import collate_padded, pack
 from taskpick.trainers.encoders.body import Body
@@ -59,13 +61,32 @@ def test_half_precision_gradients_point_the_same_way(random_encoder, pairs, mode
     assert torch.cosine_similarity(*found, dim=0) > 0.99 and not torch.equal(*found)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_both_kernels_predict_alike(random_encoder, pairs, monkeypatch):
-    body, found = Body(random_encoder("bert"), "cross"), []
-    for by_onednn in (False, True):
-        monkeypatch.setattr(devices, "_MKL_IS_SLOW", by_onednn)
-        found.append(infer(body, body.tokenize(pairs, "together", 100)))
-    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
+@pytest.mark.parametrize("rows", [1, 64, 1024])
+def test_fast_products_are_not_rounded_and_leave_no_trace(rows):
+    torch.manual_seed(0)
+    states, weight = torch.randn(rows, 768), torch.randn(768, 768)
+    before = states @ weight
+    with devices.fast_products():
+        found = [torch.nn.functional.linear(states, weight.T), (states[None] @ weight[None])[0]]
+    # Rounding to bfloat16 would be off by about 0.1.
+    torch.testing.assert_close(found, [before, before], atol=1e-3, rtol=0)
+    assert torch.equal(states @ weight, before)
+    assert torch.get_float32_matmul_precision() == "highest"
+
+
+@pytest.mark.parametrize("buckets", [-1, 8, 64])
+def test_deberta_gives_the_same_without_the_distances_that_a_batch_lacks(
+    random_encoder, tmp_path, buckets
+):
+    shutil.copytree(random_encoder("deberta-v2"), tmp_path, dirs_exist_ok=True)
+    torch.manual_seed(0)
+    config = AutoConfig.from_pretrained(tmp_path, position_buckets=buckets, initializer_range=0.5)
+    stock = AutoModel.from_config(config).eval()
+    stock.save_pretrained(tmp_path)
+    ours = Body(tmp_path, "cross").transformer.eval()
+    for length in (1, 8, 9, 50, 130, 16, 17):
+        ids = torch.randint(4, 40, (2, length))
+        torch.testing.assert_close(ours(ids)[0], stock(ids)[0], atol=1e-4, rtol=1e-4)
 
 
 @given(st.lists(st.integers(1, 140), min_size=1, max_size=40))

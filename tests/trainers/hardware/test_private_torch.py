@@ -9,9 +9,7 @@ import torch
 from taskpick.trainers.hardware import private_torch
 
 FOREACH = "abs_ add_ copy_ div_ lerp_ maximum_ mul_ norm zero_"
-USED = {"_fused_adamw_", "ops.mkldnn._linear_pointwise"} | {
-    f"_foreach_{name}" for name in FOREACH.split()
-}
+USED = {"_fused_adamw_"} | {f"_foreach_{name}" for name in FOREACH.split()}
 ON_OLDER_RELEASES = {"cpu._is_avx512_bf16_supported"}
 
 
