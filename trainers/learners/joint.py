@@ -239,7 +239,9 @@ def _calibrated(
     labels = label_type(train.kind)
     columns = labels.gold_columns(train)
     targets = torch.from_numpy(np.concatenate(labels.targets(train))[ridge.judged])
-    outputs = torch.from_numpy(ridge.labels[ridge.judged] - ridge.left_out(ridge.shares)[0])
+    left_out = ridge.labels[ridge.judged] - ridge.left_out(ridge.shares)[0]
+    stretch = _stretch(left_out)
+    outputs = torch.from_numpy(stretch * left_out)
     level = torch.from_numpy(labels.level(columns))
     start = torch.tensor([1.0, 1.0, 0.0], dtype=torch.float64)
     numbers = start.clone().requires_grad_()
@@ -255,6 +257,14 @@ def _calibrated(
 
     optimiser.step(loss)
     log_scale, trust, offset = numbers.tolist()
-    scale = float(np.exp(log_scale))
+    scale = np.exp(log_scale) * stretch
     shift = trust * level.numpy() + offset - scale * columns.mean(axis=0)
     return {name: scale * each for name, each in weights.items()}, scale * bias + shift
+
+
+def _stretch(outputs: Floats) -> Floats:
+    """Give a factor for each class, since a regression shrinks a rare one's outputs the most."""
+    spreads = outputs.std(axis=0)
+    # The floor keeps a class that has no rows from being stretched without end.
+    factors = (spreads + 0.1 * spreads.mean() + 1e-9) ** -0.5
+    return np.asarray(factors / factors.mean())

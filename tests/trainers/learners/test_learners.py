@@ -172,3 +172,21 @@ def test_a_linear_models_probabilities_stay_near_the_base_rate_on_noise(recipe_o
     recipe = recipe_of("n-grams").model_copy(update={"training": Training()})
     found = fit(recipe, replace(data, train=noise), range(200)).predict(noise.texts)[:, 1]
     assert np.abs(found - labels.count("stop") / 200).max() < 0.15
+
+
+def test_a_linear_model_stretches_a_rare_class_but_not_one_without_rows(recipe_of, search_data):
+    def rows(count, seed):
+        generator, texts, labels = random.Random(seed), [], []
+        for number in range(count):
+            own = ["cough"] * (number % 2) + ["rash"] * (number % 25 == 0)
+            filler = [f"w{generator.randrange(300)}" for _ in range(30)]
+            cues = [name[:1] * generator.randint(1, 2) + "x" for name in own]
+            texts.append((" ".join([*filler, *cues]),))
+            labels.append(tuple(own))
+        return Examples("multi_label", texts, labels, ("cough", "never", "rash"))
+
+    train, new = rows(200, 0), rows(200, 1)
+    data = replace(search_data("multi_label"), train=train)
+    found = fit(recipe_of("n-grams"), data, range(len(train))).predict(new.texts)
+    assert np.median(found[::25, 2]) > 0.18  # With one scale for all the classes, it is 0.13.
+    assert found[:, 1].max() < 0.01
