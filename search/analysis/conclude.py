@@ -1,7 +1,7 @@
 """Draws a run's findings from its trials: the recipe to recommend, and how finalists compare."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
@@ -225,7 +225,9 @@ def _chance_bar(data: SearchData, predictions: Predictions, seed: int, share: fl
     """Give the score that these predictions would reach by chance, that `share` of the time."""
     rng = np.random.default_rng(derive_seed(seed, "chance"))
     shuffled = (rng.permutation(predictions) for _ in range(_SHUFFLES))
-    scores = np.nan_to_num([score(data.metric, data.scored, each) for each in shuffled])
+    # Shuffled words have no order, and looking for their best sequence would take minutes.
+    by_word = replace(data.scored, decoding=replace(data.scored.decoding, best_sequence=False))
+    scores = np.nan_to_num([score(data.metric, by_word, each) for each in shuffled])
     units, deviation = Units.of(data.scored), scores.std(ddof=1)
     if not units.are_rows:
         # A guess is lucky for all of a patient's rows at once, which shuffled rows cannot show.

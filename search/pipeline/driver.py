@@ -178,6 +178,7 @@ class Driver:
             test_load=_characters(*sealed) / _characters(scored),
             members=lambda: self.weights.members(study.records),
             rows=len(scored) + sum(map(len, sealed)),
+            tagged_words=sum(scored.point_counts) if scored.form.by_word else 0,
         )
 
     def _trials(self) -> Trials:

@@ -30,6 +30,8 @@ _MOST_CONFIRMATIONS = 35
 """Five seeds for each of four finalists and three baselines. More is better spent searching."""
 _ENDING_SECONDS, _SECONDS_A_ROW = 12.0, 0.001
 """For the driver's work at the end, half before and half after the sealed rows are scored."""
+_SECONDS_A_WORD = 0.0003
+"""Choosing an ensemble of taggers decodes every scored word some fifty times."""
 _LOADING_SECONDS = 0.5
 """For each encoder that a member has."""
 _LIKELY_MEMBERS = 2
@@ -221,9 +223,12 @@ class RunClock:
     slots: int = 1
     rows: int = 0
     """How many are scored or sealed."""
+    tagged_words: int = 0
+    """How many are scored."""
 
     def __post_init__(self) -> None:
-        self._shipping = self._reporting = (_ENDING_SECONDS + _SECONDS_A_ROW * self.rows) / 2
+        self._reporting = (_ENDING_SECONDS + _SECONDS_A_ROW * self.rows) / 2
+        self._shipping = self._reporting + _SECONDS_A_WORD * self.tagged_words
         self._origin = self.started - self.spent_before
         self._budget = 60 * (self.minutes or math.inf)
 

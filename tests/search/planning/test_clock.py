@@ -47,6 +47,14 @@ def test_time_is_kept_to_train_the_baseline_with_no_sources_unless_a_trial_has()
     assert untried - tried == pytest.approx(TRAINING, abs=1)
 
 
+def test_more_is_kept_for_tagged_documents_than_for_as_many_tagged_sentences():
+    sentences, documents = (
+        RunClock(time.monotonic(), BUDGET / 60, rows=400, tagged_words=200 * words)
+        for words in (20, 250)
+    )
+    assert sentences.left_for_trials - 5 > documents.left_for_trials > 0.9 * BUDGET
+
+
 def test_many_slow_members_leave_most_of_the_budget_to_trials():
     members = [trial(number, 0.5, encoder=f"e{number}") for number in range(8)]
     assert kept_for(members[:1], 25) < kept_for(members, 25) < BUDGET / 2
