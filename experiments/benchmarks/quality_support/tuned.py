@@ -16,6 +16,7 @@ from taskpick.trainers.hardware.devices import half_precision
 _IGNORED = -100
 _PRECISION = half_precision(torch.device("cpu"))
 _QUIET = {"save_strategy": "no", "report_to": "none", "seed": 0}
+_LONG_CHARACTERS = 1000
 
 
 def setfit(split: Split) -> float:
@@ -24,6 +25,7 @@ def setfit(split: Split) -> float:
 
     several = {"multi_target_strategy": "one-vs-rest"} if split.target.kind == "multi_label" else {}
     model = SetFitModel.from_pretrained(encoder_for(split), device="cpu", **several)
+    _hasten_long_texts(model.model_body, split)
     train, test = ([row["text"] for row in rows] for rows in (split.train, split.test))
     rows = Dataset.from_dict({"text": train, "label": labels(split, split.train).tolist()})
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,6 +58,7 @@ def trainer(split: Split, english: str = MINILM) -> float:
         model = transformers.AutoModelForSequenceClassification.from_pretrained(
             encoder, ignore_mismatched_sizes=True, **how
         )
+        _hasten_long_texts(model, split)
         collator = transformers.DataCollatorWithPadding(tokenizer)
         train, test = (
             [tokenizer(*texts_of(row), truncation=True) for row in rows]
@@ -94,6 +97,14 @@ def trainer(split: Split, english: str = MINILM) -> float:
             for at in range(len(words))
         ]
     return score(split, best)
+
+
+def _hasten_long_texts(model: torch.nn.Module, split: Split) -> None:
+    """Turn off dropout in attention, which rules out a CPU's fast kernel for it."""
+    if np.mean([len(" ".join(texts_of(row))) for row in split.train]) > _LONG_CHARACTERS:
+        for name, module in model.named_modules():
+            if name.endswith("attention.self.dropout"):
+                module.p = 0.0
 
 
 def _words(tokenizer: Any, rows: list[Row], names: np.ndarray) -> list[Any]:
