@@ -81,14 +81,15 @@ def fast_products() -> Iterator[None]:
 
     torch hands them to oneDNN only along with leave to round them, which that does only with AMX.
     """
-    if not _MKL_IS_SLOW or (before := torch.backends.mkldnn.matmul.fp32_precision) == "bf16":
+    onednn: Any = torch.backends.mkldnn  # Its declared types lack `matmul`.
+    if not _MKL_IS_SLOW or (before := onednn.matmul.fp32_precision) == "bf16":
         yield  # Another thread may have set it, and will set it back.
         return
-    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+    onednn.matmul.fp32_precision = "bf16"
     try:
         yield
     finally:
-        torch.backends.mkldnn.matmul.fp32_precision = before
+        onednn.matmul.fp32_precision = before
 
 
 def wait_for(device: torch.device) -> None:
