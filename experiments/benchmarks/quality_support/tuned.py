@@ -100,7 +100,7 @@ def trainer(split: Split, english: str = MINILM) -> float:
 
 
 def _hasten_long_texts(model: torch.nn.Module, split: Split) -> None:
-    """Turn off dropout in attention, which rules out a CPU's fast kernel for it."""
+    """Turn off dropout in attention. With it on, a CPU cannot use its fast kernel."""
     if np.mean([len(" ".join(texts_of(row))) for row in split.train]) > _LONG_CHARACTERS:
         for name, module in model.named_modules():
             if name.endswith("attention.self.dropout"):
